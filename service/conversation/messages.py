@@ -1,0 +1,67 @@
+"""Messages, as clients send them and as the log holds them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+Message = dict[str, Any]
+"""Chat Completions shape, unknown fields included. Shared between requests, so never changed in place."""
+
+Status = Literal["complete", "incomplete"]
+
+RESULT_ROLES = frozenset({"tool", "function"})
+
+PRIVATE_FIELD = "longtalk"
+"""A message's key for what an API surface must remember about it. It is stored, and never counted or sent upstream."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewMessage:
+    body: Message
+    created_at: datetime | None = None
+    status: Status = "complete"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredMessage:
+    """One entry of a session's log. Erasing leaves gaps in `seq`."""
+
+    owner: str
+    """The session that wrote it: an ancestor, where a fork shares history."""
+    seq: int
+    body: Message
+    tokens: int
+    counter: str
+    """The name of the counter that gave `tokens`."""
+    created_at: datetime
+    status: Status = "complete"
+
+    @property
+    def id(self) -> str:
+        return f"msg_{self.owner.removeprefix('sess_')}_{self.seq}"
+
+    @property
+    def role(self) -> str:
+        role: str = self.body["role"]
+        return role
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """Earlier words that recall offers for a prompt: `text_of(message.body)[start:end]`."""
+
+    message: StoredMessage
+    start: int
+    end: int
+    tokens: int
+    score: float
+    foreign: bool = False
+    """From another session of the same user."""
+
+
+def text_of(message: Message) -> str:
+    """The words of a message, without its images, audio, files or tool calls."""
+    content = message.get("content")
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if part.get("type") == "text")
+    return content or ""

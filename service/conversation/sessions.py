@@ -1,0 +1,99 @@
+"""A session, and what is derived from its log."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+DEFAULT_TENANT = "default"
+MAX_PINS = 200
+
+Surface = Literal["sessions", "conversations", "chat", "responses"]
+
+
+def new_id(prefix: str) -> str:
+    """Unguessable, and sorted by time of creation so that an id is also a paging cursor."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    tenant: str = DEFAULT_TENANT
+    key_id: str = "admin"
+
+    @property
+    def is_admin(self) -> bool:
+        return self.key_id == "admin"
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    seq: int
+    reason: Literal["manual", "keyword", "preference"]
+    topic: str | None = None
+    """What a preference is about, such as "format". A newer one on the same topic replaces it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The messages that `owner` wrote with `after < seq <= through`."""
+
+    owner: str
+    after: int
+    through: int
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    text: str
+    through_seq: int
+    version: int
+    tokens: int
+    covered_tokens: int
+    """The size of the messages that it stands for."""
+    as_of: datetime
+    """When the last of those messages was written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    id: str
+    tenant: str
+    model: str
+    root_id: str
+    """The first session of its family of forks."""
+    surface: Surface = "sessions"
+    system: str | None = None
+    user: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    pins: tuple[Pin, ...] = ()
+    parent_id: str | None = None
+    fork_seq: int = 0
+    inherited: tuple[Span, ...] = ()
+    last_seq: int = 0
+    history_tokens: int = 0
+    version: int = 0
+    """Rises with every change to history or settings. A turn commits only on the version that it read."""
+    epoch: int = 0
+    """Rises with every erase. Whatever was derived under an older epoch is stale."""
+    summary_version: int = 0
+    summary_through: int = 0
+    """The summary's watermark; 0 while there is no summary."""
+    summary_covered_tokens: int = 0
+    created_at: datetime = field(default_factory=now)
+    updated_at: datetime = field(default_factory=now)
+
+    def spans(self, after: int = 0, through: int | None = None) -> list[Span]:
+        """Where the messages with `after < seq <= through` are stored, oldest first."""
+        through = self.last_seq if through is None else min(through, self.last_seq)
+        return [
+            Span(span.owner, max(span.after, after), min(span.through, through))
+            for span in (*self.inherited, Span(self.id, self.fork_seq, self.last_seq))
+            if max(span.after, after) < min(span.through, through)
+        ]

@@ -1,0 +1,78 @@
+"""The operator's settings, from the environment and `longtalk.toml`. The environment wins."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from service.conversation.errors import Misconfigured
+from service.conversation.options import Options, resolve
+from service.conversation.settings.cache import CacheSettings
+from service.conversation.settings.limits import LimitSettings
+from service.conversation.settings.providers import ProviderSettings
+from service.conversation.settings.recall import RecallSettings
+from service.conversation.settings.summaries import SummarySettings
+
+
+class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, SummarySettings, ProviderSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="LONGTALK_", env_ignore_empty=True, extra="forbid", frozen=True, validate_by_name=True
+    )
+
+    data_dir: Path = Field(
+        default_factory=lambda: user_data_path("longtalk"),
+        description="Holds the SQLite database and the admin key. By default, the platform's user data folder.",
+    )
+    database_url: str | None = Field(None, description="`postgresql://…`. By default, SQLite in the data folder.")
+    database_pool_size: int = Field(16, ge=1, description="Database connections in one process.")
+    redis_url: str | None = Field(
+        None, description="`redis://…`, `rediss://…` or `redis+cluster://…`. By default, embedded in the process."
+    )
+    redis_prefix: str = Field("longtalk", description="Leads every Redis key, so that installs can share a server.")
+    admin_key: SecretStr | None = Field(None, description="By default, made at first start and kept in `data_dir`.")
+    url: str = Field("http://127.0.0.1:8000", description="Where commands find the running service.")
+    lease_seconds: float = Field(8, gt=0, description="How long a crashed process keeps a session or job to itself.")
+    worker_concurrency: int = Field(16, ge=1, description="Jobs that one worker runs at once.")
+    session_cache_mb: int = Field(48, ge=1, description="Memory in one process for sessions' recent messages.")
+    implicit_session_days: float = Field(
+        30, gt=0, description="Sessions that the OpenAI routes made by themselves are erased after this long unused."
+    )
+    retention_days: float | None = Field(None, gt=0, description="Erase every session after this long unused.")
+    defaults: Options = Field(Options(), description="Session settings for the whole server.")
+    tenants: dict[str, Options] = Field({}, description="Session settings for each tenant, laid over `defaults`.")
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    def options_for(self, tenant: str, *layers: dict[str, Any]) -> Options:
+        configured = (self.defaults, self.tenants.get(tenant))
+        return resolve(*(each.layer() for each in configured if each and each.model_fields_set), *layers)
+
+
+def load_settings() -> Settings:
+    """Read the environment, and the file that `LONGTALK_CONFIG` names or else `./longtalk.toml`."""
+    named = os.environ.get("LONGTALK_CONFIG")
+    path = Path(named or "longtalk.toml")
+    try:
+        written = tomllib.loads(path.read_text("utf-8-sig")) if named or path.exists() else {}
+    except (OSError, ValueError) as error:
+        raise Misconfigured(f"Cannot read {path}: {error}") from None
+    try:
+        return Settings(**written)
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise Misconfigured(f"Bad setting in {path} or a LONGTALK_ variable: {faults}") from None
+    except ValueError as error:
+        raise Misconfigured(f"Bad setting in a LONGTALK_ variable: {error}") from None

@@ -1,0 +1,9 @@
+from pydantic import BaseModel, Field
+
+
+class LimitSettings(BaseModel):
+    max_body_bytes: int = Field(32 * 2**20, ge=1024, description="The largest request body.")
+    max_nesting: int = Field(64, ge=8, le=200, description="The deepest nesting of JSON in a request.")
+    max_streams: int = Field(2000, ge=1, description="Open streams in one process.")
+    turn_wait_seconds: float = Field(60, ge=0, description="How long a turn waits for a busy session before a 409.")
+    idempotency_hours: float = Field(24, gt=0, description="How long an Idempotency-Key replays its answer.")
