@@ -1,5 +1,14 @@
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class RecallSettings(BaseModel):
-    pass
+    embedder: str | None = Field(
+        None,
+        pattern=r"^(none|(openai|local):.+)$",
+        description="`openai:NAME` for a provider's embedding model, or `local:NAME` for a sentence-transformers "
+        "model. By default none, and recall uses keywords alone.",
+    )
+    embedder_wait_seconds: float = Field(
+        1.0, gt=0, description="How long a turn waits for its query's vector before it goes on with keywords alone."
+    )
+    recall_cache_mb: int = Field(64, ge=1, description="Memory in one process for sessions' search indexes.")
