@@ -1,0 +1,95 @@
+"""How a model's window is divided between the prompt and the reply."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from service.conversation.errors import OverBudget
+from service.conversation.messages import StoredMessage, text_of
+from service.conversation.options import ContextOptions
+
+LEAST_REPLY = 16
+LONG_REPLY = 2048
+OBSERVED_MESSAGES = 80
+_ASKED_WITHIN = 200
+"""A request stands at the start or the end of a message. What lies between is pasted material."""
+
+_LENGTH = re.compile(r"(\d[\d,]{2,6})[ -]?(?:words?\b|tokens?\b|个?字|个?单?词)")
+_LONG_ANSWER = re.compile(
+    r"\b(?:in (?:\w+ )?(?:detail|depth)|in-depth|at length|step[ -]by[ -]step|detailed|comprehensive|thorough|elaborate"
+    r"|long (?:\w+ )?(?:answer|reply|response|explanation|story|essay|article|report)"
+    r"|(?:write|draft) (?:\w+ ){0,3}(?:essay|article|report|story|chapter|tutorial|guide|program))"
+    r"|详细|详尽|长文|长篇|一步一步|展开[讲说]|写一[篇份]|[千万]字"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    window: int
+    reserve: int
+    prompt: int
+    history: int
+    spare: int = 0
+    """What an automatic reserve gives up to a turn that would otherwise be refused."""
+
+    def stretched(self, needed: int) -> "Budget":
+        """This budget, with as much of `spare` moved to the prompt as it takes to hold `needed`."""
+        extra = min(needed - self.prompt, self.spare)
+        if extra <= 0:
+            return self
+        prompt = self.prompt + extra
+        return replace(self, prompt=prompt, reserve=min(self.reserve, self.window - prompt), spare=self.spare - extra)
+
+
+def plan_budget(
+    options: ContextOptions,
+    *,
+    window: int,
+    max_input: int | None,
+    max_output: int | None,
+    output_cap: int | None,
+    recent: Sequence[StoredMessage],
+    new: Sequence[StoredMessage],
+) -> Budget:
+    if output_cap is not None:
+        reserve = least = output_cap
+    elif options.reserve_tokens != "auto":
+        reserve = least = options.reserve_tokens
+    else:
+        floor = min(max(256, window // 16), 512, window // 4)
+        reserve = min(max(floor, _usual_reply(recent), _requested_reply(new)), window // 2, max_output or window)
+        least = min(reserve, LEAST_REPLY)
+    if reserve >= window:
+        setting = "context.reserve_tokens" if output_cap is None else "max_tokens"
+        raise OverBudget(
+            f"Keeping {reserve} tokens for the reply leaves no room for a prompt in the model's window of {window}. "
+            f"Lower {setting}.",
+            param=setting,
+        )
+    cap = min(options.max_prompt_tokens or window, max_input or window)
+    prompt = min(cap, window - reserve)
+    return Budget(window, reserve, prompt, options.max_history_tokens, spare=min(cap, window - least) - prompt)
+
+
+def _usual_reply(recent: Sequence[StoredMessage]) -> int:
+    """The 95th percentile of the latest replies, with a tenth to spare."""
+    lengths = sorted([each.tokens for each in recent[-OBSERVED_MESSAGES:] if each.body["role"] == "assistant"])
+    return _rounded_up(lengths[(len(lengths) * 95 - 1) // 100] * 11 // 10) if lengths else 0
+
+
+def _requested_reply(new: Sequence[StoredMessage]) -> int:
+    if not new or new[-1].role != "user":
+        return 0
+    text = text_of(new[-1].body)
+    if len(text) > 2 * _ASKED_WITHIN:
+        text = f"{text[:_ASKED_WITHIN]}\n{text[-_ASKED_WITHIN:]}"
+    text = text.lower()
+    if length := _LENGTH.search(text):
+        return _rounded_up(int(length[1].replace(",", "")) * 3 // 2)
+    return LONG_REPLY if _LONG_ANSWER.search(text) else 0
+
+
+def _rounded_up(tokens: int) -> int:
+    """To 256, 384, 512, 768 and so on: a reserve that seldom moves seldom moves the window."""
+    step = 1 << max(tokens.bit_length() - 2, 0)
+    return -(-tokens // step) * step

@@ -1,0 +1,163 @@
+"""The best prompt within a budget: values in, messages and a report out.
+
+Whatever the ingredients, a prompt that is returned
+- is within its budget, and carries no more from earlier turns than the cap on history, manual pins aside;
+- holds the open turn's user message and newest step, and every manual pin;
+- has each call followed by all its results, and no tool result without its call;
+- keeps the order of the log, and holds no message twice;
+- is the same for the same ingredients.
+
+Room is given out in this order: the system prompt and manual pins, the user's message, background, the newest step,
+automatic pins, the loop's earlier steps, the past.
+"""
+
+from service.context.budget import Budget
+from service.context.clipping import Sized, tokens_of
+from service.context.layout import background_part, pinned_part
+from service.context.past import Past
+from service.context.report import Selection, assemble
+from service.context.shares import plan_shares
+from service.context.turn import LEGIBLE, OpenTurn, essentials, open_turn
+from service.context.values import Ingredients, Prompt
+from service.context.window import STEP_OPENERS, Run, Trimming
+from service.conversation.errors import OverBudget
+from service.tokens.counter import TokenCounter
+
+_LEAST_STEP = 4 * LEGIBLE
+
+
+def build(ingredients: Ingredients, counter: TokenCounter) -> Prompt:
+    builder = _Builder(ingredients, counter)
+    margin = 0
+    while True:
+        budget = ingredients.budget.stretched(builder.least + margin)
+        chosen = builder.select(budget, margin)
+        messages, report = assemble(chosen, ingredients, builder.turn, budget, builder.overhead)
+        tokens = summed = report["prompt_tokens"]
+        if not counter.additive:
+            tokens = report["prompt_tokens"] = counter.prompt(messages, ingredients.params)
+            report["tokens"]["overhead"] += tokens - summed
+        if tokens <= budget.prompt:
+            report["exact"] = counter.exact
+            return Prompt(messages, tokens, plan_shares(ingredients.strategy, builder.standing_room), report, budget)
+        margin = max(tokens - summed, margin + margin // 2 + 1)
+
+
+class _Builder:
+    def __init__(self, given: Ingredients, counter: TokenCounter) -> None:
+        self._given, self._counter = given, counter
+        self.turn = open_turn(given, counter)
+        self.overhead = counter.overhead(given.params)
+        self._system = 0 if given.strategy == "tail" else given.system_tokens
+        self._manual = {
+            message.seq: pinned_part(message, counter)
+            for pin, message in given.pinned
+            if pin.reason == "manual" and not _always_shown(message.seq, self.turn)
+        }
+        self._fixed = self.overhead + self._system + _total(self._manual)
+        self._asked, self._newest = tokens_of(self.turn.asked), tokens_of(self.turn.newest)
+        self.least = self._fixed + self._asked + min(self._newest, _LEAST_STEP)
+        """What the reserve yields to, if it can."""
+        budget = given.budget
+        self.standing_room = max(min(budget.history - _total(self._manual), budget.prompt - self._fixed), 0)
+        """The room for history beside a turn of no size. Unlike the real room, it is the same from turn to turn."""
+
+    def select(self, budget: Budget, margin: int) -> Selection:
+        """`margin` is kept free for what a chat template adds beyond the sum of its messages."""
+        given, turn = self._given, self.turn
+        free = budget.prompt - margin - self._fixed
+        background = self._background(free - self._asked)
+        free -= background.tokens if background else 0
+        loop_room = free - self._asked
+
+        room = free
+        if self._newest > loop_room >= 2 * _LEAST_STEP:  # it is clipped in any case, so it need not take everything
+            room -= min(loop_room // 4, tokens_of(turn.before) + tokens_of(turn.steps))
+        kept = essentials(turn, room, self._counter)
+        if kept is None and (room == free or (kept := essentials(turn, free, self._counter)) is None):
+            raise self._refusal(budget, margin)
+        free -= tokens_of(kept)
+
+        automatic = self._automatic_pins(free)
+        free -= _total(automatic)
+        pins = self._manual | automatic
+        history = max(budget.history - _total(pins), 0)
+        trimming = Trimming(self._counter, _old_result(budget), {seq: part.tokens for seq, part in pins.items()})
+        past = Past(given, turn, trimming)
+
+        loop = kept[len(turn.asked) :]
+        is_cut = False
+        if turn.steps:
+            for_past = max(min(past.wanted(history), loop_room // 2, free), 0)
+            steps = Run(turn.steps, STEP_OPENERS, trimming, steady=True).fit(free - for_past)
+            free -= steps.tokens
+            loop, is_cut = steps.messages + loop, steps.is_cut
+        carried = past.carry(min(history, free), free)
+
+        keeps_system = given.strategy != "tail" or (
+            not (is_cut or carried.window.is_cut) and given.system_tokens <= free - carried.window.tokens
+        )
+        shown = {message.seq: Sized(message.body, 0) for _, message in given.pinned if _always_shown(message.seq, turn)}
+        return Selection(keeps_system, pins | shown, carried, background, kept[: len(turn.asked)], loop)
+
+    def _background(self, free: int) -> Sized | None:
+        if not (text := self._given.background):
+            return None
+        room = free - min(self._newest, max(free // 2, _LEAST_STEP))
+        whole = background_part(text, None, self._counter)
+        if whole.tokens <= room:
+            return whole
+        room -= min(room // 4, tokens_of(self.turn.before))
+        if room < LEGIBLE:
+            return None
+        clipped = background_part(text, room, self._counter)
+        return clipped if clipped.tokens <= room else None
+
+    def _automatic_pins(self, free: int) -> dict[int, Sized]:
+        """Preferences before keywords and newer before older, within a quarter of the room for history."""
+        room = min(max(self.standing_room // 4, 2 * LEGIBLE), self.standing_room, free)
+        chosen: dict[int, Sized] = {}
+        for _, message in sorted(self._given.pinned, key=lambda each: (each[0].reason != "preference", -each[0].seq)):
+            if message.seq in self._manual or message.seq in chosen or _always_shown(message.seq, self.turn):
+                continue
+            if message.tokens <= room and (part := pinned_part(message, self._counter)).tokens <= room:
+                chosen[message.seq] = part
+                room -= part.tokens
+        return chosen
+
+    def _refusal(self, budget: Budget, margin: int) -> OverBudget:
+        pinned = _total(self._manual)
+        parts = {
+            "the system prompt": self._system,
+            "pinned messages": pinned,
+            "the new turn": self._asked + self._newest,
+            "tools and framing": self.overhead + margin,
+        }
+        needed = sum(parts.values())
+        budget = budget.stretched(needed)
+        listed = ", ".join(f"{name} {tokens}" for name, tokens in parts.items() if tokens)
+        mend = "Unpin a message" if needed - pinned <= budget.prompt else f"Shorten {max(parts, key=parts.__getitem__)}"
+        if budget.prompt + budget.reserve < budget.window:
+            other = "raise context.max_prompt_tokens if it is set"
+        else:
+            other = "use a model with a larger window" if self._given.budget.spare else "keep less room for the reply"
+        return OverBudget(
+            f"The prompt needs {needed} tokens ({listed}) but may have {budget.prompt}; the model's window is "
+            f"{budget.window}, with {budget.reserve} kept for the reply. {mend}, or {other}."
+        )
+
+
+def _always_shown(seq: int, turn: OpenTurn) -> bool:
+    if seq < turn.first_seq or seq in turn.orphans:
+        return False
+    return not turn.steps or not turn.steps[0].seq <= seq <= turn.steps[-1].seq
+
+
+def _old_result(budget: Budget) -> int:
+    """The size of a clipped old result. It follows only the settings' order of size, so that it stays the same."""
+    room = min(budget.history or budget.window, budget.window if budget.spare else budget.prompt)
+    return min(max(1 << (room // 32).bit_length(), 48), 256)
+
+
+def _total(parts: dict[int, Sized]) -> int:
+    return sum([each.tokens for each in parts.values()])

@@ -1,0 +1,139 @@
+"""Counting and shortening the messages that have no stored count, once for each."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import orjson
+
+from service.conversation.messages import Message, StoredMessage, text_of
+from service.tokens.counter import TokenCounter
+
+_REMEMBERED = 16_384
+_LONGEST_TOKEN = 16
+"""In characters, generously. It bounds how much of a huge text is tokenised in order to clip it."""
+
+_known: dict[tuple[str, int, int | None], tuple[int, int]] = {}
+"""(counter, hash of a message, cap) -> (characters kept, tokens). Numbers only, so erased text does not linger."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sized:
+    body: Message
+    tokens: int
+    cap: int | None = None
+    """The cap that it was clipped to, if it was."""
+
+
+@dataclass(frozen=True, slots=True)
+class Clipped(StoredMessage):
+    cap: int = 0
+
+
+def sized(body: Message, counter: TokenCounter) -> Sized:
+    key = (counter.name, _fingerprint(body), None)
+    return Sized(body, (_known.get(key) or _remember(key, (0, counter.message(body))))[1])
+
+
+def clip_quoted(text: str, quote: Callable[[str], Message], cap: int, counter: TokenCounter) -> Sized:
+    """`quote` of a start of `text`, within `cap` unless even the marker is too much."""
+    return _clip(lambda kept: quote(_cut(text, kept)), text, _fingerprint(quote(text)), cap, counter)
+
+
+def clip_body(body: Message, cap: int, counter: TokenCounter) -> Sized:
+    """The message with a start of its text and of its calls' arguments, and without attachments."""
+    text = text_of(body)
+    longest = max(text, body.get("reasoning_content") or "", *_arguments(body), key=len)
+    return _clip(lambda kept: _cut_body(body, text, kept), longest, _fingerprint(body), cap, counter)
+
+
+def clip(message: StoredMessage, cap: int, counter: TokenCounter) -> StoredMessage:
+    """The message within `cap`, as far as it can shrink. One message and one cap always give the same words."""
+    if message.tokens <= cap:
+        return message
+    short = clip_body(message.body, cap, counter)
+    if short.tokens >= message.tokens:
+        return message
+    return Clipped(message.owner, message.seq, short.body, short.tokens, message.counter, message.created_at, cap=cap)
+
+
+def squeeze(
+    messages: Sequence[StoredMessage], movable: Collection[int], room: int, least: int, counter: TokenCounter
+) -> list[StoredMessage] | None:
+    """Fit `room` by clipping the largest of the `movable` seqs to one cap, of at least `least`."""
+    sizes = sorted(each.tokens for each in messages if each.seq in movable)
+    left = room - tokens_of(messages) + sum(sizes)
+    cap = left
+    for index, size in enumerate(sizes):
+        cap = left // (len(sizes) - index)
+        if size > cap:
+            break
+        left -= size
+    while cap >= least:
+        fitted = [clip(each, cap, counter) if each.seq in movable else each for each in messages]
+        if tokens_of(fitted) <= room:
+            return fitted
+        cap = cap * 3 // 4 if cap else -1
+    return None
+
+
+def tokens_of(messages: Sequence[StoredMessage]) -> int:
+    return sum([each.tokens for each in messages])
+
+
+def _clip(cut: Callable[[int], Message], text: str, fingerprint: int, cap: int, counter: TokenCounter) -> Sized:
+    key = (counter.name, fingerprint, cap)
+    if (found := _known.get(key)) is None:
+        bare = counter.message(cut(0))
+        kept = len(counter.clip(text[: cap * _LONGEST_TOKEN], cap - bare)) if cap > bare else 0
+        while (tokens := counter.message(cut(kept))) > cap and kept:
+            kept = min(kept - 1, kept * (cap - bare) // (tokens - bare))
+        found = _remember(key, (kept, tokens))
+    return Sized(cut(found[0]), found[1], cap)
+
+
+def _cut(text: str, kept: int) -> str:
+    return text if len(text) <= kept else f"{text[:kept]}\n[clipped: {len(text) - kept} more characters]"
+
+
+def _cut_body(body: Message, text: str, kept: int) -> Message:
+    short = dict(body)
+    if content := body.get("content"):
+        short["content"] = _cut(text, kept)
+        if isinstance(content, list) and any(part.get("type") != "text" for part in content):
+            short["content"] += "\n[clipped: attachments]"
+    if reasoning := body.get("reasoning_content"):
+        short["reasoning_content"] = _cut(reasoning, kept)
+    if calls := body.get("tool_calls"):
+        short["tool_calls"] = [
+            call | {"function": _cut_call(call["function"], kept)} if "function" in call else call for call in calls
+        ]
+    if function := body.get("function_call"):
+        short["function_call"] = _cut_call(function, kept)
+    return short
+
+
+def _cut_call(function: dict[str, str], kept: int) -> dict[str, str]:
+    """Providers parse a call's arguments, so clipped ones are still a JSON object."""
+    arguments = function.get("arguments") or ""
+    if len(arguments) <= max(kept, len('{"clipped":""}')):
+        return function
+    return function | {"arguments": orjson.dumps({"clipped": arguments[:kept]}).decode()}
+
+
+def _arguments(body: Message) -> list[str]:
+    functions = [call.get("function") for call in body.get("tool_calls") or ()] + [body.get("function_call")]
+    return [function.get("arguments") or "" for function in functions if function]
+
+
+def _fingerprint(body: Message) -> int:
+    try:
+        return hash(tuple(body.items()))
+    except TypeError:
+        return hash(repr(body))
+
+
+def _remember(key: tuple[str, int, int | None], value: tuple[int, int]) -> tuple[int, int]:
+    if len(_known) >= _REMEMBERED:
+        _known.clear()
+    _known[key] = value
+    return value

@@ -1,0 +1,127 @@
+"""What is carried from earlier turns: the summary, the window of recent turns, and recalled passages."""
+
+from dataclasses import dataclass
+
+from service.context.clipping import Sized, tokens_of
+from service.context.layout import summary_part
+from service.context.pairing import pair
+from service.context.recalled import Recalled, pack
+from service.context.shares import Shares, allot, plan_shares
+from service.context.turn import LEGIBLE, OpenTurn
+from service.context.values import Ingredients
+from service.context.window import BLOCK_OPENERS, STEP_OPENERS, Run, Trimming, Window, index_from, opening
+from service.conversation.messages import RESULT_ROLES
+
+
+@dataclass(frozen=True, slots=True)
+class Carried:
+    summary: Sized | None
+    window: Window
+    recalled: Recalled | None
+    orphans: list[int]
+
+
+class Past:
+    def __init__(self, given: Ingredients, turn: OpenTurn, trimming: Trimming) -> None:
+        self._given, self._turn, self._trimming = given, turn, trimming
+        self._summary = given.summary if given.strategy in ("summary", "memory") else None
+        self._passages = given.passages if given.strategy == "memory" else ()
+        self._whole_summary = self._summary and summary_part(self._summary, None, trimming.counter)
+        self._summary_tokens = self._whole_summary.tokens if self._whole_summary else 0
+        self._run, self._orphans = self._run_after(self._summary.through_seq if self._summary else 0)
+        self._owed = self._owed_tokens()
+
+    def wanted(self, history: int) -> int:
+        """The room that it could use, under a cap of `history`."""
+        offered = self._summary_tokens + self._run.tokens + sum([each.tokens for each in self._passages])
+        return max(min(offered, history), self._owed)
+
+    def carry(self, history: int, free: int) -> Carried:
+        """The best use of `history` tokens. What the caller has just sent may go past that, up to `free`."""
+        shares = self._allot(history, free)
+        room = shares.summary + shares.recent + shares.recall
+        summary = self._summary_within(shares.summary)
+        run, orphans = self._run, self._orphans
+        if self._summary and not summary and not self._given.keep_unsummarised:
+            run, orphans = self._run_after(0)
+        room -= summary.tokens if summary else 0
+        window = run.fit(room - shares.recall)
+        recalled = self._recall(window, shares.recall)
+        if shares.recall and (window.is_cut or window.clipped):
+            window = run.fit(room - (recalled.tokens if recalled else 0))
+            start = self._start_of(window)
+            if recalled and any(each.message.seq >= start and not each.foreign for each in recalled.passages):
+                recalled = self._recall(window, min(shares.recall, room - window.tokens))
+        unused = room - window.tokens - (recalled.tokens if recalled else 0)
+        if self._summary_tokens <= unused + (summary.tokens if summary else 0):
+            summary = self._whole_summary
+        return Carried(summary, window, recalled, orphans)
+
+    def _allot(self, history: int, free: int) -> Shares:
+        shares = allot(
+            plan_shares(self._given.strategy, history),
+            history,
+            passages=self._passages,
+            summary_tokens=self._summary_tokens,
+            last_exchange_tokens=self._run.last_exchange(history),
+            unsummarised_tokens=self._run.tokens,
+        )
+        if self._owed <= shares.recent:
+            return shares
+        if self._owed > free:
+            return Shares(shares.summary, free - shares.summary - shares.recall, shares.recall)
+        summary = min(shares.summary, free - self._owed)
+        return Shares(summary, self._owed, min(shares.recall, free - self._owed - summary))
+
+    def _summary_within(self, room: int) -> Sized | None:
+        if self._summary is None or self._summary_tokens <= room:
+            return self._whole_summary
+        cap = room - room % 16  # so that a room that wavers clips it in the same place
+        if cap <= LEGIBLE:
+            return None
+        clipped = summary_part(self._summary, cap, self._trimming.counter)
+        return clipped if clipped.tokens <= room else None
+
+    def _recall(self, window: Window, room: int) -> Recalled | None:
+        if not self._passages or room <= 0:
+            return None
+        return pack(
+            self._passages,
+            room=room,
+            before_seq=self._start_of(window),
+            skip=self._trimming.prepaid,
+            counter=self._trimming.counter,
+        )
+
+    def _start_of(self, window: Window) -> int:
+        return window.messages[0].seq if window.messages else self._turn.first_seq
+
+    def _run_after(self, watermark: int) -> tuple[Run, list[int]]:
+        """The messages that a window is cut from: those past the watermark, and the last exchange."""
+        log = self._turn.before
+        by_block = self._given.strategy not in ("tail", "system_first")
+        openers = BLOCK_OPENERS if by_block else STEP_OPENERS
+        start = index_from(log, min(watermark + 1, self._turn.new_seq))
+        last_exchange = opening(log, len(log) - 1, BLOCK_OPENERS)
+        start = last_exchange if start >= last_exchange else opening(log, start, STEP_OPENERS)
+        if start == 0 and log and log[0].role not in openers:
+            first = STEP_OPENERS if self._nothing_is_missing(watermark) else openers
+            start = next((index for index, each in enumerate(log) if each.role in first), len(log))
+        messages, orphans = pair(log[start:], self._trimming.counter)
+        return Run(messages, openers, self._trimming, steady=by_block), orphans
+
+    def _nothing_is_missing(self, watermark: int) -> bool:
+        """Whether the tail starts where the conversation or its summary leaves off, as with a bot's greeting."""
+        first = self._turn.before[0]
+        return first.role not in RESULT_ROLES and (
+            first.seq <= watermark + 1 or self._given.history_tokens <= tokens_of(self._given.recent)
+        )
+
+    def _owed_tokens(self) -> int:
+        """The size of what the cap on history does not apply to."""
+        if self._given.keep_unsummarised:
+            return self._run.tokens
+        if self._turn.new_seq >= self._turn.first_seq or not (messages := self._run.messages):
+            return 0
+        first_new = min(index_from(messages, self._turn.new_seq), len(messages) - 1)
+        return self._run.tokens_from(messages[opening(messages, first_new, BLOCK_OPENERS)].seq)

@@ -1,0 +1,55 @@
+"""The prompt that a past turn sent, rebuilt from its report and the log."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from service.context.clipping import clip_body
+from service.context.layout import arrange, background_part, pinned_part, summary_part
+from service.context.pairing import INTERRUPTED, pair
+from service.context.recalled import render
+from service.context.report import holds
+from service.conversation.messages import Message, Passage, StoredMessage
+from service.conversation.sessions import Summary
+from service.tokens.counter import TokenCounter
+
+BACKGROUND_PLACEHOLDER = "[background is not stored]"
+
+
+def replay(
+    report: Mapping[str, Any],
+    *,
+    system: Message | None,
+    messages: Mapping[str, StoredMessage],
+    summary: Summary | None,
+    counter: TokenCounter,
+) -> list[Message]:
+    """`messages` are those that the report names, by id. Any that have been erased since are simply missing."""
+    foreign = {each["id"] for each in report["recalled"] if each.get("foreign")}
+    own = {each.seq: each for key, each in messages.items() if key not in foreign}
+    verbatim, _ = pair([own[seq] for seq in sorted(own) if holds(report["verbatim"], seq)], counter)
+    lifted = [own[seq] for seq in report["pinned"] if seq in own and not holds(report["verbatim"], seq)]
+    passages = [
+        Passage(messages[each["id"]], each["start"], each["end"], tokens=0, score=0, foreign=each["id"] in foreign)
+        for each in report["recalled"]
+        if each["id"] in messages
+    ]
+    clipped = set(report["clipped"])
+
+    def as_sent(message: StoredMessage) -> Message:
+        if message.seq not in clipped or message.body.get("content") == INTERRUPTED:
+            return message.body
+        cap = next(cap for seq, cap in reversed(report["clipped_to"]) if seq <= message.seq)
+        return clip_body(message.body, cap, counter).body
+
+    tokens = report["tokens"]
+    return arrange(
+        system=system if tokens["system"] else None,
+        pinned=[pinned_part(each, counter).body for each in lifted],
+        summary=summary_part(summary, report["summary_clipped_to"], counter).body
+        if summary and tokens["summary"]
+        else None,
+        recent=[as_sent(each) for each in verbatim if each.seq < report["turn_seq"]],
+        recalled=render(passages) if passages else None,
+        background=background_part(BACKGROUND_PLACEHOLDER, None, counter).body if tokens["background"] else None,
+        turn=[as_sent(each) for each in verbatim if each.seq >= report["turn_seq"]],
+    )

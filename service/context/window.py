@@ -1,0 +1,146 @@
+"""The newest part of a run of messages that fits a room."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import attrgetter
+
+from service.context.clipping import clip
+from service.conversation.messages import RESULT_ROLES, StoredMessage
+from service.tokens.counter import TokenCounter
+
+BLOCK_OPENERS = frozenset({"user"})
+STEP_OPENERS = frozenset({"user", "assistant", "system", "developer"})
+
+STEADY_FROM = 2000
+"""Providers cache no prefix under about 1,000 tokens, so a smaller room than this is simply filled."""
+
+_SEQ = attrgetter("seq")
+
+
+def index_from(messages: list[StoredMessage], seq: int) -> int:
+    return bisect_left(messages, seq, key=_SEQ)
+
+
+def opening(messages: list[StoredMessage], index: int, openers: Collection[str]) -> int:
+    """The last index up to `index` where one of these roles speaks; 0 if there is none."""
+    while index > 0 and messages[index].body["role"] not in openers:
+        index -= 1
+    return max(index, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    messages: list[StoredMessage]
+    tokens: int
+    """Less what pins have already paid for."""
+    is_cut: bool = False
+    clipped: Sequence[StoredMessage] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trimming:
+    counter: TokenCounter
+    old_result: int
+    """The size that an old tool result is clipped to."""
+    prepaid: Mapping[int, int]
+    """Pinned seqs, with the tokens set aside for each. They are never clipped."""
+
+
+class Run:
+    """Paired messages, which may be cut where one of `openers` speaks."""
+
+    def __init__(
+        self, messages: list[StoredMessage], openers: Collection[str], trimming: Trimming, *, steady: bool
+    ) -> None:
+        self.messages = messages
+        self._openers = openers
+        self._trimming = trimming
+        self._steady = steady
+        self._sizes = [each.tokens for each in messages]
+        for seq, paid in trimming.prepaid.items():
+            index = index_from(messages, seq)
+            if index < len(messages) and messages[index].seq == seq:
+                self._sizes[index] = max(self._sizes[index] - paid, 0)
+        self.tokens = sum(self._sizes)
+
+    def tokens_from(self, seq: int) -> int:
+        return sum(self._sizes[index_from(self.messages, seq) :])
+
+    def last_exchange(self, room: int) -> int:
+        """The size of the last block: with its results clipped, if only then it fits `room`."""
+        start = opening(self.messages, len(self.messages) - 1, BLOCK_OPENERS)
+        whole = sum(self._sizes[start:])
+        if whole <= room:
+            return whole
+        stubs = self._stubs(room)
+        return whole - sum(self._sizes[index] - stub.tokens for index, stub in stubs.items() if index >= start)
+
+    def fit(self, room: int) -> Window:
+        """Old tool output is clipped first; only then do the oldest messages go."""
+        if self.tokens <= room:
+            return Window(self.messages, self.tokens)
+        slack = room // 4 if self._steady and room >= STEADY_FROM else 0
+        stubs = self._stubs(room)
+        sizes = self._sizes.copy()
+        for index, stub in stubs.items():
+            sizes[index] = stub.tokens
+        newest = list(accumulate(reversed(sizes), initial=0))
+        if newest[-1] <= room:
+            start, stubs = 0, self._needed(stubs, room - newest[-1], slack)
+        else:
+            start = self._start(newest, room, slack)
+        messages, tokens = self.messages[start:], sum(self._sizes[start:])
+        stubs = {index: stub for index, stub in reversed(stubs.items()) if index >= start}
+        for index, stub in stubs.items():
+            messages[index - start] = stub
+            tokens -= self._sizes[index] - stub.tokens
+        return Window(messages, tokens, start > 0, list(stubs.values()))
+
+    def _stubs(self, room: int) -> dict[int, StoredMessage]:
+        """Clipped tool results by index, newest first, as far back as `room` could reach."""
+        cap, stubs = self._trimming.old_result, {}
+        index = len(self._sizes)
+        for size in reversed(self._sizes):
+            index -= 1
+            room -= size
+            if size > cap:
+                message = self.messages[index]
+                if message.body["role"] in RESULT_ROLES and message.seq not in self._trimming.prepaid:
+                    stubs[index] = clip(message, cap, self._trimming.counter)
+                    room += size - stubs[index].tokens
+            if room < 0:
+                break
+        return stubs
+
+    def _needed(self, stubs: dict[int, StoredMessage], spare: int, slack: int) -> dict[int, StoredMessage]:
+        """The oldest stubs, where `spare` tokens can make the newer results whole again."""
+        latest = earliest = 0
+        for index, stub in stubs.items():
+            earliest = stub.seq
+            if spare > slack or not latest:
+                latest = stub.seq
+            spare -= self._sizes[index] - stub.tokens
+            if spare < 0:
+                break
+        through = _roundest(earliest, latest)
+        return {index: stub for index, stub in stubs.items() if stub.seq <= through}
+
+    def _start(self, newest: list[int], room: int, slack: int) -> int:
+        """`newest[n]` is the size of the last n messages. Up to `slack` is left unused for a start that will last."""
+        messages = self.messages
+        earliest = len(messages) + 1 - bisect_right(newest, room)
+        if slack:
+            latest = opening(messages, len(messages) - bisect_left(newest, room - slack), self._openers)
+            if latest > earliest:
+                earliest = index_from(messages, _roundest(messages[earliest].seq, messages[latest].seq))
+        while earliest < len(messages) and messages[earliest].body["role"] not in self._openers:
+            earliest += 1
+        return earliest
+
+
+def _roundest(low: int, high: int) -> int:
+    """The number in this range that ends in most binary zeros. It stays the same while the range slides over it."""
+    shift = ((low - 1) ^ high).bit_length() - 1
+    return high >> shift << shift
