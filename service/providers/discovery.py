@@ -1,0 +1,100 @@
+"""What a provider tells of its own models."""
+
+import re
+import time
+from typing import Any
+
+import orjson
+
+from service.conversation.jsontext import loads
+from service.providers.faults import Refusal
+from service.providers.flights import Flights
+from service.providers.profiles import GENERIC, kind_owning
+from service.providers.upstream import Upstream
+
+_FRESH_SECONDS = 30
+_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
+
+Listing = dict[str, dict[str, Any]]
+
+
+class Discovery:
+    def __init__(self, upstream: Upstream) -> None:
+        self.upstream = upstream
+        self._root = (upstream.base_url or "").removesuffix("/v1")
+        self._listing: Listing = {}
+        self._stale_at = 0.0
+        self._flights: Flights[Listing] = Flights()
+
+    async def listing(self) -> Listing:
+        """The provider's models by name; none where it has no such list."""
+        if time.monotonic() >= self._stale_at:
+            self._listing = await self._flights.join("models", self._list)
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+        return self._listing
+
+    async def window(self, name: str) -> int | None:
+        listing = await self.listing()
+        kind = self.upstream.kind.name
+        if kind == "ollama":
+            return await self._ollama_window(name)
+        listed = listing.get(name, {})
+        if kind == "llamacpp" and len(listing) == 1:
+            [listed] = listing.values()  # It answers to any name.
+        window = _size(_dig(listed, "meta", "n_ctx"), *map(listed.get, _WINDOW_FIELDS))
+        if window is None and kind == "llamacpp":
+            return _size(_dig(await self._ask(f"{self._root}/props"), "default_generation_settings", "n_ctx"))
+        return window
+
+    async def aclose(self) -> None:
+        await self._flights.cancel()
+        await self.upstream.aclose()
+
+    async def _list(self) -> Listing:
+        listed = _objects(_dig(await self._ask("/models"), "data"))
+        listing = {each["id"]: each for each in listed if isinstance(each.get("id"), str)}
+        for each in listed:
+            if self.upstream.kind is GENERIC:
+                self.upstream.kind = kind_owning(each.get("owned_by"))
+        return listing
+
+    async def _ollama_window(self, name: str) -> int | None:
+        """Only a loaded model shows the window that it really has; the list and `model_info` show what it could."""
+        model = orjson.dumps({"model": name})
+        if window := await self._loaded_window(name):
+            return window
+        parameters = _dig(await self._ask(f"{self._root}/api/show", model), "parameters")
+        if found := re.search(r"num_ctx\s+(\d+)", str(parameters)):
+            return _size(int(found[1]))
+        await self._ask(f"{self._root}/api/generate", model)  # With no prompt, this only loads the model.
+        return await self._loaded_window(name)
+
+    async def _loaded_window(self, name: str) -> int | None:
+        loaded = _objects(_dig(await self._ask(f"{self._root}/api/ps"), "models"))
+        return _size(*(each.get("context_length") for each in loaded if each.get("name") in (name, f"{name}:latest")))
+
+    async def _ask(self, path: str, payload: bytes | None = None) -> Any:
+        """The answer, or None where the provider has no such route."""
+        seconds = None if payload else self.upstream.settings.upstream_connect_seconds
+        try:
+            return loads(await self.upstream.fetch(path, payload, seconds))
+        except ValueError:
+            return None
+        except Refusal as refusal:
+            if refusal.status in (400, 404, 405, 501):
+                return None
+            raise self.upstream.explain(refusal) from None
+
+
+def _dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _size(*candidates: Any) -> int | None:
+    return next((each for each in candidates if isinstance(each, int) and each >= 16), None)

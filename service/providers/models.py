@@ -1,0 +1,241 @@
+"""The models that this service can use: who serves each name, and what is known of it."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
+
+from service.conversation.errors import InvalidRequest, LongtalkError, Misconfigured, RateLimited, UpstreamFailed
+from service.conversation.replies import Usage
+from service.conversation.settings.providers import ModelEntry, ProviderSettings
+from service.providers.catalog import Tariff, load_catalog, look_up
+from service.providers.discovery import Discovery
+from service.providers.embeddings import embed
+from service.providers.flights import Flights
+from service.providers.model import Model
+from service.providers.profiles import profile_for
+from service.providers.upstream import NO_PROVIDER, Upstream
+from service.tokens.counter import TokenCounter
+from service.tokens.estimate import EstimateCounter
+from service.tokens.openai import openai_counter
+
+OPENAI_URL = "https://api.openai.com/v1"
+OPENAI_DEFAULT_MODEL = "gpt-4o-mini"
+_MOST_NAMES = 512
+_LONGEST_NAME = 256
+_NO_ENTRY = ModelEntry()
+
+log = logging.getLogger(__name__)
+
+
+class Models:
+    def __init__(self, settings: ProviderSettings) -> None:
+        self._settings = settings
+        self._named = {
+            name: Discovery(
+                Upstream(
+                    settings,
+                    entry.base_url,
+                    os.environ.get(entry.api_key_env) if entry.api_key_env else None,
+                    entry.api_key_env,
+                    name=name,
+                    kind=entry.kind,
+                )
+            )
+            for name, entry in settings.providers.items()
+        }
+        self._fallback = self._choose_fallback()
+        self._default = settings.model
+        self._models: LRUCache[str, Model] = LRUCache(_MOST_NAMES)
+        self._tariffs: LRUCache[str, Tariff] = LRUCache(_MOST_NAMES)
+        self._tokenizers: dict[str, TokenCounter] = {}
+        self._flights: Flights[Any] = Flights()
+
+    async def name(self, requested: str | None) -> str:
+        """The name of the model that a caller gets."""
+        if requested is None:
+            self._default = self._default or await self._find_default()
+            return self._default
+        if requested not in self._models:
+            self._provider(requested)
+        return requested
+
+    async def get(self, name: str) -> Model:
+        try:
+            return self._models[name]
+        except KeyError:
+            model: Model = await self._flights.join(f"model {name}", lambda: self._load(name))
+            return model
+
+    async def counter(self, name: str) -> TokenCounter:
+        """For any name, configured or not."""
+        model = self._models.get(name)
+        return model.counter if model else await self._base_counter(name)
+
+    async def names(self) -> list[str]:
+        """The models that callers may choose. A provider that cannot be asked adds none."""
+        names = self._configured_names()
+        for provider in self._providers():
+            with suppress(UpstreamFailed, RateLimited):
+                if provider.upstream.base_url and (provider is self._fallback or self._has_patterns(provider)):
+                    names += [name for name in await provider.listing() if self._find_provider(name) is provider]
+        return list(dict.fromkeys(names))
+
+    def price(self, name: str, usage: Usage) -> float | None:
+        """In USD; None where no price is known."""
+        try:
+            tariff = self._tariffs[name]
+        except KeyError:
+            tariff = self._tariffs[name] = self._tariff(name)
+        return tariff.charge(usage)
+
+    async def embed(self, name: str, texts: Sequence[str]) -> tuple[NDArray[np.float32], Usage]:
+        upstream = self._provider(name).upstream
+        if name not in self._tariffs:
+            self._tariffs[name] = await asyncio.to_thread(self._tariff, name)
+        return await embed(upstream, self._entry(name).upstream_name or name, texts)
+
+    async def warm(self) -> None:
+        """Do the slow imports and loads before the first turn needs them. That turn reports whatever fails here."""
+        try:
+            await self._base_counter(self._default or OPENAI_DEFAULT_MODEL)
+            await asyncio.to_thread(load_catalog)
+            for provider in self._providers():
+                await provider.upstream.connect()
+        except LongtalkError as error:
+            log.warning("%s", error.message)
+
+    async def aclose(self) -> None:
+        await self._flights.cancel()
+        for provider in self._providers():
+            await provider.aclose()
+
+    def _choose_fallback(self) -> Discovery | None:
+        """The provider of every name that no other takes."""
+        settings = self._settings
+        key = settings.openai_api_key.get_secret_value() if settings.openai_api_key else None
+        base_url = settings.openai_base_url or (OPENAI_URL if key else None)
+        if base_url or not self._named:
+            # With no provider at all, prompts can still be built for users who call the model themselves.
+            return Discovery(Upstream(settings, base_url, key, "OPENAI_API_KEY"))
+        [(name, entry), *others] = settings.providers.items()
+        has_models = entry.models or any(model.provider for model in settings.models.values())
+        return None if others or has_models else self._named[name]
+
+    def _providers(self) -> list[Discovery]:
+        return list(dict.fromkeys(filter(None, [self._fallback, *self._named.values()])))
+
+    def _has_patterns(self, provider: Discovery) -> bool:
+        entries = self._settings.providers
+        return any("*" in "".join(entries[name].models) for name, each in self._named.items() if each is provider)
+
+    def _entry(self, name: str) -> ModelEntry:
+        return self._settings.models.get(name, _NO_ENTRY)
+
+    def _known_as(self, name: str) -> str:
+        entry = self._entry(name)
+        return entry.same_as or entry.upstream_name or name
+
+    def _find_provider(self, name: str) -> Discovery | None:
+        if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
+            return None
+        if chosen := self._entry(name).provider:
+            return self._named[chosen]
+        for provider, entry in self._settings.providers.items():
+            if any(fnmatchcase(name, pattern) for pattern in entry.models):
+                return self._named[provider]
+        return self._fallback
+
+    def _provider(self, name: str) -> Discovery:
+        if provider := self._find_provider(name):
+            return provider
+        raise InvalidRequest(
+            f"No configured provider serves the model {name[:_LONGEST_NAME]!r}. GET /v1/models lists the choices.",
+            code="model_not_found",
+            param="model",
+        )
+
+    def _configured_names(self) -> list[str]:
+        settings = self._settings
+        listed = [name for entry in settings.providers.values() for name in entry.models if "*" not in name]
+        return [name for name in (settings.model, *settings.models, *listed) if name and self._find_provider(name)]
+
+    async def _find_default(self) -> str:
+        choices: Sequence[str] = list(dict.fromkeys(self._configured_names()))
+        if provider := self._fallback:
+            if provider.upstream.base_url is None:
+                raise Misconfigured(NO_PROVIDER)
+            if provider.upstream.kind.name == "openai":
+                return OPENAI_DEFAULT_MODEL
+            choices = list(await provider.listing()) or choices
+        chat_models = [name for name in choices if "embed" not in name.lower()]
+        if len(chat_models) == 1:
+            return chat_models[0]
+        some = f", such as {', '.join(chat_models[:5])}" if chat_models else ""
+        raise Misconfigured(f"There is no default model. Set LONGTALK_MODEL, or name a `model` in the request{some}.")
+
+    async def _load(self, name: str) -> Model:
+        provider, entry = self._provider(name), self._entry(name)
+        upstream, upstream_name = provider.upstream, entry.upstream_name or name
+        window = entry.context_window or self._settings.context_window
+        outage = None
+        if window is None and upstream.base_url and not upstream.kind.hosted:
+            try:
+                window = await provider.window(upstream_name)
+            except (UpstreamFailed, RateLimited) as error:
+                outage = error
+        profile = profile_for(self._known_as(name), upstream.kind, entry)
+        listed = await asyncio.to_thread(look_up, self._known_as(name), upstream.base_url)
+        window = window or profile.context_window or (listed.context_window if listed else None)
+        if window is None:
+            raise outage or await self._unknown_window(name, provider)
+        model = Model(name, upstream_name, upstream, profile, window, await self._base_counter(name))
+        self._models[name] = model
+        return model
+
+    async def _unknown_window(self, name: str, provider: Discovery) -> LongtalkError:
+        if provider.upstream.base_url is None:
+            return Misconfigured(NO_PROVIDER)
+        mend = f'Set LONGTALK_CONTEXT_WINDOW, or context_window under [models."{name}"] in longtalk.toml.'
+        if name not in self._configured_names():
+            with suppress(UpstreamFailed, RateLimited):
+                if (listing := await provider.listing()) and name not in listing:
+                    unlisted = f"{provider.upstream.label} lists no model {name!r}. If it does serve it, its window"
+                    return InvalidRequest(f"{unlisted} is needed. {mend}", code="model_not_found", param="model")
+        return Misconfigured(f"The context window of {name!r} is not known, and its provider does not tell. {mend}")
+
+    async def _base_counter(self, name: str) -> TokenCounter:
+        settings, source = self._settings, self._entry(name).tokenizer
+        if source is None and name == settings.model:
+            source = settings.tokenizer
+        if source is None:
+            if counter := await asyncio.to_thread(openai_counter, self._known_as(name)):
+                return counter
+            if settings.model is None and self._find_provider(name) is self._fallback:
+                source = settings.tokenizer
+        if source is None:
+            return EstimateCounter()
+        if source not in self._tokenizers:
+            self._tokenizers[source] = await self._flights.join(
+                f"tokenizer {source}", lambda: asyncio.to_thread(_load_tokenizer, source)
+            )
+        return self._tokenizers[source]
+
+    def _tariff(self, name: str) -> Tariff:
+        price, provider = self._entry(name).price, self._find_provider(name)
+        if price or (provider and provider.upstream.kind.free):
+            return Tariff(price, None)
+        return Tariff(None, look_up(self._known_as(name), provider.upstream.base_url if provider else None))
+
+
+def _load_tokenizer(source: str) -> TokenCounter:
+    from service.tokens.huggingface import HuggingFaceCounter
+
+    return HuggingFaceCounter.load(source)

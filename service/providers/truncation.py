@@ -1,0 +1,65 @@
+"""Noticing a provider that drops the start of a long prompt and answers 200, as Ollama does.
+
+Low reported usage is only a suspicion: the model may just have a thriftier tokenizer. So the prompt is sent once more
+with some words added at its old end. An honest provider counts them; one that drops that end does not.
+"""
+
+from collections.abc import Awaitable, Callable
+from enum import Enum, auto
+from typing import Any
+
+from service.conversation.messages import Message
+from service.conversation.replies import Call
+
+_SMALLEST_WINDOW = 256
+_SUSPECT = 0.85
+_NEW_RECORD = 1.03
+_PADDING: Message = {"role": "user", "content": "Please read the conversation below, from its first word to its last."}
+
+Recount = Callable[[list[Message], dict[str, Any]], Awaitable[int | None]]
+
+
+class Verdict(Enum):
+    WHOLE = auto()
+    UNSURE = auto()
+    TRUNCATED = auto()
+
+
+class TruncationWatch:
+    def __init__(self, recount: Recount) -> None:
+        self._recount = recount
+        self._ratio = 1.0
+        """Reported tokens for each uncalibrated one, in the last prompt that was known to arrive whole."""
+        self._most_reported = 0
+        self._counts_nothing = False
+
+    async def judge(self, call: Call, scale: float, reported: int) -> Verdict:
+        """`scale` is what calibration has multiplied the call's count by."""
+        counted = call.prompt_tokens
+        if self._counts_nothing:
+            return Verdict.UNSURE
+        if reported < _SMALLEST_WINDOW or counted <= max(reported, self._most_reported):
+            self._most_reported = max(reported, self._most_reported)
+            return Verdict.WHOLE
+        ratio = reported * scale / counted
+        if ratio < _SUSPECT * self._ratio:
+            verdict = await self._test(call, reported)
+        else:
+            # Usage that stops rising while prompts grow may be the start of truncation.
+            verdict = Verdict.WHOLE if reported > _NEW_RECORD * self._most_reported else Verdict.UNSURE
+        if verdict is Verdict.WHOLE:
+            self._ratio = min(ratio, 1.0)
+        if verdict is not Verdict.TRUNCATED:
+            self._most_reported = max(reported, self._most_reported)
+        return verdict
+
+    async def _test(self, call: Call, reported: int) -> Verdict:
+        messages = call.messages
+        oldest = next((at for at, each in enumerate(messages) if each["role"] not in ("system", "developer")), 0)
+        padded = await self._recount([*messages[:oldest], _PADDING, *messages[oldest:]], call.params)
+        if padded is None or padded > reported:
+            return Verdict.WHOLE
+        if (await self._recount([_PADDING], {}) or 0) >= reported:
+            self._counts_nothing = True  # A gateway that reports one figure for any prompt.
+            return Verdict.UNSURE
+        return Verdict.TRUNCATED
