@@ -4,15 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from service.context.preferences import own_words
 from service.conversation.errors import OverBudget
-from service.conversation.messages import StoredMessage, text_of
+from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 
 LEAST_REPLY = 16
 LONG_REPLY = 2048
 OBSERVED_MESSAGES = 80
-_ASKED_WITHIN = 200
-"""A request stands at the start or the end of a message. What lies between is pasted material."""
 
 _LENGTH = re.compile(r"(\d[\d,]{2,6})[ -]?(?:words?\b|tokens?\b|个?字|个?单?词)")
 _LONG_ANSWER = re.compile(
@@ -21,6 +20,22 @@ _LONG_ANSWER = re.compile(
     r"|(?:write|draft) (?:\w+ ){0,3}(?:essay|article|report|story|chapter|tutorial|guide|program))"
     r"|详细|详尽|长文|长篇|一步一步|展开[讲说]|写一[篇份]|[千万]字"
 )
+_CUES = (
+    "word",
+    "token",
+    "detail",
+    "depth",
+    "length",
+    "step",
+    "compreh",
+    "thorough",
+    "elaborate",
+    "long",
+    "write",
+    "draft",
+    *"字词详长步展写",
+)
+"""One of these is in whatever the patterns match, and looking for them takes a tenth of the time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,13 +95,12 @@ def _usual_reply(recent: Sequence[StoredMessage]) -> int:
 def _requested_reply(new: Sequence[StoredMessage]) -> int:
     if not new or new[-1].role != "user":
         return 0
-    text = text_of(new[-1].body)
-    if len(text) > 2 * _ASKED_WITHIN:
-        text = f"{text[:_ASKED_WITHIN]}\n{text[-_ASKED_WITHIN:]}"
-    text = text.lower()
-    if length := _LENGTH.search(text):
-        return _rounded_up(int(length[1].replace(",", "")) * 3 // 2)
-    return LONG_REPLY if _LONG_ANSWER.search(text) else 0
+    text = own_words(new[-1].body).lower()
+    if not any(cue in text for cue in _CUES):
+        return 0
+    length = _LENGTH.search(text)
+    stated = _rounded_up(int(length[1].replace(",", "")) * 3 // 2) if length else 0
+    return max(stated, LONG_REPLY if _LONG_ANSWER.search(text) else 0)
 
 
 def _rounded_up(tokens: int) -> int:

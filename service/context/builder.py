@@ -13,7 +13,7 @@ automatic pins, the loop's earlier steps, the past.
 
 from service.context.budget import Budget
 from service.context.clipping import Sized, tokens_of
-from service.context.layout import background_part, pinned_part
+from service.context.layout import background_part, pinned_part, wishes_part
 from service.context.past import Past
 from service.context.report import Selection, assemble
 from service.context.shares import plan_shares
@@ -117,10 +117,16 @@ class _Builder:
         """Preferences before keywords and newer before older, within a quarter of the room for history."""
         room = min(max(self.standing_room // 4, 2 * LEGIBLE), self.standing_room, free)
         chosen: dict[int, Sized] = {}
-        for _, message in sorted(self._given.pinned, key=lambda each: (each[0].reason != "preference", -each[0].seq)):
+        for pin, message in sorted(self._given.pinned, key=lambda each: (each[0].reason != "preference", -each[0].seq)):
             if message.seq in self._manual or message.seq in chosen or _always_shown(message.seq, self.turn):
                 continue
-            if message.tokens <= room and (part := pinned_part(message, self._counter)).tokens <= room:
+            if message.tokens <= room:
+                part = pinned_part(message, self._counter)
+            elif pin.reason == "preference":
+                part = wishes_part(message, self._counter)
+            else:
+                continue
+            if part.tokens <= room and part.body.get("content"):
                 chosen[message.seq] = part
                 room -= part.tokens
         return chosen

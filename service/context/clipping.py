@@ -22,6 +22,7 @@ class Sized:
     tokens: int
     cap: int | None = None
     """The cap that it was clipped to, if it was."""
+    is_excerpt: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """The shape and order of a prompt's parts. What changes least stands first, for the provider's prefix cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import orjson
@@ -8,6 +9,7 @@ import orjson
 from service.context.clipping import Sized, clip_quoted, sized
 from service.context.frames import frame
 from service.context.pairing import makes_calls
+from service.context.preferences import wishes
 from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, text_of
 from service.conversation.sessions import Summary
 from service.tokens.counter import TokenCounter
@@ -42,6 +44,12 @@ def pinned_part(message: StoredMessage, counter: TokenCounter) -> Sized:
     calls = [call.get("function", call) for call in body.get("tool_calls") or ()] + _given(body.get("function_call"))
     lines = [text_of(body), *(orjson.dumps(call).decode() for call in calls)]
     return _part("pinned", "\n".join(filter(None, lines)), None, counter, role=message.role)
+
+
+def wishes_part(message: StoredMessage, counter: TokenCounter) -> Sized:
+    """Just the sentences that a long message was pinned for."""
+    text = " ".join(dict.fromkeys(wish.sentence for wish in wishes(message.body)))
+    return replace(sized({"role": "user", "content": text}, counter), is_excerpt=True)
 
 
 def _part(tag: str, text: str, cap: int | None, counter: TokenCounter, **attributes: str) -> Sized:

@@ -26,7 +26,7 @@ class Past:
         self._given, self._turn, self._trimming = given, turn, trimming
         self._summary = given.summary if given.strategy in ("summary", "memory") else None
         self._passages = given.passages if given.strategy == "memory" else ()
-        self._whole_summary = self._summary and summary_part(self._summary, None, trimming.counter)
+        self._whole_summary = summary_part(self._summary, None, trimming.counter) if self._summary else None
         self._summary_tokens = self._whole_summary.tokens if self._whole_summary else 0
         self._run, self._orphans = self._run_after(self._summary.through_seq if self._summary else 0)
         self._owed = self._owed_tokens()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from service.context.preferences import topics_of
+from service.context.preferences import wishes
 from service.conversation.messages import StoredMessage, text_of
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin
@@ -24,8 +24,8 @@ def notice(pins: tuple[Pin, ...], new: Sequence[StoredMessage], options: Context
             if any(each in folded for each in keywords):
                 by_keyword.append(Pin(message.seq, "keyword"))
         if options.notice_preferences and message.role == "user":
-            for topic in topics_of(text_of(message.body)):
-                by_topic[topic] = Pin(message.seq, "preference", topic)
+            for wish in wishes(message.body):
+                by_topic[wish.topic] = Pin(message.seq, "preference", wish.topic)
     if not by_keyword and not by_topic:
         return pins
     standing = [pin for pin in pins if pin.reason != "preference" or pin.topic not in by_topic]

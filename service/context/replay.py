@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from service.context.clipping import clip_body
-from service.context.layout import arrange, background_part, pinned_part, summary_part
+from service.context.layout import arrange, background_part, pinned_part, summary_part, wishes_part
 from service.context.pairing import INTERRUPTED, pair
 from service.context.recalled import render
 from service.context.report import holds
@@ -44,7 +44,9 @@ def replay(
     tokens = report["tokens"]
     return arrange(
         system=system if tokens["system"] else None,
-        pinned=[pinned_part(each, counter).body for each in lifted],
+        pinned=[
+            (wishes_part if each.seq in report["excerpted"] else pinned_part)(each, counter).body for each in lifted
+        ],
         summary=summary_part(summary, report["summary_clipped_to"], counter).body
         if summary and tokens["summary"]
         else None,

@@ -73,6 +73,7 @@ def assemble(
         "summarised": _without(covered, verbatim),
         "left_out": _without([[1, turn.last_seq]], _joined(verbatim + covered + quoted)),
         "pinned": sorted(chosen.pins),
+        "excerpted": [seq for seq, part in lifted.items() if part.is_excerpt],
         "recalled": [_reference(each) for each in passages],
         "clipped": [each.seq for each in clipped],
         "clipped_to": _caps(clipped),
