@@ -1,7 +1,8 @@
 """The best prompt within a budget: values in, messages and a report out.
 
 Whatever the ingredients, a prompt that is returned
-- is within its budget, and carries no more from earlier turns than the cap on history, manual pins aside;
+- is within its budget, and carries no more from earlier turns than the cap on history, but for manual pins and
+  what the caller has sent with this call;
 - holds the open turn's user message and newest step, and every manual pin;
 - has each call followed by all its results, and no tool result without its call;
 - keeps the order of the log, and holds no message twice;
@@ -17,10 +18,11 @@ from service.context.layout import background_part, pinned_part, wishes_part
 from service.context.past import Past
 from service.context.report import Selection, assemble
 from service.context.shares import plan_shares
-from service.context.turn import LEGIBLE, OpenTurn, essentials, open_turn
+from service.context.turn import LEGIBLE, essentials, open_turn
 from service.context.values import Ingredients, Prompt
 from service.context.window import STEP_OPENERS, Run, Trimming
 from service.conversation.errors import OverBudget
+from service.conversation.messages import StoredMessage
 from service.tokens.counter import TokenCounter
 
 _LEAST_STEP = 4 * LEGIBLE
@@ -49,10 +51,11 @@ class _Builder:
         self.turn = open_turn(given, counter)
         self.overhead = counter.overhead(given.params)
         self._system = 0 if given.strategy == "tail" else given.system_tokens
+        self._shown = {each.seq for each in self.turn.asked + self.turn.newest}
         self._manual = {
             message.seq: pinned_part(message, counter)
             for pin, message in given.pinned
-            if pin.reason == "manual" and not _always_shown(message.seq, self.turn)
+            if pin.reason == "manual" and message.seq not in self._shown
         }
         self._fixed = self.overhead + self._system + _total(self._manual)
         self._asked, self._newest = tokens_of(self.turn.asked), tokens_of(self.turn.newest)
@@ -69,12 +72,7 @@ class _Builder:
         background = self._background(free - self._asked)
         free -= background.tokens if background else 0
         loop_room = free - self._asked
-
-        room = free
-        if self._newest > loop_room >= 2 * _LEAST_STEP:  # it is clipped in any case, so it need not take everything
-            room -= min(loop_room // 4, tokens_of(turn.before) + tokens_of(turn.steps))
-        kept = essentials(turn, room, self._counter)
-        if kept is None and (room == free or (kept := essentials(turn, free, self._counter)) is None):
+        if (kept := self._essentials(free)) is None:
             raise self._refusal(budget, margin)
         free -= tokens_of(kept)
 
@@ -97,7 +95,7 @@ class _Builder:
         keeps_system = given.strategy != "tail" or (
             not (is_cut or carried.window.is_cut) and given.system_tokens <= free - carried.window.tokens
         )
-        shown = {message.seq: Sized(message.body, 0) for _, message in given.pinned if _always_shown(message.seq, turn)}
+        shown = {message.seq: Sized(message.body, 0) for _, message in given.pinned if message.seq in self._shown}
         return Selection(keeps_system, pins | shown, carried, background, kept[: len(turn.asked)], loop)
 
     def _background(self, free: int) -> Sized | None:
@@ -113,12 +111,20 @@ class _Builder:
         clipped = background_part(text, room, self._counter)
         return clipped if clipped.tokens <= room else None
 
+    def _essentials(self, free: int) -> list[StoredMessage] | None:
+        turn, loop_room = self.turn, free - self._asked
+        if self._newest > loop_room >= 2 * _LEAST_STEP:  # it is clipped in any case, so it need not take everything
+            for_others = min(loop_room // 4, tokens_of(turn.before) + tokens_of(turn.steps))
+            if kept := essentials(turn, free - for_others, self._counter):
+                return kept
+        return essentials(turn, free, self._counter)
+
     def _automatic_pins(self, free: int) -> dict[int, Sized]:
         """Preferences before keywords and newer before older, within a quarter of the room for history."""
         room = min(max(self.standing_room // 4, 2 * LEGIBLE), self.standing_room, free)
         chosen: dict[int, Sized] = {}
         for pin, message in sorted(self._given.pinned, key=lambda each: (each[0].reason != "preference", -each[0].seq)):
-            if message.seq in self._manual or message.seq in chosen or _always_shown(message.seq, self.turn):
+            if message.seq in self._manual or message.seq in chosen or message.seq in self._shown:
                 continue
             if message.tokens <= room:
                 part = pinned_part(message, self._counter)
@@ -151,12 +157,6 @@ class _Builder:
             f"The prompt needs {needed} tokens ({listed}) but may have {budget.prompt}; the model's window is "
             f"{budget.window}, with {budget.reserve} kept for the reply. {mend}, or {other}."
         )
-
-
-def _always_shown(seq: int, turn: OpenTurn) -> bool:
-    if seq < turn.first_seq or seq in turn.orphans:
-        return False
-    return not turn.steps or not turn.steps[0].seq <= seq <= turn.steps[-1].seq
 
 
 def _old_result(budget: Budget) -> int:
