@@ -1,11 +1,14 @@
-"""OpenAI's two vocabularies, read from the package and made safe for any text."""
+"""OpenAI's two vocabularies, read from the package on first use."""
 
 import gzip
+import io
 import threading
 from binascii import a2b_base64
 from importlib.resources import files
 
 from tiktoken import Encoding
+
+from service.tokens.pieces import Splitter
 
 _PATTERNS = {
     "cl100k_base": (
@@ -20,27 +23,30 @@ _PATTERNS = {
 }
 
 
-class Vocabulary:
+class Vocabulary(Splitter):
     def __init__(self, name: str) -> None:
         self.name = name
         self._encoding: Encoding | None = None
         self._loading = threading.Lock()
 
+    def count_piece(self, piece: str) -> int:
+        return len((self._encoding or self._load()).encode_ordinary(piece))
+
+    def head(self, piece: str, tokens: int) -> str:
+        encoding = self._encoding or self._load()
+        return encoding.decode(encoding.encode_ordinary(piece)[:tokens], errors="ignore")
+
     def _load(self) -> Encoding:
         with self._loading:
             if self._encoding is None:
-                table = gzip.decompress((files(__package__) / "vocabularies" / f"{self.name}.tiktoken.gz").read_bytes())
-                ranks = {a2b_base64(token): rank for rank, token in enumerate(table.split()[::2])}
-                self._encoding = Encoding(self.name, pat_str=_PATTERNS[self.name], mergeable_ranks=ranks, special_tokens={})
+                packed = (files(__package__) / "vocabularies" / f"{self.name}.tiktoken.gz").read_bytes()
+                lines = map(bytes.split, io.BytesIO(gzip.decompress(packed)))
+                ranks = {a2b_base64(token): int(rank) for token, rank in lines}
+                self._encoding = Encoding(
+                    self.name, pat_str=_PATTERNS[self.name], mergeable_ranks=ranks, special_tokens={}
+                )
+                ranks.clear()  # The encoder has its own copy, and keeps this one only to be pickled.
             return self._encoding
-
-    def count(self, text: str) -> int:
-        encoding = self._encoding or self._load()
-        return sum(len(encoding.encode_ordinary(text[at : at + 8000])) for at in range(0, len(text), 8000))
-
-    def clip(self, text: str, tokens: int) -> str:
-        encoding = self._encoding or self._load()
-        return encoding.decode(encoding.encode_ordinary(text[: max(0, tokens) * 8])[:tokens], errors="ignore")
 
 
 CL100K = Vocabulary("cl100k_base")

@@ -1,0 +1,56 @@
+"""Counting and clipping a piece at a time, since tokenizers crawl or crash on very long runs."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+# No token spans these places, so the counts of the pieces add up to the count of the whole.
+_SEAM = re.compile(r"(?<=\S) |(?<=[^\W_])[\n,\"，。、]")
+
+
+class Splitter(ABC):
+    """A tokenizer, made linear in time for any text."""
+
+    piece_length = 4096
+
+    @abstractmethod
+    def count_piece(self, piece: str) -> int: ...
+
+    @abstractmethod
+    def head(self, piece: str, tokens: int) -> str:
+        """The whole characters in the first `tokens` tokens of a piece."""
+
+    def pieces(self, text: str) -> Iterator[str]:
+        start = 0
+        while len(text) - start > self.piece_length:
+            limit = start + self.piece_length
+            seam = _SEAM.search(text, limit - self.piece_length // 2, limit)
+            end = seam.start() if seam else limit
+            yield text[start:end]
+            start = end
+        yield text[start:]
+
+    def count(self, text: str) -> int:
+        if len(text) <= self.piece_length:
+            return self.count_piece(text)
+        return sum(map(self.count_piece, self.pieces(text)))
+
+    def clip(self, text: str, tokens: int) -> str:
+        aim = tokens
+        while aim > 0:
+            start = self._start(text, aim)
+            # The end of a clipped text can split into tokens in a new way.
+            if len(start) == len(text) or (cost := self.count(start)) <= tokens:
+                return start
+            aim = aim * tokens // cost
+        return ""
+
+    def _start(self, text: str, tokens: int) -> str:
+        end = 0
+        for piece in self.pieces(text):
+            cost = self.count_piece(piece)
+            if cost > tokens:
+                return text[: end + min(len(self.head(piece, tokens)), len(piece) - 1)]
+            tokens -= cost
+            end += len(piece)
+        return text

@@ -1,0 +1,105 @@
+"""Reading requests for counting. Any JSON is accepted: refusing a bad shape is the provider's business."""
+
+from collections.abc import Callable, Hashable, Mapping
+from threading import Lock
+from typing import Any
+
+import orjson
+from cachetools import LRUCache
+
+from service.conversation.messages import Message
+
+_PROMPT_PARAMS = ("tools", "functions", "tool_choice", "function_call", "response_format")
+"""The request parameters that a provider writes into the prompt."""
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else compact(value)
+
+
+def compact(value: Any) -> str:
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:  # Too deep, a huge integer or half a surrogate pair: list what it holds.
+        leaves, pending = [], [value]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, dict | list):
+                pending.extend([*item, *item.values()] if isinstance(item, dict) else item)
+                leaves.append("{}")
+            else:
+                leaves.append(repr(item))
+        return ",".join(leaves)
+
+
+def spaced_json(value: Any) -> str:
+    """JSON about as long as chat templates write it, with a space after each separator."""
+    return compact(value).replace('":', '": ').replace(',"', ', "')
+
+
+def split_content(content: Any) -> tuple[str, list[dict[str, Any]]]:
+    """The text of a message, and its images, audio and files. A part of unknown type is text, as its JSON."""
+    if not isinstance(content, list):
+        return as_text(content), []
+    texts, media = [], []
+    for part in content:
+        kind = as_dict(part).get("type")
+        if kind in ("image_url", "input_audio", "file"):
+            media.append(part)
+        else:
+            texts.append(as_text(part.get(kind) if kind in ("text", "refusal") else part))
+    return "\n".join(texts), media
+
+
+def side_text(message: Message) -> str:
+    """Words beside the content, which a provider may show to the model again."""
+    return "".join(as_text(message.get(field)) for field in ("reasoning_content", "reasoning", "refusal"))
+
+
+def calls_of(message: Message) -> list[tuple[str, str]]:
+    """The name and arguments of each tool call."""
+    bodies = [_body(call) for call in as_list(message.get("tool_calls"))]
+    return [(as_text(body.get("name")), as_text(body.get("arguments", body.get("input")))) for body in bodies]
+
+
+def functions_of(params: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [_body(tool) for tool in as_list(params.get("tools")) + as_list(params.get("functions"))]
+
+
+def _body(wrapper: Any) -> dict[str, Any]:
+    fields = as_dict(wrapper)
+    return as_dict(fields.get("function") or fields.get("custom")) or fields
+
+
+class CountCache:
+    """Counts of texts that return on every turn. It keeps their hashes, so its size does not depend on theirs."""
+
+    def __init__(self, size: int) -> None:
+        self._counts: LRUCache[int, int] = LRUCache(size)
+        self._lock = Lock()
+
+    def get(self, text: Hashable, count: Callable[[], int]) -> int:
+        key = hash(text)
+        with self._lock:
+            known = self._counts.get(key)
+        if known is None:
+            known = count()
+            with self._lock:
+                self._counts[key] = known
+        return known
+
+    def for_params(self, params: Mapping[str, Any], count: Callable[[Mapping[str, Any]], int]) -> int:
+        shown = {key: params[key] for key in _PROMPT_PARAMS if params.get(key)}
+        return self.get(compact(shown), lambda: count(shown))
