@@ -18,7 +18,8 @@ from service.tokens.estimate import EstimateCounter
 
 async def embed(upstream: Upstream, model: str, texts: Sequence[str]) -> tuple[NDArray[np.float32], Usage]:
     """One row for each text."""
-    batches, tokens, estimated = [], 0, False
+    batches: list[NDArray[np.float32]] = []
+    tokens, estimated = 0, False
     size = upstream.kind.embedding_batch
     for start in range(0, len(texts), size):
         batch = [text or " " for text in texts[start : start + size]]  # Providers refuse an empty text.

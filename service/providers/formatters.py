@@ -58,7 +58,8 @@ class AlternatingFormatter(MessageFormatter):
                 start = max((at for at, each in enumerate(turns) if each["role"] == "assistant"), default=0)
                 turns[start:] = [_merged([_retold(each) for each in turns[start:]], "assistant")]
             for role, alike in groupby(run, lambda message: message["role"]):
-                turns += alike if role in RESULT_ROLES else [_merged(list(alike), role)]
+                neighbours = list(alike)
+                turns += neighbours if role in RESULT_ROLES else [_merged(neighbours, role)]
         return {"messages": system + turns}
 
 
@@ -179,7 +180,8 @@ def _merged(messages: list[Message], role: str) -> Message:
         messages = [_prefixed(message, message["name"]) if "name" in message else message for message in messages]
     parts: list[Part] = []
     for is_text, run in groupby((part for each in messages for part in _parts(each)), lambda part: "text" in part):
-        parts += [_text("\n\n".join(part["text"] for part in run))] if is_text else run
+        alike = list(run)
+        parts += [_text("\n\n".join(part["text"] for part in alike))] if is_text else alike
     content = parts if any("text" not in part for part in parts) else "".join(part["text"] for part in parts)
     return messages[-1] | {"role": role, "content": content}
 

@@ -1,7 +1,6 @@
 """One provider's HTTP endpoint: bytes in, bytes out, and transport failures explained."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,16 +11,12 @@ from service.providers.faults import Refusal
 from service.providers.profiles import GENERIC, KINDS, kind_at
 
 if TYPE_CHECKING:
-    from httpx2 import Response
-
     from service.providers.sdk import Client
 
 NO_PROVIDER = (
     "No provider is configured. Set OPENAI_API_KEY, and OPENAI_BASE_URL for any provider but OpenAI; "
     "or start with `longtalk serve --local-model NAME`."
 )
-# A kept connection that the provider has closed fails within a round trip. A later failure may have been billed.
-_STALE_SECONDS = 0.5
 
 
 class Upstream:
@@ -44,7 +39,6 @@ class Upstream:
         self._needs_key = bool(name and key_setting)
         self._url_setting = f"providers.{name}.base_url" if name else "OPENAI_BASE_URL"
         self._client: Client | None = None
-        self._has_answered = False
 
     async def connect(self) -> "Client":
         if self.base_url is None:
@@ -54,8 +48,9 @@ class Upstream:
         if self._key and not (self._key.isascii() and self._key.isprintable()):
             raise Misconfigured(f"{self._key_setting} holds characters that no key has.")
         if self._client is None:
+            connect_seconds, is_openai = self.settings.upstream_connect_seconds, self.kind.name == "openai"
             sdk = await asyncio.to_thread(import_module, "service.providers.sdk")
-            client = await asyncio.to_thread(sdk.Client, self.base_url, self._key, is_openai=self.kind.name == "openai")
+            client = await asyncio.to_thread(sdk.Client, self.base_url, self._key, connect_seconds, is_openai)
             self._client = self._client or client
         return self._client
 
@@ -66,7 +61,7 @@ class Upstream:
         try:
             # A whole deadline, because some providers send blank lines for as long as they are stuck.
             async with asyncio.timeout(seconds):
-                response = await self._send(client, path, payload, None)
+                response = await client.open(path, payload, None)
                 try:
                     return await response.aread()
                 finally:
@@ -79,9 +74,11 @@ class Upstream:
         client = self._client or await self.connect()
         seconds = self.settings.upstream_silence_seconds
         try:
-            response = await self._send(client, path, payload, seconds)
+            response = await client.open(path, payload, seconds)
             try:
-                async for read in response.aiter_bytes():
+                # Skipping the decoder's layers saves a quarter of a chunk's cost.
+                reads: Any = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
+                async for read in reads:
                     yield read
             finally:
                 await response.aclose()
@@ -95,27 +92,6 @@ class Upstream:
         if client := self._client:
             self._client = None
             await client.close()
-
-    async def _send(self, client: "Client", path: str, payload: bytes | None, silence: float | None) -> "Response":
-        from httpx2 import Response, Timeout
-
-        options: Any = {"timeout": Timeout(None, connect=self.settings.upstream_connect_seconds, read=silence)}
-        may_be_stale, started = self._has_answered, time.monotonic()
-        while True:
-            try:
-                if payload is None:
-                    response = await client.get(path, cast_to=Response, options=options)
-                else:
-                    response = await client.post(path, cast_to=Response, content=payload, options=options, stream=True)  # type: ignore[call-overload]
-            except Exception as error:
-                from service.providers.sdk import is_hang_up, root_cause
-
-                if not (may_be_stale and time.monotonic() - started < _STALE_SECONDS and is_hang_up(root_cause(error))):
-                    raise
-                may_be_stale = False
-            else:
-                self._has_answered = True
-                return response
 
     def _translated(self, error: Exception, seconds: float) -> Exception:
         from service.providers import sdk
