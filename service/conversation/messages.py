@@ -1,8 +1,11 @@
 """Messages, as clients send them and as the log holds them."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
+
+import orjson
 
 Message = dict[str, Any]
 """Chat Completions shape, unknown fields included. Shared between requests, so never changed in place."""
@@ -10,6 +13,9 @@ Message = dict[str, Any]
 Status = Literal["complete", "incomplete"]
 
 RESULT_ROLES = frozenset({"tool", "function"})
+
+VIEW_FIELDS = frozenset({"id", "seq", "created_at", "tokens", "status", "pinned"})
+"""What Longtalk adds to a message when a client reads it."""
 
 PRIVATE_FIELD = "longtalk"
 """A message's key for what an API surface must remember about it. It is stored, and never counted or sent upstream."""
@@ -45,6 +51,16 @@ class StoredMessage:
         role: str = self.body["role"]
         return role
 
+    def view(self) -> dict[str, Any]:
+        """The message as clients read it."""
+        return self.body | {
+            "id": self.id,
+            "seq": self.seq,
+            "created_at": self.created_at.isoformat(),
+            "tokens": self.tokens,
+            "status": self.status,
+        }
+
 
 @dataclass(frozen=True, slots=True)
 class Passage:
@@ -57,6 +73,22 @@ class Passage:
     score: float
     foreign: bool = False
     """From another session of the same user."""
+
+
+def body_of(view: dict[str, Any]) -> Message:
+    return {key: value for key, value in view.items() if key not in VIEW_FIELDS}
+
+
+def locate(message_id: str) -> tuple[str, int] | None:
+    """The owner and seq that a message id stands for."""
+    found = re.fullmatch(r"msg_([0-9a-f]{32})_([0-9]{1,9})", message_id)
+    return (f"sess_{found[1]}", int(found[2])) if found else None
+
+
+def size_of(message: Message) -> int:
+    """Roughly how many bytes a message takes."""
+    content = message.get("content")
+    return len(content) if isinstance(content, str) and len(message) == 2 else len(orjson.dumps(message))
 
 
 def text_of(message: Message) -> str:

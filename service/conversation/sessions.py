@@ -1,10 +1,14 @@
 """A session, and what is derived from its log."""
 
+import re
 import secrets
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
+
+from service.conversation.messages import StoredMessage
 
 DEFAULT_TENANT = "default"
 MAX_PINS = 200
@@ -15,6 +19,10 @@ Surface = Literal["sessions", "conversations", "chat", "responses"]
 def new_id(prefix: str) -> str:
     """Unguessable, and sorted by time of creation so that an id is also a paging cursor."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch(r"[a-z]{1,8}_[0-9a-f]{32}", text) is not None
 
 
 def now() -> datetime:
@@ -83,11 +91,18 @@ class Session:
     epoch: int = 0
     """Rises with every erase. Whatever was derived under an older epoch is stale."""
     summary_version: int = 0
+    """0 while there is no summary."""
     summary_through: int = 0
-    """The summary's watermark; 0 while there is no summary."""
     summary_covered_tokens: int = 0
     created_at: datetime = field(default_factory=now)
     updated_at: datetime = field(default_factory=now)
+
+    def with_messages(self, new: Sequence[StoredMessage], pins: tuple[Pin, ...]) -> "Session":
+        """As it will be once `new` is committed."""
+        tokens = self.history_tokens + sum(message.tokens for message in new)
+        return replace(
+            self, version=self.version + 1, last_seq=new[-1].seq, history_tokens=tokens, pins=pins, updated_at=now()
+        )
 
     def spans(self, after: int = 0, through: int | None = None) -> list[Span]:
         """Where the messages with `after < seq <= through` are stored, oldest first."""

@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from platformdirs import user_data_path
 from pydantic import Field, SecretStr, ValidationError
@@ -35,6 +35,8 @@ class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, Summa
     redis_prefix: str = Field("longtalk", description="Leads every Redis key, so that installs can share a server.")
     admin_key: SecretStr | None = Field(None, description="By default, made at first start and kept in `data_dir`.")
     url: str = Field("http://127.0.0.1:8000", description="Where commands find the running service.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
+    drain_seconds: int = Field(60, ge=0, description="How long open requests and streams may run on after SIGTERM.")
     lease_seconds: float = Field(8, gt=0, description="How long a crashed process keeps a session or job to itself.")
     worker_concurrency: int = Field(16, ge=1, description="Jobs that one worker runs at once.")
     session_cache_mb: int = Field(48, ge=1, description="Memory in one process for sessions' recent messages.")

@@ -6,4 +6,5 @@ class LimitSettings(BaseModel):
     max_nesting: int = Field(64, ge=8, le=200, description="The deepest nesting of JSON in a request.")
     max_streams: int = Field(2000, ge=1, description="Open streams in one process.")
     turn_wait_seconds: float = Field(60, ge=0, description="How long a turn waits for a busy session before a 409.")
+    stalled_client_seconds: float = Field(30, gt=0, description="A stream that is not read for this long is dropped.")
     idempotency_hours: float = Field(24, gt=0, description="How long an Idempotency-Key replays its answer.")

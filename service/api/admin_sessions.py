@@ -1,0 +1,121 @@
+"""The operator's view of every tenant's sessions and summaries."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+
+from service.api.json_response import Json
+from service.api.routing import ApiRequest, NewestFirst, OldestFirst, Page, make_router, numeric_cursor, page_of
+from service.api.shapes import ClosedShape, Seq, SessionOut, examples, session_view
+from service.conversation.errors import Conflict
+from service.conversation.sessions import Session, Surface
+from service.conversation.shapes import Name
+from service.storage.jobs import owe
+from service.summaries.store import Source
+from service.turns.services import Services
+
+router = make_router("Admin: sessions and summaries", "/admin")
+
+
+class SummaryOut(BaseModel):
+    id: str = Field(description="The session's.")
+    text: str | None = Field(description="Null before the first summary.")
+    through_seq: int = Field(description="It covers every message up to this one.")
+    version: int
+    tokens: int
+    covered_tokens: int
+    pending: bool = Field(description="Summary, index or cache work is queued, running or being retried.")
+
+
+class VersionOut(BaseModel):
+    id: str
+    version: int
+    text: str
+    through_seq: int
+    tokens: int
+    covered_tokens: int
+    source: Source
+    created_at: datetime
+
+
+class CorrectionIn(ClosedShape):
+    model_config = examples({"text": "The customer wants order 48213 sent to Shanghai."})
+
+    text: str = Field(min_length=1, max_length=100_000, pattern=r"\S")
+    through_seq: Seq | None = Field(None, description="By default, as far as the current summary reaches.")
+    version: Seq | None = Field(None, description="A 409 unless this is still the current version.")
+
+
+async def _summary_view(services: Services, session_id: str) -> dict[str, Any]:
+    # Asked first, so that `pending: false` never comes with a summary from before the last job.
+    pending = await services.jobs.pending(session_id)
+    session = await services.sessions.get(None, session_id)
+    summary = await services.summaries.fetch(session)
+    numbers = {name: getattr(summary, name, 0) for name in ("through_seq", "version", "tokens", "covered_tokens")}
+    return {"id": session.id, "text": summary.text if summary else None, **numbers, "pending": pending}
+
+
+async def _any_session(request: ApiRequest, session_id: str) -> Session:
+    return await request.services.sessions.get(None, session_id)
+
+
+@router.get("/sessions", response_model=Page[SessionOut])
+async def list_all_sessions(
+    request: ApiRequest,
+    paging: NewestFirst,
+    q: Annotated[Name | None, Query(description="Part of an id, a user or the metadata.")] = None,
+    tenant: Name | None = None,
+    user: Name | None = None,
+    model: Name | None = None,
+    surface: Surface | None = None,
+) -> Json:
+    services = request.services
+    found = await services.sessions.page(tenant, paging, search=q, user=user, model=model, surface=surface)
+    return page_of([session_view(session, services.settings) for session in found], paging)
+
+
+@router.get("/sessions/{session_id}", response_model=SessionOut)
+async def read_any_session(request: ApiRequest, session_id: str) -> Json:
+    return Json(session_view(await _any_session(request, session_id), request.services.settings))
+
+
+@router.get("/summaries", response_model=Page[SummaryOut])
+async def list_summaries(request: ApiRequest, paging: NewestFirst, tenant: Name | None = None) -> Json:
+    """The current summary of each session that has one."""
+    rows = await request.services.summaries.page(tenant, paging)
+    return page_of([row._asdict() for row in rows], paging)
+
+
+@router.get("/sessions/{session_id}/summary", response_model=SummaryOut)
+async def read_summary(request: ApiRequest, session_id: str) -> Json:
+    return Json(await _summary_view(request.services, session_id))
+
+
+@router.get("/sessions/{session_id}/summaries", response_model=Page[VersionOut])
+async def list_summary_versions(request: ApiRequest, session_id: str, paging: OldestFirst) -> Json:
+    session = await _any_session(request, session_id)
+    rows = await request.services.summaries.versions(session, paging, numeric_cursor(paging))
+    shown = VersionOut.model_fields.keys() - {"id"}
+    return page_of([{"id": str(row.version)} | {name: row._mapping[name] for name in shown} for row in rows], paging)
+
+
+@router.put("/sessions/{session_id}/summary", response_model=SummaryOut)
+async def correct_summary(request: ApiRequest, session_id: str, body: CorrectionIn) -> Json:
+    """Store your own text as the next version. Later summaries build on it."""
+    session = await _any_session(request, session_id)
+    if body.version not in (None, session.summary_version):
+        raise Conflict(f"The summary is now at version {session.summary_version}.", code="summary_changed")
+    await request.services.summariser.correct(session, body.text, body.through_seq)
+    return Json(await _summary_view(request.services, session_id))
+
+
+@router.post("/sessions/{session_id}/summary/rebuild", status_code=202, response_model=SummaryOut)
+async def rebuild_summary(request: ApiRequest, session_id: str) -> Json:
+    """Summarise the history again from its first message. The old summary stands until the new one is whole."""
+    services = request.services
+    await services.database.write(owe(await _any_session(request, session_id), "rebuild"))
+    view = await _summary_view(services, session_id)
+    services.queue.hint(session_id, "rebuild")
+    return Json(view, 202)

@@ -1,0 +1,69 @@
+"""The HTTP application: its routes, its door and its OpenAPI document."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from service.api import (
+    admin_cache,
+    admin_jobs,
+    admin_keys,
+    admin_sessions,
+    health,
+    messages,
+    search,
+    sessions,
+    tokens,
+    turns,
+)
+from service.api.errors import error_response
+from service.api.gate import OPEN_PATHS, Gate
+from service.api.json_response import Json
+from service.api.turn_response import OpenStreams
+from service.turns.services import Services
+
+# Routes are matched in this order, so the busiest come first.
+_ROUTES = (turns, sessions, messages, search, tokens, admin_sessions, admin_jobs, admin_keys, admin_cache, health)
+
+
+class Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """FastAPI cannot see the gate, so the key is added to its document here."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+        return document
+
+
+def make_application(open_services: Callable[[], AbstractAsyncContextManager[Services]]) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        async with open_services() as services:
+            yield {"services": services, "streams": OpenStreams(services.settings.max_streams)}
+
+    application = Application(
+        title="Longtalk",
+        version=version("longtalk"),
+        summary="Post the new turn; Longtalk builds the best prompt that fits the budget.",
+        lifespan=lifespan,
+        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        # Its records of failed validation would quote message text.
+        telemetry={"logs": False},
+    )
+    application.add_middleware(Gate)
+    for module in _ROUTES:
+        application.include_router(module.router)
+    return application
+
+
+async def _refuse(_: Request, error: Exception) -> Json:
+    return error_response(error)

@@ -1,0 +1,58 @@
+"""The door in front of every route. All is locked but what is listed here, so a new route cannot be left open."""
+
+import re
+from dataclasses import replace
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service.api.errors import Looped, error_response
+from service.conversation.errors import Forbidden, InvalidRequest, Unauthenticated
+from service.conversation.sessions import Caller
+from service.conversation.shapes import TENANT_PATTERN
+from service.turns.services import Services
+
+OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/redoc", "/openapi.json", "/console"})
+OPEN_FOLDER = "/console/"
+TENANT_FOLDER = "/v1/"
+
+
+class Gate:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        try:
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            if path not in OPEN_PATHS and not path.startswith(OPEN_FOLDER):
+                await _admit(scope, path)
+            await self._app(scope, receive, send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            await error_response(error)(scope, receive, send)
+        return None
+
+
+async def _admit(scope: Scope, path: str) -> None:
+    services: Services = scope["state"]["services"]
+    headers = Headers(scope=scope)
+    if "x-longtalk-hop" in headers:
+        raise Looped("OPENAI_BASE_URL points at Longtalk itself. Start Longtalk with it set to the model's provider.")
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise Unauthenticated("Send your Longtalk key in the header `Authorization: Bearer KEY`.")
+    grant = await services.keys.check(secret.strip())
+    tenant = headers.get("x-longtalk-tenant", grant.caller.tenant)
+    if grant.caller.is_admin:
+        if not re.fullmatch(TENANT_PATTERN, tenant):
+            raise InvalidRequest("X-Longtalk-Tenant must be a tenant's name.")
+        grant = replace(grant, caller=Caller(tenant))
+    elif not path.startswith(TENANT_FOLDER) or tenant != grant.caller.tenant:
+        raise Forbidden("This needs the admin key.")
+    if grant.requests_per_minute:
+        await services.allowances.count_request(grant)
+    scope["grant"] = grant

@@ -1,0 +1,131 @@
+"""Turns, and the prompt that a turn would send."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from service.api.json_response import Json
+from service.api.routing import ApiRequest, make_router
+from service.api.shapes import MAX_MESSAGES, MessageOut, Seq, examples
+from service.api.turn_response import Presenter, TurnResponse, sse
+from service.conversation.errors import InvalidRequest
+from service.conversation.messages import NewMessage
+from service.conversation.options import Options
+from service.conversation.replies import Chunk
+from service.conversation.shapes import ContentPart, MessageIn, Name
+from service.providers.formatters import FORMATTERS
+from service.storage.replays import Idempotency
+from service.turns.requests import Answer, TurnRequest, split_params
+
+router = make_router("Turns", "/v1/sessions/{session_id}")
+
+
+class TurnIn(Options):
+    """Other fields, such as `temperature`, `tool_choice` and `response_format`, go to the provider as they are."""
+
+    model_config = ConfigDict(extra="allow") | examples({"content": "Where is my order?"})
+
+    content: str | list[ContentPart] | None = Field(None, description="The user's message.")
+    name: str | None = Field(None, description="Who wrote `content`.")
+    messages: list[MessageIn] | None = Field(
+        None, max_length=MAX_MESSAGES, description="In place of `content`: tool results, or several messages."
+    )
+    background: str | None = Field(None, description="Text for this turn alone. It is never stored.")
+    expected_seq: Seq | None = Field(None, description="A 409 unless this is the session's last message.")
+    stream: bool = False
+    model: Name | None = Field(None, description="For this turn alone.")
+    system: str | None = Field(None, description="For this turn alone.")
+    tools: list[dict[str, Any]] | None = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if self.content is not None and self.messages is not None:
+            raise ValueError("give `content` or `messages`, not both")
+        if self.content in ("", []):
+            raise ValueError("`content` is empty")
+        return self
+
+    def to_request(self, idempotency: Idempotency | None = None) -> TurnRequest:
+        new = [message.to_new() for message in self.messages or ()]
+        if self.content is not None:
+            said = self.model_dump(include={"content", "name"}, exclude_unset=True, exclude_none=True)
+            new = [NewMessage({"role": "user", **said})]
+        params, output_cap = split_params((self.model_extra or {}) | {"tools": self.tools or None})
+        return TurnRequest(
+            messages=new,
+            params=params,
+            output_cap=output_cap,
+            model=self.model,
+            system=self.system,
+            background=self.background or None,
+            options=self.layer(),
+            expected_seq=self.expected_seq,
+            idempotency=idempotency,
+        )
+
+
+class ContextIn(TurnIn):
+    format: Literal["openai", "alternating", "sharegpt", "anthropic"] | None = Field(
+        None, description="The shape of the messages. By default, as the session's provider gets them."
+    )
+
+
+class TurnOut(BaseModel):
+    session_id: str
+    model: str
+    message: MessageOut
+    finish_reason: str
+    usage: dict[str, Any]
+    logprobs: list[dict[str, Any]] | None
+    cache: dict[str, Any]
+    early_stop: dict[str, Any] | None
+    context: dict[str, Any] = Field(description="The budget, and what the prompt kept, recalled and left out.")
+
+
+class ContextOut(BaseModel):
+    messages: list[dict[str, Any]]
+    system: Any = Field(None, description="In Anthropic's shape only.")
+    prompt_tokens: int
+    context: dict[str, Any]
+
+
+class _Native(Presenter):
+    def plain(self, answer: Answer) -> Json:
+        return Json(answer)
+
+    def deltas(self, chunks: list[Chunk]) -> bytes:
+        deltas = ({key: value for key, value in chunk.delta.items() if value and key != "role"} for chunk in chunks)
+        return b"".join(sse("delta", delta) for delta in deltas if delta)
+
+    def done(self, answer: Answer) -> bytes:
+        return sse("done", answer)
+
+    def failed(self, body: dict[str, Any]) -> bytes:
+        return sse("error", body)
+
+
+@router.post("/turns", response_model=TurnOut, responses={200: {"content": {"text/event-stream": {}}}})
+async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> TurnResponse:
+    """Send the new message and get the reply. Both are stored, or neither. An `Idempotency-Key` makes a retry safe.
+
+    With `stream`, the answer is `delta` events and then one `done` or `error` event.
+    """
+    if body.content is None and body.messages is None:
+        raise InvalidRequest("A turn needs `content` or `messages`.", param="content")
+    turn, turns = body.to_request(request.idempotency(session_id)), request.services.turns
+    return TurnResponse(
+        request, lambda listener: turns.run(request.caller, session_id, turn, listener), _Native(), stream=body.stream
+    )
+
+
+@router.post("/context", response_model=ContextOut)
+async def preview_context(request: ApiRequest, session_id: str, body: ContextIn | None = None) -> Json:
+    """The prompt that this turn would send. It stores nothing, and calls no chat model."""
+    body = body or ContextIn()
+    draft = await request.services.composer.compose(await request.session(session_id), body.to_request())
+    prompt = draft.prompt
+    if body.format:
+        shaped = FORMATTERS[body.format].render(prompt.messages)
+    else:
+        shaped = {"messages": draft.model.format(prompt.messages)}
+    return Json(shaped | {"prompt_tokens": prompt.tokens, "context": prompt.report})

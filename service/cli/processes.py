@@ -1,0 +1,134 @@
+"""Starts and stops Longtalk's long-running processes."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from contextlib import ExitStack, aclosing, suppress
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.supervisors import Multiprocess
+
+from service.app import create_app, open_services
+from service.cli.logs import configure_logging
+from service.conversation.errors import Misconfigured
+from service.conversation.settings import Settings, load_settings
+from service.providers.local import local_model
+from service.storage.database import Database
+from service.storage.keys import admin_key_file, make_admin_key, read_admin_key
+from service.storage.migrate import migrate
+
+
+def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_name: str | None) -> None:
+    settings = load_settings()
+    if workers > 1 or not worker:
+        _require_redis(settings, "--workers" if workers > 1 else "--no-worker")
+    configure_logging(settings)
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        asyncio.run(_migrate(settings))
+        if local_model_name:
+            # Through the environment, so that every worker process gets it.
+            for name, value in stack.enter_context(local_model(local_model_name)).items():
+                os.environ[name.upper() if name.startswith("openai_") else f"LONGTALK_{name.upper()}"] = str(value)
+        _greet(settings, host, port)
+        config = uvicorn.Config(
+            f"{__name__}:{(with_worker if worker else without_worker).__name__}",
+            factory=True,
+            workers=workers,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            # Longer than proxies and client pools keep a connection, so that they never reuse one that is closing.
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=settings.drain_seconds,
+        )
+        # uvicorn raises the signal again once it has drained; the default action would skip our own clean-up.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        if workers > 1:
+            Multiprocess(config, sockets=[listener]).run()
+        else:
+            with suppress(KeyboardInterrupt):
+                uvicorn.Server(config).run([listener])
+
+
+def with_worker() -> FastAPI:
+    return _application(worker=True)
+
+
+def without_worker() -> FastAPI:
+    return _application(worker=False)
+
+
+def run_worker() -> None:
+    settings = load_settings()
+    _require_redis(settings, "`longtalk worker`")
+    configure_logging(settings)
+
+    async def work() -> None:
+        stop = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        async with open_services(settings, worker=True):
+            print("The Longtalk worker is running.", flush=True)
+            await stop.wait()
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(work())
+
+
+def run_migrations() -> None:
+    asyncio.run(_migrate(load_settings()))
+    print("The schema is up to date.")
+
+
+def _application(*, worker: bool) -> FastAPI:
+    settings = load_settings()
+    configure_logging(settings)
+    return create_app(settings, worker=worker)
+
+
+async def _migrate(settings: Settings) -> None:
+    async with aclosing(Database(settings)) as database:
+        await migrate(database)
+
+
+def _require_redis(settings: Settings, what: str) -> None:
+    if not settings.redis_url:
+        raise Misconfigured(
+            f"{what} means several processes, but the embedded queue lives in one. "
+            "Set LONGTALK_REDIS_URL (such as redis://127.0.0.1:6379), or run plain `longtalk serve`."
+        )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise Misconfigured(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _greet(settings: Settings, host: str, port: int) -> None:
+    if read_admin_key(settings) is None:
+        make_admin_key(settings)
+        key = read_admin_key(settings)
+        note = f"{key}\n           (shown this once; kept in {admin_key_file(settings)})"
+    elif settings.admin_key:
+        key, note = "$LONGTALK_ADMIN_KEY", "as set in LONGTALK_ADMIN_KEY"
+    else:
+        key, note = f"$(cat '{admin_key_file(settings)}')", f"in {admin_key_file(settings)}"
+    shown_host = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    url = f"http://{shown_host}:{port}"
+    print(
+        f"Longtalk:  {url}  (console at /console/, API reference at /docs)\n"
+        f"Admin key: {note}\n"
+        "Try it:\n"
+        f'  curl {url}/v1/chat/completions -H "Authorization: Bearer {key}" '
+        """-d '{"messages": [{"role": "user", "content": "Hello!"}]}'""",
+        flush=True,
+    )

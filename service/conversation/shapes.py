@@ -1,0 +1,85 @@
+"""What counts as a message, wherever one comes in."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from service.conversation.messages import PRIVATE_FIELD, VIEW_FIELDS, NewMessage
+
+Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+"""A user, model or key: short, and free of control characters."""
+
+TENANT_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+Tenant = Annotated[str, Field(pattern=TENANT_PATTERN)]
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1900 <= moment.year <= 9000:
+        raise ValueError("the year must lie between 1900 and 9000")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+class OpenShape(BaseModel):
+    """Keeps unknown fields, since providers add their own."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class ContentPart(OpenShape):
+    type: str
+    text: str | None = None
+
+    @model_validator(mode="after")
+    def _text_part_has_text(self) -> Self:
+        if self.type == "text" and self.text is None:
+            raise ValueError("a text part needs `text`")
+        return self
+
+
+class FunctionCall(OpenShape):
+    name: str
+    arguments: str
+
+
+class ToolCall(OpenShape):
+    id: str
+    type: str = "function"
+    function: FunctionCall | None = None
+
+    @model_validator(mode="after")
+    def _function_call_has_function(self) -> Self:
+        if self.type == "function" and self.function is None:
+            raise ValueError("a function call needs `function`")
+        self.model_fields_set.add("type")
+        return self
+
+
+class MessageIn(OpenShape):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[ContentPart] | None = None
+    name: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+    function_call: FunctionCall | None = None
+    created_at: Annotated[datetime, AfterValidator(_in_utc)] | None = Field(
+        None, description="ISO 8601; UTC if it names no zone. By default, now."
+    )
+    status: Literal["complete", "incomplete"] = "complete"
+
+    @model_validator(mode="after")
+    def _fits_its_role(self) -> Self:
+        if self.content is None and self.role not in ("assistant", "function"):
+            raise ValueError(f"a {self.role} message needs `content`")
+        if self.role == "tool" and not self.tool_call_id:
+            raise ValueError("a tool message needs `tool_call_id`")
+        if self.role == "function" and not self.name:
+            raise ValueError("a function message needs `name`")
+        if self.role != "assistant" and (self.tool_calls or self.function_call):
+            raise ValueError("only an assistant message can call tools")
+        return self
+
+    def to_new(self) -> NewMessage:
+        given: dict[str, Any] = self.model_dump(exclude_unset=True, exclude={*VIEW_FIELDS, PRIVATE_FIELD})
+        body = {key: value for key, value in given.items() if value is not None or key == "content"}
+        return NewMessage(body, self.created_at, self.status)

@@ -1,0 +1,144 @@
+"""Connections and transactions, on Postgres or SQLite."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import URL, Executable, Row, UpdateBase, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from service.conversation.errors import Misconfigured, Unavailable
+from service.conversation.settings import Settings
+from service.storage.writes import Binder, Stale, Template, Write
+
+_DIVISION_BY_ZERO = "22012"
+_DEADLOCK = "40P01"
+_OUTAGE_CLASSES = ("08", "53", "57")
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.url = database_url(settings)
+        self.is_postgres = self.url.get_backend_name() == "postgresql"
+        self.engine = _open_engine(self.url, settings.database_pool_size)
+        self._transactional = self.engine.execution_options(
+            isolation_level="READ COMMITTED" if self.is_postgres else "SERIALIZABLE"
+        )
+        # SQLite has one writer, and makes the others sleep and poll; a queue here is far quicker.
+        self._writer: AbstractAsyncContextManager[Any] = nullcontext() if self.is_postgres else asyncio.Lock()
+
+    async def read(self, statement: Executable, /, **params: Any) -> Sequence[Row[Any]]:
+        """Run one statement by itself, and give its rows. Build hot statements once, with `bindparam`."""
+        try:
+            async with self._writer if statement.is_dml else nullcontext(), self.engine.connect() as connection:
+                result = await connection.execute(statement, params)
+                return result.all() if result.returns_rows else ()
+        except _FAILURES as error:
+            raise _explained(error) from None
+
+    async def write(self, *writes: Write) -> None:
+        """Commit all or nothing. The first write runs first, so put a guard there; none can read another's rows."""
+        if self.is_postgres and all(isinstance(write.params, dict) for write in writes):
+            params = {
+                f"w{place}_{name}": value
+                for place, write in enumerate(writes)
+                for name, value in write.params.items()  # type: ignore[union-attr]
+            }
+            await self.read(_as_one_statement(tuple(write.template for write in writes)), **params)
+        else:
+            async with self.transaction() as connection:
+                await self.write_in(connection, *writes)
+
+    async def write_in(self, connection: AsyncConnection, *writes: Write) -> None:
+        for write in writes:
+            rows = [write.params] if isinstance(write.params, dict) else write.params
+            if params := [{f"w0_{name}": value for name, value in row.items()} for row in rows]:
+                await connection.execute(_statement(write.template, 0, self.is_postgres), params)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[AsyncConnection]:
+        """For work that reads between its writes. Begin with a write: that takes the lock on both databases."""
+        try:
+            async with self._writer, self._transactional.begin() as connection:
+                yield connection
+        except _FAILURES as error:
+            raise _explained(error) from None
+
+    async def aclose(self) -> None:
+        await self.engine.dispose()
+
+
+def database_url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return URL.create("sqlite+aiosqlite", database=str(settings.data_dir / "longtalk.db"))
+    try:
+        url = make_url(settings.database_url)
+    except (ArgumentError, ValueError):
+        url = URL.create("")
+    backend = url.drivername.partition("+")[0]
+    if backend in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+asyncpg")
+    if backend == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url.set(drivername="sqlite+aiosqlite")
+    raise Misconfigured("LONGTALK_DATABASE_URL must be postgresql://user:password@host/name or sqlite:///file.")
+
+
+def _open_engine(url: URL, pool_size: int) -> AsyncEngine:
+    shared: dict[str, Any] = {
+        "isolation_level": "AUTOCOMMIT",
+        "skip_autocommit_rollback": True,
+        "hide_parameters": True,
+        "pool_size": pool_size,
+        "max_overflow": 0,
+        "pool_timeout": 10,
+        "pool_use_lifo": True,
+    }
+    if url.get_backend_name() == "postgresql":
+        # asyncpg reads libpq's options (sslmode and the like) only from a whole address. It has no channel binding.
+        address = url.set(drivername="postgresql").difference_update_query(["channel_binding"])
+        connect = {"dsn": address.render_as_string(hide_password=False), "timeout": 3}
+        return create_async_engine("postgresql+asyncpg://", connect_args=connect, **shared)
+
+    engine = create_async_engine(url, connect_args={"timeout": 30}, **shared)
+
+    @event.listens_for(engine.sync_engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+@lru_cache(maxsize=1024)
+def _statement(template: Template, place: int, postgres: bool) -> UpdateBase:
+    return template(Binder(f"w{place}_", postgres))
+
+
+@lru_cache(maxsize=256)
+def _as_one_statement(templates: tuple[Template, ...]) -> UpdateBase:
+    """One round trip instead of one for each write and two for the transaction."""
+    first, *others = (_statement(template, place, True) for place, template in enumerate(templates))
+    return first.add_cte(*(other.cte() for other in others)) if others else first
+
+
+_FAILURES = (DBAPIError, OSError, PoolTimeout)
+
+
+def _explained(error: Exception) -> Exception:
+    """The database's own words can quote stored text, so they go no further than here."""
+    if isinstance(error, DBAPIError):
+        state = getattr(error.orig, "sqlstate", None) or ""
+        if isinstance(error, IntegrityError) or state in (_DIVISION_BY_ZERO, _DEADLOCK):
+            return Stale("The session changed while this request ran, so nothing was stored. Send it again.")
+        cause = state or getattr(error.orig, "sqlite_errorname", None) or type(error.orig).__name__
+        outage = state.startswith(_OUTAGE_CLASSES) or cause in ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
+        if not (outage or error.connection_invalidated):
+            return RuntimeError(f"The database refused a statement ({cause}): {error.statement}")
+    else:
+        cause = type(error).__name__
+    return Unavailable(f"The database is not answering ({cause}). Try again shortly.", code="database_unavailable")

@@ -1,0 +1,105 @@
+"""The admin key and tenants' keys. Only a digest of a tenant's key is stored."""
+
+import hashlib
+import os
+import secrets
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cachetools import TTLCache
+from sqlalchemy import Row, bindparam, func, insert, select, update
+
+from service.conversation.errors import NotFound, Unauthenticated
+from service.conversation.sessions import Caller, is_id, new_id, now
+from service.conversation.settings import Settings
+from service.storage.database import Database
+from service.storage.paging import Paging
+from service.storage.schema import api_keys
+
+TRUST_SECONDS = 1
+"""How long a replica goes on accepting a key that was revoked elsewhere."""
+
+_SHOWN = [column for column in api_keys.c if column.name != "digest"]
+_FIND = select(*_SHOWN).where(api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None))
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    caller: Caller
+    requests_per_minute: int | None = None
+    tokens_per_day: int | None = None
+
+
+def admin_key_file(settings: Settings) -> Path:
+    return settings.data_dir / "admin-key"
+
+
+def read_admin_key(settings: Settings) -> str | None:
+    if settings.admin_key:
+        return settings.admin_key.get_secret_value()
+    try:
+        return admin_key_file(settings).read_text("utf-8-sig").strip() or None
+    except FileNotFoundError:
+        return None
+
+
+def make_admin_key(settings: Settings) -> None:
+    """Of processes that start together, the first to link its finished file wins."""
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=settings.data_dir) as draft, suppress(FileExistsError):
+        print(_new_secret(), file=draft, flush=True)
+        os.link(draft.name, admin_key_file(settings))
+
+
+class Keys:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        admin_key = read_admin_key(settings)
+        self._admin_digest = _digest(admin_key) if admin_key else None
+        self._database = database
+        self._trusted: TTLCache[str, Grant] = TTLCache(maxsize=10_000, ttl=TRUST_SECONDS)
+
+    async def check(self, secret: str) -> Grant:
+        digest = _digest(secret)
+        if digest == self._admin_digest:
+            return Grant(Caller())
+        grant = self._trusted.get(digest)
+        if grant is None:
+            rows = await self._database.read(_FIND, digest=digest)
+            if not rows:
+                raise Unauthenticated("This key is unknown to Longtalk, or has been revoked.")
+            key = rows[0]
+            grant = Grant(Caller(key.tenant, key.id), key.requests_per_minute, key.tokens_per_day)
+            self._trusted[digest] = grant
+        return grant
+
+    async def create(self, **values: Any) -> tuple[Row[Any], str]:
+        """The key's record, and its secret, which is not to be had again."""
+        secret = _new_secret()
+        row = insert(api_keys).values(id=new_id("key"), digest=_digest(secret), created_at=now(), **values)
+        return (await self._database.read(row.returning(*_SHOWN)))[0], secret
+
+    async def page(self, paging: Paging, tenant: str | None) -> Sequence[Row[Any]]:
+        query = select(*_SHOWN) if tenant is None else select(*_SHOWN).where(api_keys.c.tenant == tenant)
+        return await self._database.read(paging.apply(query, api_keys.c.id, paging.after))
+
+    async def revoke(self, key_id: str) -> Row[Any]:
+        moment = func.coalesce(api_keys.c.revoked_at, bindparam("now", now(), api_keys.c.revoked_at.type))
+        revoking = update(api_keys).where(api_keys.c.id == key_id).values(revoked_at=moment).returning(*_SHOWN)
+        rows = await self._database.read(revoking) if is_id(key_id) else ()
+        if not rows:
+            raise NotFound("There is no key with that id.", code="key_not_found")
+        self._trusted.clear()
+        return rows[0]
+
+
+def _new_secret() -> str:
+    return f"lt-{secrets.token_urlsafe(32)}"
+
+
+def _digest(secret: str) -> str:
+    """A key is 256 random bits, so a slow password hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()

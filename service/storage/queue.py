@@ -1,0 +1,47 @@
+"""Tells workers, through Redis, that a job is owed. A lost hint only delays the job until the next sweep."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+
+from cachetools import TTLCache
+from docket import Worker
+
+from service.storage.hot import Hot
+from service.storage.jobs import Kind
+
+Runner = Callable[[str, Kind], Awaitable[None]]
+
+
+class Queue:
+    def __init__(self, hot: Hot) -> None:
+        self._hot = hot
+        self._sending: set[asyncio.Task[None]] = set()
+        self._hinted: TTLCache[tuple[str, Kind, int], bool] = TTLCache(maxsize=10_000, ttl=10)
+
+        async def run_job(session_id: str, kind: Kind) -> None:
+            await self._runner(session_id, kind)
+
+        hot.docket.register(run_job)
+
+    def hint(self, session_id: str, kind: Kind, occasion: int | None = None) -> None:
+        """Returns at once. A hint costs over a millisecond, so repeats for one `occasion` are dropped."""
+        if occasion is not None:
+            if (session_id, kind, occasion) in self._hinted:
+                return
+            self._hinted[session_id, kind, occasion] = True
+        task = asyncio.create_task(self.send(session_id, kind))
+        self._sending.add(task)
+        task.add_done_callback(self._sending.discard)
+
+    async def send(self, session_id: str, kind: Kind, key: str | None = None) -> None:
+        await self._hot.attempt(lambda: self._hot.docket.add("run_job", key=key)(session_id, kind))
+
+    async def consume(self, runner: Runner, concurrency: int) -> None:
+        """Hand each hint to `runner`, until cancelled."""
+        self._runner = runner
+        async with Worker(self._hot.docket, concurrency=concurrency, reconnection_delay=timedelta(seconds=1)) as worker:
+            await worker.run_forever()
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*self._sending)

@@ -1,0 +1,154 @@
+"""Reading, making and changing sessions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, Text, bindparam, cast, insert, literal, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from service.conversation.errors import InvalidRequest, NotFound
+from service.conversation.sessions import Pin, Session, Span, Surface, is_id, new_id, now
+from service.storage.database import Database
+from service.storage.log import MessageLog
+from service.storage.paging import Paging
+from service.storage.schema import sessions, summaries
+from service.storage.writes import Write, insert_row
+
+_FIELDS = tuple(field.name for field in fields(Session))
+SESSION_COLUMNS = tuple(sessions.c[name] for name in _FIELDS)
+LIVE = ~sessions.c.deleted
+
+_BY_ID = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.id == bindparam("id"))
+
+
+def to_session(row: Row[Any]) -> Session:
+    values = dict(zip(_FIELDS, row, strict=False))
+    values["pins"] = tuple(Pin(**pin) for pin in values["pins"])
+    values["inherited"] = tuple(Span(**span) for span in values["inherited"])
+    return Session(**values)
+
+
+def no_session(session_id: str) -> NotFound:
+    shown = f" {session_id}" if is_id(session_id) else " with that id"
+    return NotFound(f"There is no session{shown}.", code="session_not_found")
+
+
+def blank_session(tenant: str, model: str, **values: Any) -> Session:
+    session_id = new_id("sess")
+    return Session(id=session_id, root_id=session_id, tenant=tenant, model=model, **values)
+
+
+def creating(session: Session) -> Write:
+    return insert_row(sessions, **{name: getattr(session, name) for name in _FIELDS})
+
+
+async def lock_family(connection: AsyncConnection, root_id: str) -> None:
+    """Forking and erasing both take the root's row first, so that a new fork cannot slip past an erase."""
+    await connection.execute(update(sessions).where(sessions.c.id == root_id).values(epoch=sessions.c.epoch))
+
+
+class Sessions:
+    """Where a method takes a tenant, None is the admin's view of all tenants."""
+
+    def __init__(self, database: Database, log: MessageLog) -> None:
+        self._database = database
+        self._log = log
+
+    async def create(self, session: Session, *also: Write) -> Session:
+        await self._database.write(creating(session), *also)
+        return session
+
+    async def get(self, tenant: str | None, session_id: str, *, even_deleted: bool = False) -> Session:
+        rows = await self._database.read(_BY_ID, id=session_id) if is_id(session_id) else ()
+        if not rows or tenant not in (None, rows[0].tenant) or (rows[0].deleted and not even_deleted):
+            raise no_session(session_id)
+        return to_session(rows[0])
+
+    async def page(
+        self,
+        tenant: str | None,
+        paging: Paging,
+        *,
+        search: str | None = None,
+        **equal: str | None,
+    ) -> list[Session]:
+        """`search` looks in the id, user and metadata; `equal` filters by column."""
+        conditions: list[ColumnElement[bool]] = [
+            sessions.c[column] == value for column, value in (equal | {"tenant": tenant}).items() if value is not None
+        ]
+        if search:
+            searched = (sessions.c.id, sessions.c.user, cast(sessions.c.metadata, Text))
+            conditions.append(or_(*(column.icontains(search, autoescape=True) for column in searched)))
+        if paging.after is not None and not is_id(paging.after):
+            raise InvalidRequest("`after` must be a session id.", param="after")
+        statement = paging.apply(select(*SESSION_COLUMNS).where(LIVE, *conditions), sessions.c.id, paging.after)
+        return [to_session(row) for row in await self._database.read(statement)]
+
+    async def change(self, session: Session, edit: Callable[[Session], dict[str, Any]], *also: Write) -> Session:
+        """Set the columns that `edit` gives for the session as it stands, without waiting for a running turn."""
+        this = update(sessions).where(sessions.c.id == session.id, LIVE)
+        async with self._database.transaction() as connection:
+            row = (await connection.execute(this.values(updated_at=now()).returning(*SESSION_COLUMNS))).first()
+            if row is None:
+                raise no_session(session.id)
+            session = to_session(row)
+            changes = {name: value for name, value in edit(session).items() if value != getattr(session, name)}
+            # Metadata shapes no prompt, so it need not fail a turn that is under way.
+            if changes.keys() - {"metadata"}:
+                changes["version"] = session.version + 1
+            if changes:
+                await connection.execute(this.values(changes))
+                await self._database.write_in(connection, *also)
+        return replace(session, **changes)
+
+    async def fork(
+        self,
+        parent: Session,
+        through_seq: int,
+        *,
+        surface: Surface = "sessions",
+        also: Callable[[Session], Sequence[Write]] = lambda _: (),
+        **values: Any,
+    ) -> Session:
+        """A session that shares `parent`'s messages up to `through_seq`, with the newest summary that they allow."""
+        if not 0 <= through_seq <= parent.last_seq:
+            raise InvalidRequest(f"`through_seq` must lie between 0 and {parent.last_seq}.", param="through_seq")
+        async with self._database.transaction() as connection:
+            await lock_family(connection, parent.root_id)
+            row = (await connection.execute(_BY_ID, {"id": parent.id})).first()
+            if row is None or row.deleted:
+                raise no_session(parent.id)
+            parent = to_session(row)
+            usable = (summaries.c.session_id == parent.id) & (summaries.c.through_seq <= through_seq)
+            newest = select(summaries).where(usable).order_by(summaries.c.version.desc()).limit(1)
+            summary = (await connection.execute(newest)).first()
+            left_behind = await self._log.tokens_in(connection, parent.spans(after=through_seq))
+            fork = replace(
+                parent,
+                id=new_id("sess"),
+                surface=surface,
+                parent_id=parent.id,
+                fork_seq=through_seq,
+                last_seq=through_seq,
+                inherited=tuple(parent.spans(through=through_seq)),
+                pins=tuple(pin for pin in parent.pins if pin.seq <= through_seq),
+                history_tokens=max(0, parent.history_tokens - left_behind) if through_seq else 0,
+                version=0,
+                created_at=now(),
+                updated_at=now(),
+                **summary_columns(summary),
+                **values,
+            )
+            await self._database.write_in(connection, creating(fork), *also(fork))
+            if summary:
+                copied = (literal(fork.id) if column.name == "session_id" else column for column in summaries.c)
+                copy = select(*copied).where(usable, summaries.c.version == summary.version)
+                await connection.execute(insert(summaries).from_select(list(summaries.c), copy))
+        return fork
+
+
+def summary_columns(summary: Row[Any] | None) -> dict[str, Any]:
+    """What a session's row says of its current summary."""
+    values = (summary.version, summary.through_seq, summary.covered_tokens) if summary else (0, 0, 0)
+    return dict(zip(("summary_version", "summary_through", "summary_covered_tokens"), values, strict=True))

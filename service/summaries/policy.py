@@ -1,0 +1,57 @@
+"""When a summary is due, and how far it should reach. No I/O."""
+
+from collections.abc import Sequence
+
+from service.context.budget import plan_budget
+from service.context.shares import Shares, plan_shares
+from service.conversation.messages import StoredMessage
+from service.conversation.options import ContextOptions
+from service.conversation.sessions import Session
+from service.conversation.settings import Settings
+from service.providers.model import Model
+
+# Under a tiny budget every turn passes the trigger. These keep summaries to one in three exchanges.
+FEWEST_FOR_FIRST = 3
+FEWEST_FOR_NEXT = 8
+
+
+def standing_shares(session: Session, options: ContextOptions, model: Model) -> Shares:
+    """The shares that the session's next turn can be expected to have, for work that no turn caused."""
+    profile = model.profile
+    budget = plan_budget(
+        options,
+        window=model.window,
+        max_input=profile.max_input_tokens,
+        max_output=profile.max_output_tokens,
+        output_cap=None,
+        recent=(),
+        new=(),
+    )
+    room = min(budget.history, budget.prompt - model.counter.text(session.system or ""))
+    return plan_shares(options.strategy, max(0, room))
+
+
+def is_due(settings: Settings, session: Session, recent_share: int) -> bool:
+    fewest = FEWEST_FOR_NEXT if session.summary_version else FEWEST_FOR_FIRST
+    return (
+        session.last_seq - session.summary_through >= fewest
+        and session.history_tokens - session.summary_covered_tokens > settings.summary_trigger * recent_share
+    )
+
+
+def tokens_to_keep(settings: Settings, session: Session, recent_share: int) -> int:
+    """Folding well below the trigger means fewer calls, and fewer breaks in the provider's prefix cache."""
+    unsummarised = session.history_tokens - session.summary_covered_tokens
+    return int(min((1 - settings.summary_fold) * unsummarised, settings.summary_trigger * recent_share / 2))
+
+
+def first_kept(newest_first: Sequence[StoredMessage], keep: int) -> int | None:
+    """The seq that starts the newest whole blocks within `keep` tokens. The last block is kept whatever its size."""
+    start, tokens = None, 0
+    for message in newest_first:
+        tokens += message.tokens
+        if start is not None and tokens > keep:
+            break
+        if message.role == "user":
+            start = message.seq
+    return start

@@ -1,0 +1,59 @@
+"""One model call: the previous summary and new dialogue in, a bounded summary out."""
+
+from service.context.frames import frame
+from service.conversation.errors import Misconfigured, UpstreamFailed
+from service.conversation.messages import Message, text_of
+from service.conversation.replies import Call
+from service.conversation.sessions import Session
+from service.conversation.settings import Settings
+from service.providers.model import Model
+from service.usage.ledger import Ledger
+
+SHORTEST = 24
+LONGEST_READ = 16_000
+"""Tokens of dialogue in one call. Models lose detail in longer input, whatever their window."""
+
+
+class Scribe:
+    def __init__(self, settings: Settings, ledger: Ledger, session: Session, model: Model, share: int) -> None:
+        self._ledger = ledger
+        self._session = session
+        self._model = model
+        self.counter = model.counter
+        self._length = max(SHORTEST, min(settings.summary_max_tokens, share, model.window // 6))
+        # Models overshoot the length that they are asked for, and a reply cut by its cap is wasted.
+        self._reply_room = min(2 * self._length + 200, model.window // 3)
+        asked = f"{self._length} tokens (about {self._length * 2 // 3} words)"
+        self._instructions = settings.summary_prompt.replace("{length}", asked)
+
+    def room(self, previous: str) -> int:
+        """Tokens of dialogue that one call can read."""
+        model = self._model
+        limit = min(model.window - self._reply_room, model.profile.max_input_tokens or model.window)
+        # Text counted in pieces can grow a little when it is joined.
+        room = int(0.9 * (limit - self.counter.prompt(self._prompt(previous, ""), {}))) - self._length
+        if room < SHORTEST:
+            raise Misconfigured(
+                f"The window of {model.name} ({model.window} tokens) leaves no room to summarise. "
+                "Set LONGTALK_SUMMARY_MODEL to a larger model."
+            )
+        return min(room, LONGEST_READ)
+
+    async def fold(self, previous: str, dialogue: str) -> str:
+        profile = self._model.profile
+        messages = self._prompt(previous, dialogue)
+        params = {} if profile.summary_temperature is None else {"temperature": profile.summary_temperature}
+        cap = None if profile.reasoning else self._reply_room
+        reply = await self._model.complete(Call(messages, self.counter.prompt(messages, params), params, cap))
+        await self._ledger.book(self._session, "summary", self._model.name, reply.usage)
+        text = text_of(reply.message).strip()
+        if reply.finish_reason in ("length", "content_filter"):
+            raise UpstreamFailed(f"The summariser's reply was cut off (finish_reason {reply.finish_reason}).")
+        if not text:
+            raise UpstreamFailed("The summariser's reply was empty.")
+        return self.counter.clip(text, self._length)
+
+    def _prompt(self, previous: str, dialogue: str) -> list[Message]:
+        parts = [frame("previous_summary", previous)] if previous else []
+        parts += [frame("new_dialogue", dialogue), "Write the updated summary."]
+        return [{"role": "system", "content": self._instructions}, {"role": "user", "content": "\n".join(parts)}]

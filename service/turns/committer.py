@@ -1,0 +1,49 @@
+"""Commits new messages together with the work that they make due."""
+
+from collections.abc import Sequence
+
+from service.context.shares import Shares
+from service.conversation.messages import StoredMessage
+from service.conversation.options import ContextOptions
+from service.conversation.sessions import Pin, Session
+from service.recall.memory import Memory
+from service.storage.jobs import owe
+from service.storage.leases import Lease
+from service.storage.queue import Queue
+from service.storage.writes import Write
+from service.summaries.summariser import Summariser
+from service.turns.tails import Tails
+
+
+class Committer:
+    def __init__(self, summariser: Summariser, memory: Memory, tails: Tails, queue: Queue) -> None:
+        self._summariser = summariser
+        self._memory = memory
+        self._tails = tails
+        self._queue = queue
+
+    async def commit(
+        self,
+        lease: Lease,
+        new: Sequence[StoredMessage],
+        pins: tuple[Pin, ...],
+        options: ContextOptions,
+        also: Sequence[Write],
+        *,
+        shares: Shares | None = None,
+        cache_job: bool = False,
+    ) -> Session:
+        before = lease.session
+        after = before.with_messages(new, pins)
+        summary = await self._summariser.owed(after, options, shares)
+        index = owe(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
+        cache = owe(after, "cache") if cache_job else None
+        await lease.commit(after, new, *also, *filter(None, (summary, index, cache)))
+        self._tails.extend(after, new)
+        if summary:
+            self._queue.hint(after.id, "summary", occasion=after.summary_version)
+        if index:
+            self._queue.hint(after.id, "index")
+        if cache:
+            self._queue.hint(after.id, "cache")
+        return after

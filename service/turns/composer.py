@@ -1,0 +1,140 @@
+"""Gathers what a prompt can be made of, and has the pure builder make it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from cachetools import LRUCache
+
+from service.context.budget import plan_budget
+from service.context.builder import build
+from service.context.pins import notice
+from service.context.values import Ingredients, Prompt
+from service.conversation.errors import InvalidRequest
+from service.conversation.messages import RESULT_ROLES, Message, Passage, StoredMessage
+from service.conversation.options import Options
+from service.conversation.replies import Call
+from service.conversation.sessions import Pin, Session
+from service.conversation.settings import Settings
+from service.providers.model import Model
+from service.providers.models import Models
+from service.recall.memory import Memory
+from service.summaries.store import SummaryStore
+from service.tokens.counter import TokenCounter
+from service.turns.counting import numbered, sparing_the_loop
+from service.turns.requests import TurnRequest
+from service.turns.tails import Tails
+
+SHORTEST_TAIL = 2000
+"""Tokens. Even a tiny budget reads this much, to see how long replies run and what a follow-up refers to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A turn that is ready to be sent."""
+
+    model: Model
+    counter: TokenCounter
+    options: Options
+    system: str | None
+    recent: Sequence[StoredMessage]
+    earlier: list[StoredMessage]
+    new: list[StoredMessage]
+    pins: tuple[Pin, ...]
+    prompt: Prompt
+    call: Call
+
+
+class Composer:
+    def __init__(
+        self, settings: Settings, models: Models, tails: Tails, summaries: SummaryStore, memory: Memory
+    ) -> None:
+        self._settings = settings
+        self._models = models
+        self._tails = tails
+        self._summaries = summaries
+        self._memory = memory
+        self._system_tokens: LRUCache[tuple[str, int], int] = LRUCache(4096)
+
+    async def compose(self, session: Session, request: TurnRequest) -> Draft:
+        options = self._settings.options_for(session.tenant, session.options, request.options)
+        context = options.context
+        model = await self._models.get(await self._models.name(request.model) if request.model else session.model)
+        counter = model.counter
+
+        ceiling = min(context.max_prompt_tokens or model.window, model.window)
+        room = min(context.max_history_tokens, ceiling)
+        unsummarised = session.history_tokens - session.summary_covered_tokens if request.keep_unsummarised else 0
+        tail = await self._tails.load(session, counter, max(room, min(unsummarised, ceiling), SHORTEST_TAIL))
+
+        arrived = await numbered(session.id, session.last_seq, [*request.earlier, *request.messages], counter)
+        earlier, new = arrived[: len(request.earlier)], arrived[len(request.earlier) :]
+        recent = tail.messages + earlier if earlier else tail.messages
+        _check_results(recent, new)
+        pins = notice(session.pins, arrived, context)
+        known = tail.pinned | {message.seq: message for message in earlier}
+
+        budget = plan_budget(
+            context,
+            window=model.window,
+            max_input=model.profile.max_input_tokens,
+            max_output=model.profile.max_output_tokens,
+            output_cap=request.output_cap,
+            recent=recent,
+            new=new,
+        )
+        passages: Sequence[Passage] = ()
+        if context.strategy == "memory":
+            room = min(budget.history, budget.prompt)
+            passages = await self._memory.passages(
+                session, recent=recent, new=new, options=context, room=room, counter=counter
+            )
+        system = (session.system if request.system is None else request.system) or None
+        system_message: Message | None = {"role": "system", "content": system} if system else None
+        ingredients = Ingredients(
+            strategy=context.strategy,
+            budget=budget,
+            system=system_message,
+            system_tokens=await self._count_system(system_message, counter) if system_message else 0,
+            recent=recent,
+            new=new,
+            pinned=[(pin, known[pin.seq]) for pin in pins if pin.seq in known],
+            summary=await self._summaries.current(session) if context.summarises else None,
+            passages=passages,
+            background=request.background,
+            params=request.params,
+            history_tokens=session.history_tokens + sum(message.tokens for message in earlier),
+            keep_unsummarised=request.keep_unsummarised,
+        )
+        uncounted = len(request.background or "") + sum(message.tokens for message in arrived)
+        prompt = await sparing_the_loop(uncounted, lambda: build(ingredients, counter))
+        call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap)
+        return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
+
+    async def _count_system(self, system: Message, counter: TokenCounter) -> int:
+        key = (counter.name, hash(system["content"]))
+        tokens = self._system_tokens.get(key)
+        if tokens is None:
+            tokens = await sparing_the_loop(len(system["content"]), lambda: counter.message(system))
+            self._system_tokens[key] = tokens
+        return tokens
+
+
+def _check_results(recent: Sequence[StoredMessage], new: Sequence[StoredMessage]) -> None:
+    """A new tool result must answer an open call. The builder would otherwise have to leave it out in silence."""
+    if not any(message.role == "tool" for message in new):
+        return
+    start = next((i for i in reversed(range(len(recent))) if recent[i].role not in RESULT_ROLES), 0)
+    waiting: list[str] = []
+    for message in chain(recent[start:], new):
+        if message.role not in RESULT_ROLES:
+            waiting = [call.get("id") for call in message.body.get("tool_calls") or ()]
+        elif message.body.get("tool_call_id") in waiting:
+            waiting.remove(message.body["tool_call_id"])
+        elif message.role == "tool" and message.seq >= new[0].seq:
+            raise InvalidRequest(
+                f"The tool result for `{message.body['tool_call_id'][:100]}` answers no open call. Results must "
+                "follow the assistant message that made the call, one for each.",
+                code="no_matching_tool_call",
+                param="messages",
+            )

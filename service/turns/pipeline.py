@@ -1,0 +1,210 @@
+"""The way of one turn, for every surface: claim the session, compose, ask the model, commit, answer.
+
+A turn's messages and its reply commit together or not at all. The one exception is a client that drops a stream after
+it has received text: that text is kept, marked incomplete.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+from service.cache.responses import Outcome, Question, ResponseCache
+from service.context.pins import notice
+from service.conversation.errors import Conflict, LongtalkError, Unavailable, UpstreamOverflow
+from service.conversation.messages import NewMessage, StoredMessage, body_of, text_of
+from service.conversation.replies import Usage
+from service.conversation.sessions import Caller, Session
+from service.conversation.settings import Settings
+from service.providers.models import Models
+from service.storage.database import Database
+from service.storage.leases import Leases
+from service.storage.replays import Idempotency, Replays
+from service.storage.writes import Stale, Write
+from service.turns.committer import Committer
+from service.turns.composer import Composer, Draft
+from service.turns.counting import numbered
+from service.turns.generation import DROPPED, Generation, as_chunks, unless_gone
+from service.turns.records import recording
+from service.turns.requests import Answer, ClientGone, Listener, TurnRequest, usage_view
+from service.usage.ledger import Ledger, Savings
+
+OVERFLOW_RETRIES = 3
+NOBODY = Listener()
+
+_CARRIED = ("pinned", "summary", "recent", "recalled")
+
+
+@dataclass(frozen=True, slots=True)
+class _Answered:
+    draft: Draft
+    outcome: Outcome
+    stored: list[StoredMessage]
+    answer: Answer
+    booking: Write
+
+
+@dataclass(frozen=True, slots=True)
+class Turns:
+    settings: Settings
+    database: Database
+    leases: Leases
+    replays: Replays
+    models: Models
+    composer: Composer
+    committer: Committer
+    cache: ResponseCache
+    ledger: Ledger
+
+    async def run(self, caller: Caller, session_id: str, request: TurnRequest, listener: Listener = NOBODY) -> Answer:
+        async with self.leases.hold(caller.tenant, session_id) as lease:
+            session = lease.session
+            first: Answer | None = await self.replays.find(request.idempotency)
+            if first is None:
+                _check_position(session, request.expected_seq)
+                done = await self._answer(caller, session, request, listener)
+                writes = [
+                    recording(session, request, done.draft, done.stored, done.answer),
+                    done.booking,
+                    *done.outcome.writes,
+                    *self.replays.keeping(request.idempotency, session, done.answer),
+                    *(request.also(session, done.stored, done.answer) if request.also else ()),
+                ]
+                draft = done.draft
+                try:
+                    await self.committer.commit(
+                        lease,
+                        done.stored,
+                        draft.pins,
+                        draft.options.context,
+                        writes,
+                        shares=draft.prompt.shares,
+                        cache_job=done.outcome.owes_job,
+                    )
+                except Stale:
+                    await self.database.write(done.booking)
+                    raise
+                return done.answer
+        return await self.replay(first, listener)
+
+    async def run_unstored(
+        self, caller: Caller, session: Session, request: TurnRequest, listener: Listener = NOBODY
+    ) -> Answer:
+        """Answer from `session`, which need not be in the database, and keep nothing but the usage."""
+        done = await self._answer(caller, session, request, listener)
+        await self.database.write(done.booking)
+        return done.answer
+
+    async def replay(self, answer: Answer, listener: Listener) -> Answer:
+        if listener.send:
+            await listener.send(as_chunks(body_of(answer["message"]), answer["logprobs"], answer["finish_reason"]))
+        return answer
+
+    async def append(
+        self,
+        tenant: str,
+        session_id: str,
+        messages: Sequence[NewMessage],
+        *,
+        expected_seq: int | None = None,
+        idempotency: Idempotency | None = None,
+    ) -> list[dict[str, Any]]:
+        """Store messages without calling a model, and give them as clients read them."""
+        async with self.leases.hold(tenant, session_id) as lease:
+            session = lease.session
+            if first := await self.replays.find(idempotency):
+                return cast(list[dict[str, Any]], first)
+            _check_position(session, expected_seq)
+            options = self.settings.options_for(tenant, session.options).context
+            new = await numbered(session.id, session.last_seq, messages, await self.models.counter(session.model))
+            views = [message.view() for message in new]
+            kept = self.replays.keeping(idempotency, session, views)
+            await self.committer.commit(lease, new, notice(session.pins, new, options), options, kept)
+            return views
+
+    async def _answer(self, caller: Caller, session: Session, request: TurnRequest, listener: Listener) -> _Answered:
+        retries = 0
+        while True:
+            draft = await self.composer.compose(session, request)
+            generation = Generation(draft, listener)
+            try:
+                outcome = await self._reply(caller, session, request, draft, generation, listener)
+                break
+            except (LongtalkError, ClientGone) as error:
+                if generation.begun:
+                    with suppress(Unavailable):
+                        used = generation.so_far().usage
+                        await self.ledger.book(session, "chat", draft.model.name, used, caller.key_id)
+                if generation.begun or not isinstance(error, UpstreamOverflow) or retries == OVERFLOW_RETRIES:
+                    raise
+                retries += 1
+
+        reply, report, hit = outcome.reply, draft.prompt.report, outcome.report["hit"]
+        said = NewMessage(reply.message, status="incomplete" if reply.finish_reason == DROPPED else "complete")
+        asked = draft.earlier + draft.new
+        stored = asked + await numbered(session.id, session.last_seq + len(asked), [said], draft.counter)
+        answer = Answer(
+            session_id=session.id,
+            model=draft.model.name,
+            message=stored[-1].view(),
+            finish_reason=reply.finish_reason,
+            usage=usage_view(Usage() if hit else reply.usage),
+            logprobs=reply.logprobs,
+            cache=outcome.report,
+            early_stop=generation.early_stop,
+            context=report,
+        )
+        saved = Savings(trimmed_tokens=report["full_history_tokens"] - draft.prompt.tokens, cache_hit=hit)
+        booking = self.ledger.entry(session, "chat", draft.model.name, reply.usage, caller.key_id, saved)
+        return _Answered(draft, outcome, stored, answer, booking)
+
+    async def _reply(
+        self,
+        caller: Caller,
+        session: Session,
+        request: TurnRequest,
+        draft: Draft,
+        generation: Generation,
+        listener: Listener,
+    ) -> Outcome:
+        async def fresh_or_cached() -> Outcome:
+            if draft.options.cache.mode == "off":
+                return Outcome(await generation.run(), {"hit": False})
+            outcome = await self.cache.answer(_question(caller, session, request, draft), generation.run)
+            if outcome.report["hit"] and listener.send:
+                reply = outcome.reply
+                await listener.send(as_chunks(reply.message, reply.logprobs, reply.finish_reason))
+            return outcome
+
+        try:
+            return await unless_gone(listener.gone, fresh_or_cached)
+        except ClientGone:
+            partial = generation.so_far()
+            if listener.send and text_of(partial.message):
+                return Outcome(partial, {"hit": False})
+            raise
+
+
+def _question(caller: Caller, session: Session, request: TurnRequest, draft: Draft) -> Question:
+    return Question(
+        caller=caller,
+        session=session,
+        options=draft.options.cache,
+        model=draft.model.name,
+        system=draft.system,
+        new=draft.new,
+        params=request.params,
+        output_cap=request.output_cap,
+        background=request.background,
+        has_history=any(draft.prompt.report["tokens"][part] for part in _CARRIED),
+        call=draft.call,
+    )
+
+
+def _check_position(session: Session, expected_seq: int | None) -> None:
+    if expected_seq not in (None, session.last_seq):
+        raise Conflict(
+            f"`expected_seq` is {expected_seq}, but the session's last message is {session.last_seq}.",
+            code="seq_mismatch",
+            param="expected_seq",
+        )

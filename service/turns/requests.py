@@ -1,0 +1,89 @@
+"""What every surface hands to the pipeline, and what it gets back."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from service.conversation.errors import InvalidRequest
+from service.conversation.messages import NewMessage, StoredMessage
+from service.conversation.replies import Chunk, Usage
+from service.conversation.sessions import Session
+from service.storage.replays import Idempotency
+from service.storage.writes import Write
+
+OUTPUT_CAPS = ("max_completion_tokens", "max_tokens")
+# Some gateways would obey these, and send the operator's key elsewhere.
+_ROUTING_FIELDS = frozenset({"api_base", "api_key", "base_url", "extra_headers", "extra_query"})
+
+
+@dataclass(frozen=True, slots=True)
+class TurnRequest:
+    messages: Sequence[NewMessage]
+    """What the model is to answer. It must fit the budget."""
+    earlier: Sequence[NewMessage] = ()
+    """History that comes with the call. It is stored ahead of `messages`, and may be left out of the prompt."""
+    params: dict[str, Any] = field(default_factory=dict)
+    output_cap: int | None = None
+    model: str | None = None
+    """For this turn alone, as are `system`, `background` and `options`."""
+    system: str | None = None
+    """An empty string sends none."""
+    background: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    expected_seq: int | None = None
+    keep_unsummarised: bool = False
+    idempotency: Idempotency | None = None
+    also: Callable[[Session, Sequence[StoredMessage], "Answer"], Sequence[Write]] | None = None
+    """More to commit with the turn, given the messages that it stores (the reply last) and its answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    """The client's end of a turn."""
+
+    gone: asyncio.Future[None] | None = None
+    """Done when the client has left, which ends the upstream call."""
+    send: Callable[[list[Chunk]], Awaitable[None]] | None = None
+    """Given for a streamed turn. It is first called with the reply's first words, so a failure before is an error."""
+
+
+class ClientGone(Exception):
+    """There is nobody to answer."""
+
+
+class Answer(TypedDict):
+    session_id: str
+    model: str
+    message: dict[str, Any]
+    finish_reason: str
+    usage: dict[str, Any]
+    logprobs: list[dict[str, Any]] | None
+    cache: dict[str, Any]
+    early_stop: dict[str, Any] | None
+    context: dict[str, Any]
+
+
+def usage_view(used: Usage) -> dict[str, Any]:
+    return {
+        "prompt_tokens": used.prompt_tokens,
+        "completion_tokens": used.completion_tokens,
+        "total_tokens": used.prompt_tokens + used.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": used.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
+        "estimated": used.estimated,
+    }
+
+
+def split_params(given: dict[str, Any]) -> tuple[dict[str, Any], int | None]:
+    """A caller's Chat Completions parameters as those to pass through, and the output cap."""
+    params = {name: value for name, value in given.items() if value is not None and name != "stream_options"}
+    if routing := sorted(_ROUTING_FIELDS & params.keys()):
+        raise InvalidRequest(f"`{routing[0]}` is not allowed: the operator chooses the provider.", param=routing[0])
+    if params.pop("n", 1) != 1:
+        raise InvalidRequest("`n` must be 1, since a session keeps one reply. Fork it for more.", param="n")
+    caps = {name: params.pop(name) for name in OUTPUT_CAPS if name in params}
+    for name, cap in caps.items():
+        if type(cap) is not int or cap < 1:
+            raise InvalidRequest(f"`{name}` must be a whole number above 0.", param=name)
+    return params, min(caps.values(), default=None)
