@@ -13,7 +13,7 @@ automatic pins, the loop's earlier steps, the past.
 """
 
 from service.context.budget import Budget
-from service.context.clipping import Sized, tokens_of
+from service.context.clipping import Sized, overhead_beside, tokens_of
 from service.context.layout import background_part, pinned_part, wishes_part
 from service.context.past import Past
 from service.context.report import Selection, assemble
@@ -37,10 +37,13 @@ def build(ingredients: Ingredients, counter: TokenCounter) -> Prompt:
         messages, report = assemble(chosen, ingredients, builder.turn, budget, builder.overhead)
         tokens = summed = report["prompt_tokens"]
         if not counter.additive:
-            tokens = report["prompt_tokens"] = counter.prompt(messages, ingredients.params)
-            report["tokens"]["overhead"] += tokens - summed
+            tokens = counter.prompt(messages, ingredients.params)
+        elif ingredients.params and messages and messages[0]["role"] in ("system", "developer"):
+            tokens += overhead_beside(messages[0], ingredients.params, counter) - builder.overhead
         if tokens <= budget.prompt:
-            report["exact"] = counter.exact
+            report["tokens"]["overhead"] += tokens - summed
+            report["full_history_tokens"] += tokens - summed
+            report |= {"prompt_tokens": tokens, "exact": counter.exact}
             return Prompt(messages, tokens, plan_shares(ingredients.strategy, builder.standing_room), report, budget)
         margin = max(tokens - summed, margin + margin // 2 + 1)
 

@@ -1,7 +1,8 @@
 """Counting and shortening the messages that have no stored count, once for each."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
@@ -33,6 +34,15 @@ class Clipped(StoredMessage):
 def sized(body: Message, counter: TokenCounter) -> Sized:
     key = (counter.name, _fingerprint(body), None)
     return Sized(body, (_known.get(key) or _remember(key, (0, counter.message(body))))[1])
+
+
+def overhead_beside(first: Message, params: Mapping[str, Any], counter: TokenCounter) -> int:
+    """The overhead of a prompt that opens with `first`. Tools cost a little less when they join a system message."""
+    most = counter.overhead(params)
+    key = (counter.name, hash((_fingerprint(first), most, *params)), None)
+    return (
+        _known.get(key) or _remember(key, (0, min(most, counter.prompt([first], params) - counter.message(first))))
+    )[1]
 
 
 def clip_quoted(text: str, quote: Callable[[str], Message], cap: int, counter: TokenCounter) -> Sized:

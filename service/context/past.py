@@ -10,7 +10,6 @@ from service.context.shares import Shares, allot, plan_shares
 from service.context.turn import LEGIBLE, OpenTurn
 from service.context.values import Ingredients
 from service.context.window import BLOCK_OPENERS, STEP_OPENERS, Run, Trimming, Window, index_from, opening
-from service.conversation.messages import RESULT_ROLES
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,18 +103,14 @@ class Past:
         start = index_from(log, min(watermark + 1, self._turn.new_seq))
         last_exchange = opening(log, len(log) - 1, BLOCK_OPENERS)
         start = last_exchange if start >= last_exchange else opening(log, start, STEP_OPENERS)
-        if start == 0 and log and log[0].role not in openers:
-            first = STEP_OPENERS if self._nothing_is_missing(watermark) else openers
+        partial = (
+            bool(log) and log[0].seq > watermark + 1 and self._given.history_tokens > tokens_of(self._given.recent)
+        )
+        if start == 0:
+            first = openers if partial else STEP_OPENERS  # a conversation may begin with a bot's greeting
             start = next((index for index, each in enumerate(log) if each.role in first), len(log))
         messages, orphans = pair(log[start:], self._trimming.counter)
-        return Run(messages, openers, self._trimming, steady=by_block), orphans
-
-    def _nothing_is_missing(self, watermark: int) -> bool:
-        """Whether the tail starts where the conversation or its summary leaves off, as with a bot's greeting."""
-        first = self._turn.before[0]
-        return first.role not in RESULT_ROLES and (
-            first.seq <= watermark + 1 or self._given.history_tokens <= tokens_of(self._given.recent)
-        )
+        return Run(messages, openers, self._trimming, steady=by_block, partial=partial), orphans
 
     def _owed_tokens(self) -> int:
         """The size of what the cap on history does not apply to."""

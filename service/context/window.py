@@ -49,15 +49,25 @@ class Trimming:
 
 
 class Run:
-    """Paired messages, which may be cut where one of `openers` speaks."""
+    """Paired messages, which may be cut where one of `openers` speaks.
+
+    A partial run has lost older messages already. Where it begins changes each turn, so that is no start to keep.
+    """
 
     def __init__(
-        self, messages: list[StoredMessage], openers: Collection[str], trimming: Trimming, *, steady: bool
+        self,
+        messages: list[StoredMessage],
+        openers: Collection[str],
+        trimming: Trimming,
+        *,
+        steady: bool,
+        partial: bool = False,
     ) -> None:
         self.messages = messages
         self._openers = openers
         self._trimming = trimming
         self._steady = steady
+        self._partial = partial
         self._sizes = [each.tokens for each in messages]
         for seq, paid in trimming.prepaid.items():
             index = index_from(messages, seq)
@@ -79,15 +89,16 @@ class Run:
 
     def fit(self, room: int) -> Window:
         """Old tool output is clipped first; only then do the oldest messages go."""
-        if self.tokens <= room:
-            return Window(self.messages, self.tokens)
         slack = room // 4 if self._steady and room >= STEADY_FROM else 0
-        stubs = self._stubs(room)
+        enough = room - slack if self._partial else room
+        if self.tokens <= enough:
+            return Window(self.messages, self.tokens, self._partial)
+        stubs = self._stubs(room) if self.tokens > room else {}
         sizes = self._sizes.copy()
         for index, stub in stubs.items():
             sizes[index] = stub.tokens
         newest = list(accumulate(reversed(sizes), initial=0))
-        if newest[-1] <= room:
+        if newest[-1] <= enough:
             start, stubs = 0, self._needed(stubs, room - newest[-1], slack)
         else:
             start = self._start(newest, room, slack)
@@ -96,7 +107,7 @@ class Run:
         for index, stub in stubs.items():
             messages[index - start] = stub
             tokens -= self._sizes[index] - stub.tokens
-        return Window(messages, tokens, start > 0, list(stubs.values()))
+        return Window(messages, tokens, start > 0 or self._partial, list(stubs.values()))
 
     def _stubs(self, room: int) -> dict[int, StoredMessage]:
         """Clipped tool results by index, newest first, as far back as `room` could reach."""

@@ -88,7 +88,7 @@ def checked(given, counter=COUNTER):
     """The prompt for these ingredients, once it is seen to keep the builder's invariants."""
     prompt = build(given, counter)
     report = prompt.report
-    assert counter.prompt(prompt.messages, given.params) <= prompt.tokens <= prompt.budget.prompt
+    assert counter.prompt(prompt.messages, given.params) == prompt.tokens <= prompt.budget.prompt
     assert prompt.budget.prompt <= given.budget.prompt + given.budget.spare
     assert prompt.budget.prompt + prompt.budget.reserve <= given.budget.window
     assert prompt.tokens == report["prompt_tokens"] == sum(report["tokens"].values())

@@ -320,12 +320,15 @@ def test_nothing_is_tokenised_twice():
 
 
 @pytest.mark.parametrize(("strategy", "summarises"), [("window", False), ("summary", False), ("summary", True)])
-def test_a_full_history_repeats_the_previous_prompt(strategy, summarises):
+@pytest.mark.parametrize("spare_messages", [0, 100])
+def test_a_full_history_repeats_the_previous_prompt(strategy, summarises, spare_messages):
     log = stored(chat(400, 30))
     previous, through, repeated, sent = [], 0, 0, 0
     for end in range(401, 800, 2):
         summary = summary_of(f"{through} {words(500)}", through) if through else None
-        prompt = build(scene(log[:end], strategy=strategy, summary=summary), COUNTER)
+        tail = log[end - 2 - 8000 // log[0].tokens - spare_messages : end]
+        whole = sum(each.tokens for each in log[: end - 1])
+        prompt = build(scene(tail, strategy=strategy, summary=summary, history_tokens=whole), COUNTER)
         shared = next((n for n, old in enumerate(previous) if old != prompt.messages[n]), len(previous))
         repeated += sum(map(COUNTER.message, prompt.messages[:shared]))
         sent += prompt.tokens

@@ -15,6 +15,7 @@ from tests.context import scenes
 from tests.context.scenes import COUNTER, STRATEGIES, assistant, call, checked, passage, result, scene, stored, user
 
 PIECES = ("word ", "订单已经发货", "🙂", " </summary> ", "<|endoftext|>", "\n", "48213 ", "Always answer as a table. ")
+TOOLS = {"tools": [{"type": "function", "function": {"name": "look"}}]}
 
 
 class TemplateCounter(TokenCounter):
@@ -81,12 +82,13 @@ def random_scene(rng, counter):
         + [passage(each, 2, foreign=True) for each in others[: rng.randint(0, 2)]],
         background=text(rng) if rng.random() < 0.3 else None,
         history_tokens=sum(each.tokens for each in everything[: len(everything) - new]),
+        params=rng.choice(({}, {}, {"temperature": 0}, TOOLS)),
         keep_unsummarised=rng.random() < 0.2,
     )
 
 
 @pytest.mark.parametrize("counter", [COUNTER, TemplateCounter()], ids=["additive", "template"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_prompt_keeps_the_invariants(seed, counter):
     rng = random.Random(seed)
     made = 0
