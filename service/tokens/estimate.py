@@ -127,7 +127,7 @@ _NOISE = 2
 """Tokens by which an exact counter may miss without being wrong."""
 _MARGIN = 1.05
 """Kept above what an estimated model reported, since the next text may suit its tokenizer less."""
-_TRUNCATED = 0.6
+_TRUNCATED = 0.4
 """A report below this share of the plain count is taken for a truncated prompt."""
 _TELLING_SIZE = 256
 """Shorter prompts are mostly framing, and say too little about the tokenizer to lower an estimate."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
@@ -17,6 +17,7 @@ from service.tokens.pieces import Splitter
 from service.tokens.shapes import (
     CountCache,
     as_dict,
+    as_list,
     as_text,
     calls_of,
     functions_of,
@@ -25,9 +26,6 @@ from service.tokens.shapes import (
     split_content,
 )
 from service.tokens.templates import ChatTemplate
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -47,20 +45,23 @@ _USUAL_CALL_FRAME = 32
 class _TokenizerSplitter(Splitter):
     piece_length = 16_384
 
-    def __init__(self, tokenizer: "Tokenizer") -> None:
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        self._tokenizer = tokenizer
-        added = tokenizer.get_added_tokens_decoder().values()
-        markers = sorted((token.content for token in added if token.special or not token.normalized), key=len)
+    def __init__(self, tokenizer_json: str) -> None:
+        from tokenizers import Tokenizer
+
+        definition = {**orjson.loads(tokenizer_json), "truncation": None, "padding": None}
+        loaded: Any = Tokenizer.from_str(orjson.dumps(definition).decode())
+        # tokenizers 1 compiles before it encodes. transformers, in the `local` extra, still brings an older one.
+        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
+        added = as_list(definition.get("added_tokens"))
+        markers = sorted((token["content"] for token in added if token["special"] or not token["normalized"]), key=len)
         self.markers = re.compile("|".join(re.escape(marker) for marker in markers[::-1] if marker.strip()) or "(?!)")
 
     def count_piece(self, piece: str) -> int:
         return len(self._encode(piece))
 
     def head(self, piece: str, tokens: int) -> str:
-        offsets = self._encode(piece).offsets
-        return piece[: offsets[tokens][0]] if tokens < len(offsets) else piece
+        decoded = self._tokenizer.decode(self._encode(piece).ids[:tokens], skip_special_tokens=False)
+        return piece[: len(decoded.rstrip("\ufffd"))]
 
     def _encode(self, piece: str) -> Any:
         return self._tokenizer.encode(_SURROGATE.sub("\ufffd", piece), add_special_tokens=False)
@@ -84,9 +85,9 @@ class HuggingFaceCounter(TokenCounter):
     exact = True
     additive = False
 
-    def __init__(self, name: str, tokenizer: "Tokenizer", template: ChatTemplate) -> None:
+    def __init__(self, name: str, tokenizer_json: str, template: ChatTemplate) -> None:
         self.name = name
-        self._splitter = _TokenizerSplitter(tokenizer)
+        self._splitter = _TokenizerSplitter(tokenizer_json)
         self._ordinary = _OrdinaryText(self._splitter)
         self._template = template
         self._segments = CountCache(16_384)
@@ -108,8 +109,6 @@ class HuggingFaceCounter(TokenCounter):
     @classmethod
     def load(cls, source: str) -> "HuggingFaceCounter":
         """Read a tokenizer from a folder, or from the hub by repository name. Blocks while it downloads."""
-        from tokenizers import Tokenizer
-
         try:
             vocabulary, config_text, template_text = (_read(source, name) for name in _FILES)
             if not vocabulary:
@@ -122,7 +121,7 @@ class HuggingFaceCounter(TokenCounter):
                 if key.endswith("_token") and isinstance(value, str | dict)
             }
             digest = sha256(f"{template}{tokens}{vocabulary}".encode()).hexdigest()[:12]
-            return cls(f"hf:{digest}", Tokenizer.from_str(vocabulary), ChatTemplate(template, tokens))
+            return cls(f"hf:{digest}", vocabulary, ChatTemplate(template, tokens))
         except Exception as error:  # The tokenizers library raises bare Exceptions.
             cause = str(error).partition("\n")[0]
             raise Misconfigured(

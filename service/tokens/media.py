@@ -11,9 +11,9 @@ from service.tokens.shapes import as_dict, as_text
 Size = tuple[int, int]
 
 _HEADER_CHARACTERS = 4096
-_FILE_TOKENS = 4_000
-"""A guess at a few pages. A file's real cost shows only in the provider's usage."""
-_BYTES_PER_FILE_TOKEN = 16
+# A file's size says little about its pages, so the guess is bounded: too high a one would refuse a good request.
+_FILE_TOKENS, _MAX_FILE_TOKENS = 4_000, 64_000
+_BYTES_PER_FILE_TOKEN = 32
 # Ten tokens a second, at the lowest rates in common use: 8 kHz 8-bit samples, and 32 kbit/s.
 _BYTES_PER_WAV_TOKEN = 800
 _BYTES_PER_COMPRESSED_TOKEN = 400
@@ -70,7 +70,7 @@ def media_tokens(part: dict[str, Any], images: ImageRule) -> int:
         return images.tokens(_image_size(as_text(fields.get("url", body))), fields.get("detail"))
     size = len(as_text(fields.get("data") or fields.get("file_data"))) * 3 // 4
     if part["type"] == "file":
-        return max(_FILE_TOKENS, size // _BYTES_PER_FILE_TOKEN)
+        return min(_MAX_FILE_TOKENS, max(_FILE_TOKENS, size // _BYTES_PER_FILE_TOKEN))
     return 16 + size // (_BYTES_PER_WAV_TOKEN if fields.get("format") == "wav" else _BYTES_PER_COMPRESSED_TOKEN)
 
 

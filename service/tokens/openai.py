@@ -129,8 +129,8 @@ class OpenAICounter(TokenCounter):
         content = message.get("content")
         if message.get("role") != "tool" or len(as_list(content)) < 2:
             return 0
-        text = split_content(content)[0]
-        return max(0, self._count(compact([split_content([part])[0] for part in as_list(content)])) - self._count(text))
+        quoted = compact("".join(split_content([part])[0] for part in as_list(content)))
+        return max(0, self._count(quoted) - self._count(split_content(content)[0]))
 
     def _calls(self, message: Message) -> int:
         """The calls in a message, with the headers of the results that will answer them."""

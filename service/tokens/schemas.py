@@ -103,7 +103,8 @@ class _TypeWriter:
             fields.append(f"{name}{'' if name in required else '?'}: {self._type(field, depth + 1, described=True)}")
             notes = _notes(field, indent)
             default = f" // default: {as_text(field['default']) or 'null'}" if "default" in field else ""
-            lines.append(f"{notes}{indent}{fields[-1]},{default}\n")
+            written = fields[-1].replace(" | ", "\n  | ") if notes and "anyOf" in field else fields[-1]
+            lines.append(f"{notes}{indent}{written},{default}\n")
             commented = commented or bool(notes or default) or "\n" in fields[-1]
         if self._inline and not commented:
             return f"{{ {', '.join(fields)} }}"
