@@ -26,6 +26,7 @@ _OVERFLOWS = [
         r"input length and `max_tokens` exceed context limit: (?P<prompt>#) \+ # > (?P<limit>#)",  # Anthropic
         r"(?:The )?input token count (?:\((?P<prompt>#)\) )?exceeds(?:[^(]{0,60}\((?P<limit>#)\))?",  # Gemini
         r"Prompt contains (?P<prompt>#) tokens.{0,60}? with (?P<limit>#) maximum context length",  # Mistral
+        r"The prompt has (?P<prompt>#) tokens, but the model takes at most (?P<limit>#)",  # transformers serve
         r"longer than the maximum model length of (?P<limit>#)",  # vLLM
         r"exceeds? the (?:available |model's )?context (?:size|length|window)|prompt tokens too long",
     )

@@ -85,9 +85,10 @@ class AnthropicFormatter(MessageFormatter):
 
     def render(self, messages: Sequence[Message]) -> dict[str, Any]:
         system, dialogue = _split(messages)
-        spoken = [(message["role"] == "assistant", self._blocks(message)) for message in _opened_by_user(dialogue)]
+        dialogue = _opened_by_user([message for message in dialogue if self._blocks(message)])  # It refuses blank text.
+        spoken = [(message["role"] == "assistant", self._blocks(message)) for message in dialogue]
         turns = []
-        for from_model, run in groupby((each for each in spoken if each[1]), lambda each: each[0]):
+        for from_model, run in groupby(spoken, lambda each: each[0]):
             blocks = [block for _, each in run for block in each]
             content = blocks[0]["text"] if len(blocks) == 1 and blocks[0]["type"] == "text" else blocks
             turns.append({"role": "assistant" if from_model else "user", "content": content})
@@ -190,13 +191,13 @@ def _prefixed(message: Message, speaker: str) -> Message:
     parts = _parts(message)
     if parts and "text" in parts[0]:
         parts = [_text(f"{speaker}: {parts[0]['text']}"), *parts[1:]]
-    return {field: value for field, value in message.items() if field != "name"} | {"content": parts}
+    return {field: value for field, value in message.items() if field != "name"} | {"content": parts or ""}
 
 
 def _retold(message: Message) -> Message:
     """A call or a result as plain content."""
     calls = [_text(f"{name}({arguments})") for _, name, arguments in _calls(message)]
-    return {"role": message["role"], "content": _parts(message) + calls}
+    return {"role": message["role"], "content": _parts(message) + calls or ""}
 
 
 def _parts(message: Message) -> list[Part]:

@@ -13,8 +13,6 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from pydantic import SecretStr
-
 from service.conversation.errors import Misconfigured
 
 _HOST = "127.0.0.1"
@@ -44,7 +42,7 @@ def local_model(name: str) -> Iterator[dict[str, Any]]:
                 time.sleep(0.2)
             yield {
                 "openai_base_url": f"http://{_HOST}:{port}/v1",
-                "openai_api_key": SecretStr("local"),
+                "openai_api_key": "local",
                 "model": name,
                 "tokenizer": name,
             } | ({"context_window": int(window)} if window.isdigit() else {})

@@ -27,6 +27,8 @@ _CHAT = "/chat/completions"
 _STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 _ESTIMATE_MARGIN = 0.05
 _TRAILER_SECONDS = 0.05
+# Calibrating on a wilder miss could leave no room for any prompt, and so no reply to learn better from.
+_BELIEVABLE_MISS = 2
 _YARDSTICK = "How much has calibration changed the count? " * 20
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ class Model:
         self._window = Window(window)
         self._calibration = None if counter.exact else Calibration(counter)
         self._scale = 1.0
-        self._watch = TruncationWatch(self._recount) if profile.may_truncate else None
+        self._watch = TruncationWatch(self._recount, exact=counter.exact) if profile.may_truncate else None
 
     @property
     def window(self) -> int:
@@ -150,7 +152,7 @@ class Model:
         if overflow is None:
             return self._upstream.explain(refusal)
         counted, typical = call.prompt_tokens, _is_text(call.messages)
-        if overflow.prompt and typical and self._calibration:
+        if typical and overflow.prompt and overflow.prompt <= _BELIEVABLE_MISS * counted:
             self._calibrate(call, counter, overflow.prompt)
             if self.counter.name != counter.name:  # The rebuilt prompt is counted in the new tokens.
                 counted = self.counter.prompt(call.messages, call.params)

@@ -55,6 +55,7 @@ class Models:
         self._default = settings.model
         self._models: LRUCache[str, Model] = LRUCache(_MOST_NAMES)
         self._tariffs: LRUCache[str, Tariff] = LRUCache(_MOST_NAMES)
+        self._counters: LRUCache[str, TokenCounter] = LRUCache(_MOST_NAMES)
         self._tokenizers: dict[str, TokenCounter] = {}
         self._flights: Flights[Any] = Flights()
 
@@ -212,27 +213,37 @@ class Models:
         return Misconfigured(f"The context window of {name!r} is not known, and its provider does not tell. {mend}")
 
     async def _base_counter(self, name: str) -> TokenCounter:
-        settings, source = self._settings, self._entry(name).tokenizer
-        if source is None and name == settings.model:
-            source = settings.tokenizer
+        name = name[: _LONGEST_NAME + 1]
+        if counter := self._counters.get(name):
+            return counter
+        source = self._tokenizer_source(name)
         if source is None:
-            if counter := await asyncio.to_thread(openai_counter, self._known_as(name)):
-                return counter
-            if settings.model is None and self._find_provider(name) is self._fallback:
-                source = settings.tokenizer
-        if source is None:
-            return EstimateCounter()
-        if source not in self._tokenizers:
-            self._tokenizers[source] = await self._flights.join(
-                f"tokenizer {source}", lambda: asyncio.to_thread(_load_tokenizer, source)
-            )
-        return self._tokenizers[source]
+            counter = await asyncio.to_thread(_load_builtin, self._known_as(name))
+        elif (counter := self._tokenizers.get(source)) is None:
+            loading = self._flights.join(f"tokenizer {source}", lambda: asyncio.to_thread(_load_tokenizer, source))
+            counter = self._tokenizers[source] = await loading
+        self._counters[name] = counter
+        return counter
+
+    def _tokenizer_source(self, name: str) -> str | None:
+        settings = self._settings
+        if settings.model:
+            is_default = name == settings.model
+        else:
+            is_default = self._find_provider(name) is self._fallback and not openai_counter(self._known_as(name))
+        return self._entry(name).tokenizer or (settings.tokenizer if is_default else None)
 
     def _tariff(self, name: str) -> Tariff:
         price, provider = self._entry(name).price, self._find_provider(name)
         if price or (provider and provider.upstream.kind.free):
             return Tariff(price, None)
         return Tariff(None, look_up(self._known_as(name), provider.upstream.base_url if provider else None))
+
+
+def _load_builtin(name: str) -> TokenCounter:
+    counter = openai_counter(name) or EstimateCounter()
+    counter.text("The vocabulary loads on first use.")
+    return counter
 
 
 def _load_tokenizer(source: str) -> TokenCounter:

@@ -13,7 +13,9 @@ from service.conversation.replies import Call
 
 _SMALLEST_WINDOW = 256
 _SUSPECT = 0.85
-_NEW_RECORD = 1.03
+_NOISE = 1.03
+_TELLING_SIZE = 100
+_ESTIMATE_RATIO = 0.7
 _PADDING: Message = {"role": "user", "content": "Please read the conversation below, from its first word to its last."}
 
 Recount = Callable[[list[Message], dict[str, Any]], Awaitable[int | None]]
@@ -22,14 +24,15 @@ Recount = Callable[[list[Message], dict[str, Any]], Awaitable[int | None]]
 class Verdict(Enum):
     WHOLE = auto()
     UNSURE = auto()
+    """Too early to call truncation, and not to be calibrated on: that would hide it."""
     TRUNCATED = auto()
 
 
 class TruncationWatch:
-    def __init__(self, recount: Recount) -> None:
+    def __init__(self, recount: Recount, *, exact: bool) -> None:
         self._recount = recount
-        self._ratio = 1.0
-        """Reported tokens for each uncalibrated one, in the last prompt that was known to arrive whole."""
+        self._ratio = 1.0 if exact else _ESTIMATE_RATIO
+        """Reported tokens for each uncalibrated one, in the largest or last tested prompt that arrived whole."""
         self._most_reported = 0
         self._counts_nothing = False
 
@@ -38,19 +41,19 @@ class TruncationWatch:
         counted = call.prompt_tokens
         if self._counts_nothing:
             return Verdict.UNSURE
+        ratio = reported * scale / max(counted, 1)
+        sets_standard = reported > max(_NOISE * self._most_reported, _TELLING_SIZE)
         if reported < _SMALLEST_WINDOW or counted <= max(reported, self._most_reported):
-            self._most_reported = max(reported, self._most_reported)
-            return Verdict.WHOLE
-        ratio = reported * scale / counted
-        if ratio < _SUSPECT * self._ratio:
-            verdict = await self._test(call, reported)
+            verdict = Verdict.WHOLE
+        elif ratio < _SUSPECT * self._ratio:
+            verdict, sets_standard = await self._test(call, reported), True
         else:
             # Usage that stops rising while prompts grow may be the start of truncation.
-            verdict = Verdict.WHOLE if reported > _NEW_RECORD * self._most_reported else Verdict.UNSURE
+            verdict = Verdict.WHOLE if sets_standard or ratio * _NOISE >= self._ratio else Verdict.UNSURE
         if verdict is Verdict.WHOLE:
-            self._ratio = min(ratio, 1.0)
-        if verdict is not Verdict.TRUNCATED:
             self._most_reported = max(reported, self._most_reported)
+            if sets_standard:
+                self._ratio = min(ratio, 1.0)
         return verdict
 
     async def _test(self, call: Call, reported: int) -> Verdict:

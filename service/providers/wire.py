@@ -77,6 +77,9 @@ class StreamReader:
                     chunks.append(chunk)
         except WRONG_SHAPE:
             raise garbage() from None
+        for chunk in chunks:
+            if chunk.finish_reason:
+                self.finished = True
         return chunks
 
     def _line(self, line: bytes) -> Chunk | None:
@@ -99,8 +102,6 @@ class StreamReader:
         chunk = _chunk(choice, choice.get("delta") or {}, frame.get("usage"))
         if calls := chunk.delta.get("tool_calls"):
             self._number(calls)
-        if chunk.finish_reason:
-            self.finished = True
         if chunk.usage:
             self.usage = chunk.usage
         return chunk if choice or chunk.usage else None

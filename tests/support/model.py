@@ -164,6 +164,7 @@ class ScriptedModel:
             if body.get("stream"):
                 return await _stream(request, answer, written)
             if answer.cut_after is not None:
+                await web.StreamResponse().prepare(request)
                 request.transport.close()
             return _json(written.completion())
         except (asyncio.CancelledError, ConnectionError):
