@@ -1,23 +1,13 @@
-import os
-
 import pytest
 
 from service.conversation.settings import Settings
 from service.providers.models import Models
-from tests.support.model import ScriptedModel
-
-
-@pytest.fixture(autouse=True)
-def _no_ambient_settings(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("OPENAI_", "LONGTALK_")):
-            monkeypatch.delenv(name)
 
 
 @pytest.fixture
-async def provider():
-    async with ScriptedModel() as scripted:
-        yield scripted
+def provider(model):
+    """The scripted provider. In these tests, `model` is a Model."""
+    return model
 
 
 @pytest.fixture

@@ -5,31 +5,11 @@ import time
 import pytest
 
 from service.conversation.errors import InvalidRequest, UpstreamOverflow
-from service.tokens.openai import openai_counter
 from tests.providers.calls import call_for, dialogue, events, plain, streamed, user
+from tests.providers.overflows import TRUE_COUNT, shapes, truncating
 from tests.support.model import Answer, Failure
 
 both_ways = pytest.mark.parametrize("ask", [plain, streamed])
-TRUE_COUNT = openai_counter("gpt-4o-mini")
-
-
-def said(message, **fields):
-    return {"error": {"message": message, **fields}}
-
-
-def shapes(limit, prompt):
-    length = f"This model's maximum context length is {limit} tokens. However,"
-    return {
-        "openai": said(f"{length} your messages resulted in {prompt} tokens.", code="context_length_exceeded"),
-        "openai-without-figures": said("Your input is too long.", code="context_length_exceeded"),
-        "vllm": {"object": "error", "message": f"{length} your prompt contains at least {limit + 1} input tokens."},
-        "llamacpp": said("Too long", type="exceed_context_size_error", n_prompt_tokens=prompt, n_ctx=limit),
-        "deepseek": said(f"{length} you requested {prompt + 9} tokens ({prompt} in the messages, 9 in the completion)"),
-        "dashscope": said(f"<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, {limit}]"),
-        "anthropic": said(f"prompt is too long: {prompt} tokens > {limit} maximum"),
-        "transformers": {"detail": f"The prompt has {prompt} tokens, but the model takes at most {limit}, prompt and"},
-        "gemini": [said(f"The input token count ({prompt}) exceeds the maximum number of tokens allowed ({limit}).")],
-    }
 
 
 def filling(model):
@@ -113,16 +93,6 @@ async def test_an_error_that_quotes_the_request_teaches_nothing(provider, chat):
         await chat.complete(call_for(chat, tool_choice=words))
     assert not isinstance(caught.value, UpstreamOverflow)
     assert chat.window == 8192
-
-
-def truncating(limit):
-    def respond(body):
-        kept = list(body["messages"])
-        while TRUE_COUNT.prompt(kept, body) > limit:
-            del kept[0]
-        return Answer("Okay.", usage={"prompt_tokens": TRUE_COUNT.prompt(kept, body), "total_tokens": 0})
-
-    return respond
 
 
 @pytest.mark.parametrize("name", ["gpt-4o-mini", "llama3.2"])
