@@ -1,0 +1,110 @@
+"""The worker's part: storing each session's terms and vectors."""
+
+from collections.abc import AsyncIterator
+
+import numpy as np
+
+from service.conversation.messages import StoredMessage, text_of
+from service.conversation.sessions import Session, Span
+from service.recall.analysis import analyse_aside, passage_ranges
+from service.recall.embedding import Embedding
+from service.recall.store import TERMS, Segment, Store
+from service.recall.vectors import STORED_AS
+
+_STEP = 64
+_IDLE_STEP = 512
+_HEAVY_MESSAGE_TOKENS = 2000
+_TEXTS_A_CALL = 64
+_OPEN_PASSAGES = 16
+_OWED_A_SWEEP = 2000
+
+# A long answer says in its opening what it is about, and answers are most of a chat's text: this saves about three
+# quarters of the embedding. Keywords still reach every word.
+_SHORT_ANSWER = 500
+_OPENING = 200
+_MOST_CHARACTERS = 1200
+
+
+class Indexer:
+    def __init__(self, store: Store, embedding: Embedding | None) -> None:
+        self._store = store
+        self._embedding = embedding
+        self._swept_to: str | None = ""
+
+    def is_due(self, session: Session, last_seq: int, *, recalls: bool) -> bool:
+        if self._embedding:
+            return last_seq > session.last_seq
+        step = _step(session) if recalls else _IDLE_STEP
+        return session.last_seq // step < last_seq // step
+
+    async def run(self, session: Session) -> None:
+        await self._store_terms(session)
+        if self._embedding:
+            await self._store_vectors(session, self._embedding)
+
+    async def sweep(self) -> None:
+        """Once in a process's life, a part at a time, find the sessions that a new model or format left behind."""
+        if self._swept_to is not None:
+            kind, lag = (self._embedding.kind, 0) if self._embedding else (TERMS, _IDLE_STEP)
+            self._swept_to = await self._store.owe_where_behind(kind, lag, after_id=self._swept_to, limit=_OWED_A_SWEEP)
+
+    async def _store_terms(self, session: Session) -> None:
+        last = await self._store.last_segment(TERMS, session)
+        if (last.through_seq if last else session.fork_seq) // _step(session) >= session.last_seq // _step(session):
+            return
+        async for span, messages in self._unread(session, last):
+            batch = await analyse_aside(messages)
+            last = Segment(session.id, span.after, span.through, _total(last), len(batch.table), batch.to_bytes())
+            await self._store.save(session, TERMS, last)
+
+    async def _store_vectors(self, session: Session, embedding: Embedding) -> None:
+        last = await self._store.last_segment(embedding.kind, session)
+        async for span, messages in self._unread(session, last):
+            after = span.after
+            texts: list[str] = []
+            for message in (*messages, None):
+                texts += embedded_texts(message) if message else ()
+                through = message.seq if message else span.through
+                if through > after and (message is None or len(texts) >= _TEXTS_A_CALL):
+                    data = await _embedded(embedding, session, texts)
+                    last = await self._append(session, embedding.kind, last, Span(session.id, after, through), data)
+                    after, texts = through, []
+
+    async def _append(self, session: Session, kind: str, last: Segment | None, span: Span, new: list[bytes]) -> Segment:
+        """A turn's few vectors join the segment before them, so that a long session is not thousands of rows."""
+        if last and last.passages < _OPEN_PASSAGES:
+            count, data = last.passages + len(new), b"".join((last.data, *new))
+            segment = Segment(session.id, last.after_seq, span.through, last.passages_before, count, data)
+            await self._store.save(session, kind, segment, replaces=last)
+        else:
+            segment = Segment(session.id, span.after, span.through, _total(last), len(new), b"".join(new))
+            await self._store.save(session, kind, segment)
+        return segment
+
+    async def _unread(self, session: Session, last: Segment | None) -> AsyncIterator[tuple[Span, list[StoredMessage]]]:
+        own = Span(session.id, last.through_seq if last else session.fork_seq, session.last_seq)
+        async for pieces in self._store.messages_in([own]):
+            yield pieces[0]
+
+
+def embedded_texts(message: StoredMessage) -> list[str]:
+    """One for each of its passages."""
+    text = text_of(message.body)
+    most = _OPENING if message.role == "assistant" and len(text) > _SHORT_ANSWER else _MOST_CHARACTERS
+    return [text[start : min(end, start + most)] for start, end in passage_ranges(text)]
+
+
+async def _embedded(embedding: Embedding, session: Session, texts: list[str]) -> list[bytes]:
+    rows: list[np.ndarray] = []
+    for at in range(0, len(texts), _TEXTS_A_CALL):
+        rows.extend((await embedding.of_texts(session, texts[at : at + _TEXTS_A_CALL])).astype(STORED_AS))
+    return [row.tobytes() for row in rows]
+
+
+def _step(session: Session) -> int:
+    """Terms are stored whenever the log passes a multiple of this. A request reads the rest itself."""
+    return 1 if session.history_tokens > _HEAVY_MESSAGE_TOKENS * session.last_seq else _STEP
+
+
+def _total(last: Segment | None) -> int:
+    return last.passages_before + last.passages if last else 0

@@ -1,0 +1,144 @@
+"""Recall's queries. They take spans, so that one serves a session, a fork and all of a user's sessions."""
+
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from sqlalchemy import Row, UpdateBase, bindparam, delete, exists, func, or_, select
+
+from service.conversation.messages import StoredMessage
+from service.conversation.sessions import Session, Span
+from service.recall.analysis import FORMAT
+from service.recall.tables import segments
+from service.storage.database import Database
+from service.storage.jobs import owe
+from service.storage.log import to_message
+from service.storage.schema import messages, sessions
+from service.storage.sessions import LIVE, SESSION_COLUMNS, to_session
+from service.storage.writes import Binder, Write, hold_epoch, insert_row
+
+TERMS = f"terms/{FORMAT}"
+
+_SPANS_A_QUERY = 100
+_MESSAGES_A_QUERY = 500
+
+
+def vectors_of(model: str) -> str:
+    return f"vectors/{FORMAT}/{model}"
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    session_id: str
+    after_seq: int
+    through_seq: int
+    passages_before: int
+    passages: int
+    data: bytes
+
+
+_SEGMENTS = select(*(segments.c[field.name] for field in fields(Segment))).where(segments.c.kind == bindparam("kind"))
+_LAST = _SEGMENTS.where(segments.c.session_id == bindparam("owner")).order_by(segments.c.through_seq.desc()).limit(1)
+_USERS = (sessions.c.tenant == bindparam("tenant"), sessions.c.user == bindparam("user"), LIVE)
+_OTHERS = (*_USERS, sessions.c.id != bindparam("but"))
+_OTHER_SESSIONS = select(*SESSION_COLUMNS).where(*_OTHERS).order_by(sessions.c.id)
+_STAMP = select(func.count(), func.max(sessions.c.id), func.sum(sessions.c.version)).where(*_OTHERS)
+
+
+def _dropping_segment(bind: Binder) -> UpdateBase:
+    key = (segments.c[name] == bind(name) for name in ("session_id", "kind", "through_seq"))
+    return delete(segments).where(*key)
+
+
+def _dropping_other_kinds(bind: Binder) -> UpdateBase:
+    kind = segments.c.kind
+    return delete(segments).where(segments.c.session_id == bind("owner"), kind != bind("terms"), kind != bind("kind"))
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def segments(self, kind: str, spans: Sequence[Span]) -> list[Segment]:
+        """Those that overlap `spans`, each session's in order."""
+        found: list[Segment] = []
+        column = segments.c
+        for at in range(0, len(spans), _SPANS_A_QUERY):
+            overlaps = (
+                (column.session_id == span.owner)
+                & (column.through_seq > span.after)
+                & (column.after_seq < span.through)
+                for span in spans[at : at + _SPANS_A_QUERY]
+            )
+            query = _SEGMENTS.where(or_(*overlaps)).order_by(column.session_id, column.through_seq)
+            found += (Segment(**row._mapping) for row in await self._database.read(query, kind=kind))
+        return found
+
+    async def last_segment(self, kind: str, session: Session) -> Segment | None:
+        rows = await self._database.read(_LAST, kind=kind, owner=session.id)
+        return Segment(**rows[0]._mapping) if rows else None
+
+    async def save(self, session: Session, kind: str, segment: Segment, replaces: Segment | None = None) -> None:
+        writes = [hold_epoch(session)]
+        if replaces:
+            key = {"session_id": session.id, "kind": kind, "through_seq": replaces.through_seq}
+            writes.append(Write(_dropping_segment, key))
+        elif segment.after_seq == session.fork_seq:
+            writes.append(Write(_dropping_other_kinds, {"owner": session.id, "terms": TERMS, "kind": kind}))
+        row = insert_row(segments, tenant=session.tenant, epoch=session.epoch, kind=kind, **asdict(segment))
+        await self._database.write(*writes, row)
+
+    async def messages_in(self, spans: Sequence[Span]) -> AsyncIterator[list[tuple[Span, list[StoredMessage]]]]:
+        """The spans in bounded pieces, a query's worth at a time."""
+        for pieces in _in_pieces(spans):
+            within = (
+                (messages.c.session_id == piece.owner) & messages.c.seq.between(piece.after + 1, piece.through)
+                for piece in pieces
+            )
+            found: dict[str, list[StoredMessage]] = {piece.owner: [] for piece in pieces}
+            for row in await self._database.read(select(messages).where(or_(*within)).order_by(messages.c.seq)):
+                found[row.session_id].append(to_message(row))
+            yield [(piece, found[piece.owner]) for piece in pieces]
+
+    async def messages_at(self, seqs: Mapping[str, Collection[int]]) -> list[StoredMessage]:
+        """`seqs` by owner. Erased messages are left out."""
+        places = ((messages.c.session_id == owner) & messages.c.seq.in_(own) for owner, own in seqs.items())
+        return [to_message(row) for row in await self._database.read(select(messages).where(or_(*places)))]
+
+    async def sessions_of(self, tenant: str, user: str, but: str) -> list[Session]:
+        rows = await self._database.read(_OTHER_SESSIONS, tenant=tenant, user=user, but=but)
+        return [to_session(row) for row in rows]
+
+    async def stamp_of(self, tenant: str, user: str, but: str) -> tuple[Any, ...]:
+        """Changes whenever `sessions_of` would."""
+        return (but, *(await self._database.read(_STAMP, tenant=tenant, user=user, but=but))[0])
+
+    async def owe_where_behind(self, kind: str, lag: int, *, after_id: str, limit: int) -> str | None:
+        """Owe a job for sessions with more than `lag` messages past their last segment. Gives where to go on from."""
+        enough = segments.c.through_seq >= sessions.c.last_seq - lag
+        indexed = exists().where(segments.c.session_id == sessions.c.id, segments.c.kind == kind, enough)
+        behind = (sessions.c.id > after_id, sessions.c.last_seq - sessions.c.fork_seq > lag, ~indexed)
+        rows: Sequence[Row[Any]] = await self._database.read(
+            select(*SESSION_COLUMNS).where(*behind).order_by(sessions.c.id).limit(limit)
+        )
+        if rows:
+            async with self._database.transaction() as connection:
+                await self._database.write_in(connection, *(owe(to_session(row), "index") for row in rows))
+        return rows[-1].id if len(rows) == limit else None
+
+
+def _in_pieces(spans: Sequence[Span]) -> Iterator[list[Span]]:
+    """A span is cut only where a query is full, so no query holds two pieces of one."""
+    pieces: list[Span] = []
+    room = _MESSAGES_A_QUERY
+    for span in spans:
+        after = span.after
+        while after < span.through:
+            pieces.append(Span(span.owner, after, min(span.through, after + room)))
+            room -= pieces[-1].through - after
+            after = pieces[-1].through
+            if not room or len(pieces) == _SPANS_A_QUERY:
+                yield pieces
+                pieces, room = [], _MESSAGES_A_QUERY
+    if pieces:
+        yield pieces
