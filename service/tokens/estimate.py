@@ -15,12 +15,13 @@ from service.tokens.shapes import CountCache, as_text, calls_of, side_text, spac
 from service.tokens.vocabulary import CL100K
 
 DEFAULT_SCALE = 1.25
+TOOL_INSTRUCTIONS = 120
+"""About what a provider writes around the tools' definitions."""
 
 _NUMBER = re.compile(r"\d{2,}")
 _FRAME = 5
 _PREAMBLE = 28
 """The reply's opening, and the system prompt that many templates supply when a request has none."""
-_TOOL_INSTRUCTIONS = 120
 _CALL_FRAME = 20
 _RESULT_FRAME = 8
 
@@ -32,7 +33,8 @@ class _SingleDigits(Splitter):
         return CL100K.count_piece(piece) + sum(len(number) * 2 // 3 for number in _NUMBER.findall(piece))
 
     def head(self, piece: str, tokens: int) -> str:
-        return CL100K.head(piece, tokens)
+        start = CL100K.head(piece, tokens)
+        return start[: len(start) * tokens // max(tokens, self.count_piece(start))]
 
 
 class _TypicalCounter(TokenCounter):
@@ -64,7 +66,7 @@ class _TypicalCounter(TokenCounter):
         return self._overheads.for_params(params, self._overhead)
 
     def _overhead(self, params: Mapping[str, Any]) -> int:
-        instructions = _TOOL_INSTRUCTIONS if "tools" in params or "functions" in params else 0
+        instructions = TOOL_INSTRUCTIONS if "tools" in params or "functions" in params else 0
         return _PREAMBLE + instructions + sum(self.text(spaced_json(value)) for value in params.values())
 
 
@@ -188,7 +190,8 @@ class Calibration:
         floor = min(self._start.percent, 100 if telling else self._current.percent)
         if self._current == Correction(floor):
             return
-        lower = self._cheapest(max(floor, _round_up(self._current.percent * 0.85, _PERCENT_STEP)))
+        step_down = _round_up(self._current.percent * 0.85, _PERCENT_STEP)
+        lower = self._cheapest(100 if self._base.exact else max(floor, step_down))
         size = self._mean_size()
         restored = self._base.exact and lower == self._start
         if restored or lower.at(size) <= 0.95 * self._current.at(size):

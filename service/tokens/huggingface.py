@@ -12,6 +12,7 @@ import orjson
 from service.conversation.errors import Misconfigured
 from service.conversation.messages import Message
 from service.tokens.counter import TokenCounter
+from service.tokens.estimate import TOOL_INSTRUCTIONS
 from service.tokens.media import OPEN_MODEL_IMAGES, media_tokens
 from service.tokens.pieces import Splitter
 from service.tokens.shapes import (
@@ -33,13 +34,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # Small conversations, rendered once to learn what the template puts around each kind of message.
 _WORD = "sample"
 _SYSTEM, _USER, _ASSISTANT = ({"role": role, "content": _WORD} for role in ("system", "user", "assistant"))
-_CALL = {
-    "role": "assistant",
-    "content": "",
-    "tool_calls": [{"id": "a1b2c3d4e", "type": "function", "function": {"name": _WORD, "arguments": "{}"}}],
-}
 _RESULT = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": _WORD}
 _USUAL_CALL_FRAME = 32
+
+
+def _tool_loop(arguments: str) -> list[Message]:
+    call = {"id": _RESULT["tool_call_id"], "function": {"name": _WORD, "arguments": arguments}}
+    return [_USER, {"role": "assistant", "tool_calls": [call]}, _RESULT]
 
 
 class _TokenizerSplitter(Splitter):
@@ -101,8 +102,12 @@ class HuggingFaceCounter(TokenCounter):
         self._preamble = max(
             alone - word - self._frame, (self._rendered([_SYSTEM, _USER], {}) or 0) - 2 * (word + self._frame), 0
         )
-        loop = self._rendered([_USER, _CALL, _RESULT], {})
+        loop = self._rendered(_tool_loop("{}"), {})
         self._call_frame = _USUAL_CALL_FRAME if loop is None else max(0, loop - alone - 2 * (word + self._frame))
+        argument = (self._rendered(_tool_loop('{"a":"b"}'), {}) or 0) - (loop or 0)
+        self._argument_frame = max(0, argument - self.text('"a":"b"')) + 2
+        # DeepSeek-V3's template writes calls but not the tools' definitions, which the provider then adds.
+        self._leaves_out_tools = argument > 0 and self._rendered([_USER], {"functions": [{"name": _WORD}]}) == alone
         late = template.render([_SYSTEM, _USER, _ASSISTANT, _SYSTEM, _USER], {})
         self._shows_late_system = late is not None and late.count(_WORD) >= 5
 
@@ -141,7 +146,8 @@ class HuggingFaceCounter(TokenCounter):
         # Leading whitespace can split the line break that the template puts before it.
         tokens = self._frame + self.text(text + side_text(message)) + text[:1].isspace() + _media(message)
         for name, arguments in calls_of(message):
-            tokens += self._call_frame + self.text(name) + self.text(arguments) + arguments.count('":') * 2
+            tokens += self._call_frame + self.text(name) + self.text(arguments)
+            tokens += self._argument_frame * arguments.count('":')
         return tokens + self.text(as_text(message.get("function_call")))
 
     def overhead(self, params: Mapping[str, Any]) -> int:
@@ -153,14 +159,15 @@ class HuggingFaceCounter(TokenCounter):
         rendered = None if hidden else self._rendered(messages, params)
         if rendered is None:
             return super().prompt(messages, params)
-        return rendered + sum(map(_media, messages))
+        left_out = self.overhead(params) - self._preamble if self._leaves_out_tools else 0
+        return rendered + left_out + sum(map(_media, messages))
 
     def _overhead(self, params: Mapping[str, Any]) -> int:
         if not (functions := functions_of(params)):
             return self._preamble
         equipped = self._rendered([_USER], params)
-        if equipped is None:
-            return self._preamble + self.text(spaced_json(functions))
+        if equipped is None or self._leaves_out_tools:
+            return self._preamble + TOOL_INSTRUCTIONS + self.text(spaced_json(functions))
         return max(self._preamble, equipped - self._frame - self.text(_WORD))
 
     def _rendered(self, messages: Sequence[Message], params: Mapping[str, Any]) -> int | None:

@@ -36,21 +36,21 @@ class Splitter(ABC):
         return sum(map(self.count_piece, self.pieces(text)))
 
     def clip(self, text: str, tokens: int) -> str:
-        aim = tokens
-        while aim > 0:
-            start = self._start(text, aim)
-            # The end of a clipped text can split into tokens in a new way.
-            if len(start) == len(text) or (cost := self.count(start)) <= tokens:
-                return start
-            aim = aim * tokens // cost
-        return ""
-
-    def _start(self, text: str, tokens: int) -> str:
         end = 0
         for piece in self.pieces(text):
             cost = self.count_piece(piece)
             if cost > tokens:
-                return text[: end + min(len(self.head(piece, tokens)), len(piece) - 1)]
+                return text[: end + len(self._clip_piece(piece, tokens))]
             tokens -= cost
             end += len(piece)
         return text
+
+    def _clip_piece(self, piece: str, tokens: int) -> str:
+        aim = tokens
+        while aim > 0:
+            start = self.head(piece, aim)
+            # On its own, a start can cost more than it did inside the piece.
+            if (cost := self.count_piece(start)) <= tokens:
+                return start
+            aim = aim * tokens // cost
+        return ""
