@@ -1,0 +1,147 @@
+"""Cached answers in the database. Every hit is read from here, so what is gone here is gone for all replicas."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, UpdateBase, bindparam, delete, func, select, update
+
+from service.cache.agreement import Matrix
+from service.cache.index import STORED
+from service.cache.questions import Asked
+from service.cache.reading import answer_terms, fingerprint, read
+from service.cache.tables import entries
+from service.conversation.errors import NotFound
+from service.conversation.messages import text_of
+from service.conversation.replies import Reply, Usage
+from service.conversation.sessions import Session, new_id, now
+from service.conversation.settings import Settings
+from service.storage.database import Database
+from service.storage.paging import Paging
+from service.storage.writes import Binder, Write, insert_row
+
+UNEXPIRED = entries.c.expires_at > bindparam("now")
+
+_BATCH = 1000
+_ANSWER = select(entries.c.id, entries.c.message, entries.c.usage, entries.c.wrong).where(UNEXPIRED)
+_BY_ID = _ANSWER.where(entries.c.id == bindparam("id"))
+_BY_KEY = (
+    _ANSWER.where(entries.c.partition == bindparam("partition"), entries.c.key == bindparam("key"))
+    .order_by(entries.c.wrong)
+    .limit(1)
+)
+_SHOWN = ("id", "tenant", "session_id", "scope", "model", "question", "message", "hits", "wrong")
+_VIEW = select(*entries.c[(*_SHOWN, "created_at", "expires_at")], entries.c.embedded_at.is_not(None).label("semantic"))
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: str
+    reply: Reply
+    wrong: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    tenant: str | None = None
+    session_id: str | None = None
+    model: str | None = None
+    wrong: bool | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        return [entries.c[column] == value for column, value in asdict(self).items() if value is not None]
+
+
+def _counting(bind: Binder) -> UpdateBase:
+    return update(entries).where(entries.c.id == bind("id")).values(hits=entries.c.hits + 1)
+
+
+def count_hit(entry: Entry) -> Write:
+    return Write(_counting, {"id": entry.id})
+
+
+def vector_columns(vector: Matrix) -> dict[str, Any]:
+    return {"vector": vector.astype(STORED).tobytes(), "embedded_at": time.time()}
+
+
+class Entries:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._database = database
+        self._lifetime = timedelta(hours=settings.cache_ttl_hours)
+        self._most = settings.cache_max_entries
+
+    async def find(self, asked: Asked) -> Entry | None:
+        """One that is marked wrong, only if there is no other."""
+        return _entry(await self._database.read(_BY_KEY, partition=asked.partition, key=asked.key, now=now()))
+
+    async def get(self, entry_id: str) -> Entry | None:
+        return _entry(await self._database.read(_BY_ID, id=entry_id, now=now()))
+
+    def keeping(
+        self, session: Session, asked: Asked, reply: Reply, embedder: str | None = None, vector: Matrix | None = None
+    ) -> Write:
+        """Reasoning and a provider's own fields are left behind: they belong to the first asker's turn."""
+        message = {name: value for name in ("role", "content", "annotations") if (value := reply.message.get(name))}
+        row = {"id": new_id("cache"), "tenant": session.tenant, "session_id": session.id, "epoch": session.epoch}
+        row |= {"partition": asked.partition, "key": asked.key, "scope": asked.scope, "model": asked.model}
+        row |= {"question": asked.text, "message": message, "usage": asdict(reply.usage), "hits": 0, "wrong": False}
+        row |= {"created_at": now(), "expires_at": now() + self._lifetime}
+        if embedder:
+            row["embedder"] = embedder
+            row["question_terms"] = fingerprint(read(asked.text).content).tobytes()
+            row["answer_terms"] = answer_terms(text_of(message), asked.text).tobytes()
+        if vector is not None:
+            row |= vector_columns(vector)
+        return insert_row(entries, **row)
+
+    async def page(self, paging: Paging, selection: Selection) -> Sequence[Row[Any]]:
+        query = _VIEW.where(UNEXPIRED, *selection.conditions())
+        return await self._database.read(paging.apply(query, entries.c.id, paging.after), now=now())
+
+    async def totals(self, selection: Selection) -> Row[Any]:
+        hits = func.coalesce(func.sum(entries.c.hits), 0)
+        query = select(func.count().label("entries"), hits.label("hits")).where(UNEXPIRED, *selection.conditions())
+        return (await self._database.read(query, now=now()))[0]
+
+    async def show(self, entry_id: str) -> Row[Any]:
+        if rows := await self._database.read(_VIEW.where(UNEXPIRED, entries.c.id == entry_id), now=now()):
+            return rows[0]
+        raise NotFound("There is no such cache entry. It may have expired, or been purged or erased.")
+
+    async def mark_wrong(self, entry_id: str) -> None:
+        """With every other answer that is now held for the same question."""
+        this = entries.alias()
+        same = (
+            entries.c[name] == select(this.c[name]).where(this.c.id == entry_id).scalar_subquery()
+            for name in ("partition", "key")
+        )
+        await self._database.read(update(entries).where(*same).values(wrong=True))
+
+    async def remove(self, entry_id: str) -> None:
+        await self._delete(entries.c.id == entry_id)
+
+    async def purge(self, selection: Selection) -> int:
+        return await self._delete(entries.c.created_at <= now(), *selection.conditions())
+
+    async def trim(self) -> None:
+        await self._delete(entries.c.expires_at <= now())
+        newest_excess = select(entries.c.id).order_by(entries.c.id.desc()).offset(self._most).limit(1)
+        if rows := await self._database.read(newest_excess):
+            await self._delete(entries.c.id <= rows[0].id)
+
+    async def _delete(self, *conditions: ColumnElement[bool]) -> int:
+        """In batches, between which turns can commit."""
+        batch = delete(entries).where(entries.c.id.in_(select(entries.c.id).where(*conditions).limit(_BATCH)))
+        deleted = 0
+        while rows := await self._database.read(batch.returning(entries.c.id)):
+            deleted += len(rows)
+        return deleted
+
+
+def _entry(rows: Sequence[Row[Any]]) -> Entry | None:
+    if not rows:
+        return None
+    entry_id, message, usage, wrong = rows[0]
+    return Entry(entry_id, Reply(message, "stop", Usage(**usage)), wrong)

@@ -1,0 +1,147 @@
+"""Text as the cache sees it: its normal form, and the words that carry its meaning."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+from Stemmer import Stemmer
+
+from service.cache import lexicon
+
+HAN = "\u3400-\u9fff"
+TERM = np.dtype("<u4")
+Terms = NDArray[np.uint32]
+"""Hashes of words, sorted."""
+
+_ANSWER_CHARACTERS = 1500
+
+# Widths alone: full NFKC would also make 2³ into 23.
+_NARROW = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFFEF)} | {0x2019: "'"}
+_CJK = f"{HAN}\u3001-\u30ff"
+_IDLE_SPACE = re.compile(rf" (?=[{_CJK},;:?!])|(?<=[{_CJK},;:?!]) ")
+_CLOSING = " .?!…~。؟।"
+_PHRASE = re.compile("|".join(rf"\b{each}\b" if each.isascii() else each for each in lexicon.PHRASES), re.IGNORECASE)
+_CONTRACTED_NOT = re.compile(r"n't\b|\b(do|does|did|is|was|are|has|have|could|would|should)nt\b", re.IGNORECASE)
+_CLITIC = re.compile(r"(?<=\w)'(?:s|m|re|ve|d|ll)\b", re.IGNORECASE)
+_YES_OR_NO = re.compile(rf"([{HAN}])[不没]\1")
+_PART = rf"[^\W{HAN}]+"
+_TOKEN = re.compile(
+    rf"(?P<han>[{HAN}]+)|(?P<word>(?:(?<!\w)-(?=\d))?{_PART}(?:(?:[@.:/-](?=\d)|(?<=\d)[,/-]|@|\.(?=[a-z])){_PART})*)"
+    r"""|(?P<stop>[.?!。:\n])|(?P<sign>(?<=\d )-(?= \d)|[^\s,;'"“”‘()\[\]、…~—–-])"""
+)
+_CODE = re.compile(r"[\d_@.]")
+_HAN_NUMBER = re.compile(f"[{lexicon.HAN_NUMERALS}]+")
+_MOODS = {mood: re.compile(pattern, re.IGNORECASE) for mood, pattern in lexicon.MOODS.items()}
+_NAME_TAGS = ("nr", "ns", "nt")
+_STEMMER = Stemmer("english")
+_SYNONYM = {word: _STEMMER.stemWord(group[0]) for group in lexicon.SYNONYMS for word in _STEMMER.stemWords(group)}
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    words: tuple[str, ...]
+    """Stems in their order, with one word for each set of synonyms."""
+    content: frozenset[str]
+    """The words that are neither filler nor negation."""
+    literals: tuple[str, ...]
+    """Numbers, dates, identifiers and signs, in their order."""
+    names: frozenset[str]
+    negations: int
+    mood: str | None
+
+
+def normalise(text: str) -> str:
+    """The same for texts that differ only in width, letter case, spacing or closing punctuation."""
+    spaced = " ".join(_narrowed(text).casefold().split())
+    return _IDLE_SPACE.sub("", spaced).rstrip(_CLOSING) or spaced
+
+
+def stem(word: str) -> str:
+    stemmed: str = _STEMMER.stemWord(word)
+    return _SYNONYM.get(stemmed, stemmed)
+
+
+def read(text: str) -> Reading:
+    words, content, literals, names, negations = [], set(), [], set(), 0
+    for word, kind in _classified(_spelt_out(text)):
+        stemmed = word if kind == "literal" else stem(word)
+        words.append(stemmed)
+        if kind == "negation":
+            negations += 1
+        elif kind == "literal":
+            literals.append(word)
+        elif kind == "name":
+            names.add(stemmed)
+        if kind != "filler" and word not in lexicon.NEGATIONS:
+            content.add(stemmed)
+    mood = next((mood for mood, pattern in _MOODS.items() if pattern.search(text)), None)
+    return Reading(tuple(words), frozenset(content), tuple(literals), frozenset(names), negations, mood)
+
+
+def fingerprint(words: Collection[str]) -> Terms:
+    return np.unique(np.array([crc32(word.encode()) for word in words], TERM))
+
+
+def answer_terms(answer: str, question: str) -> Terms:
+    """Without a quotation of the question, which would make answers as alike as their questions."""
+    opening = normalise(answer[:_ANSWER_CHARACTERS]).replace(normalise(question), " ")
+    return fingerprint({stem(word) for word, kind in _classified(_spelt_out(opening)) if kind != "filler"})
+
+
+def incidence(rows: Sequence[Terms]) -> tuple[Terms, NDArray[np.float32]]:
+    """All the terms, and a matrix of which row has which."""
+    terms, columns = np.unique(np.concatenate(rows), return_inverse=True)
+    matrix = np.zeros((len(rows), len(terms)), np.float32)
+    matrix[np.repeat(np.arange(len(rows)), [len(row) for row in rows]), columns] = 1
+    return terms, matrix
+
+
+def _narrowed(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_NARROW))
+
+
+def _spelt_out(text: str) -> str:
+    text = _PHRASE.sub(lambda found: lexicon.PHRASES.get(found[0].lower(), found[0]), _narrowed(text))
+    text = _CLITIC.sub("", _CONTRACTED_NOT.sub(r"\1 not", text))
+    return _YES_OR_NO.sub(r"\1", text)  # 能不能 asks; it does not deny.
+
+
+def _classified(text: str) -> Iterator[tuple[str, str]]:
+    opens_sentence, shouted = True, text.isupper() and text.isascii()
+    for token in _TOKEN.finditer(text):
+        if token.lastgroup == "han":
+            yield from _chinese(token[0])
+        elif token.lastgroup == "word":
+            yield _spaced(token[0], telling_capital=not shouted and not (opens_sentence and token[0].istitle()))
+        elif token.lastgroup == "sign":
+            yield token[0], "literal"
+        opens_sentence = token.lastgroup == "stop"
+
+
+def _spaced(written: str, *, telling_capital: bool) -> tuple[str, str]:
+    word = written.casefold()
+    if word in lexicon.NEGATIONS:
+        return word, "negation"
+    if word in lexicon.NUMBER_WORDS or word in lexicon.EXACT_WORDS or _CODE.search(word):
+        return lexicon.NUMBER_WORDS.get(word, word), "literal"
+    if telling_capital and not written.islower() and written != "I":
+        return word, "name"
+    return word, "filler" if word in lexicon.FILLERS else "plain"
+
+
+def _chinese(run: str) -> Iterator[tuple[str, str]]:
+    import rjieba  # Its dictionary takes 35 MB, which a service without Chinese never pays.
+
+    for word, tag in rjieba.tag(run):
+        if word in lexicon.FILLERS:
+            yield word, "filler"
+        elif word not in lexicon.NOT_NEGATIONS and any(sign in word for sign in lexicon.HAN_NEGATIONS):
+            yield word, "negation"
+        elif word not in lexicon.NOT_NUMERALS and _HAN_NUMBER.search(word):
+            yield word, "literal"
+        else:
+            yield word, "name" if tag.startswith(_NAME_TAGS) else "plain"

@@ -1,0 +1,98 @@
+"""The search for an answer by meaning: embed the question, find its neighbours, apply the rule, ask the verifier."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from service.cache.agreement import Matrix
+from service.cache.entries import Entries, Entry
+from service.cache.questions import Asked
+from service.cache.rule import CLOSE, Choice, Rule, choose
+from service.cache.shelves import Shelves
+from service.cache.verdicts import Verdicts
+from service.cache.verifier import SAME_QUESTION, Verifier
+from service.conversation.errors import LongtalkError
+from service.conversation.messages import text_of
+from service.conversation.sessions import Session
+from service.conversation.settings import Settings
+from service.providers.embedders import Embedder
+from service.usage.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+_LOADING_SECONDS = 30
+_VERIFIER_SECONDS = 10
+_OPEN_TO_A_VERIFIER = ("too_little_evidence", "different_word")
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    reason: str
+    entry: Entry | None = None
+    """Set on a hit."""
+    similarity: float | None = None
+    vector: Matrix | None = None
+
+
+@dataclass(slots=True)
+class SemanticSearch:
+    settings: Settings
+    embedder: Embedder
+    entries: Entries
+    shelves: Shelves
+    verdicts: Verdicts
+    verifier: Verifier | None
+    ledger: Ledger
+    _has_waited: bool = False
+
+    async def find(self, session: Session, asked: Asked, threshold: float | None) -> Finding:
+        """A failing embedder or verifier makes a miss, never a failed turn."""
+        # A local model loads at its first use.
+        loading = not self._has_waited and self.embedder.name.startswith("local:")
+        try:
+            async with asyncio.timeout(_LOADING_SECONDS if loading else self.settings.embedder_wait_seconds):
+                vector = await self.embed(session, asked.text)
+        except (TimeoutError, LongtalkError) as error:
+            log.warning("The cache got no vector from %s (%s).", self.embedder.name, _cause(error))
+            return Finding("embedder_failed")
+        finally:
+            self._has_waited = True
+        rule = Rule(self.settings.cache_threshold if threshold is None else threshold, self.settings.cache_margin)
+        rule = rule.tightened(await self.verdicts.tightening(session.tenant))
+        choice = choose(asked.text, vector, *await self.shelves.near(asked.partition, vector), rule)
+        reason, entry = await self._settle(session, asked, choice)
+        return Finding(reason, entry, choice.neighbour.similarity if choice.neighbour else None, vector)
+
+    async def embed(self, session: Session, text: str) -> Matrix:
+        vectors, used = await self.embedder.embed([text])
+        if used.prompt_tokens:
+            await self.ledger.book(session, "embedding", self.embedder.name.partition(":")[2], used)
+        vector: Matrix = vectors[0]
+        return vector
+
+    async def _settle(self, session: Session, asked: Asked, choice: Choice) -> tuple[str, Entry | None]:
+        neighbour, reason = choice.neighbour, choice.reason
+        if neighbour is None:
+            return reason, None
+        if self.verifier and (choice.hit or (reason in _OPEN_TO_A_VERIFIER and neighbour.similarity >= CLOSE)):
+            if (entry := await self.entries.get(neighbour.id)) is None:
+                return "no_match", None
+            case = {"cached_question": neighbour.question, "cached_answer": text_of(entry.reply.message)}
+            try:
+                async with asyncio.timeout(_VERIFIER_SECONDS):
+                    if not await self.verifier.confirms(session, SAME_QUESTION, **case, new_question=asked.text):
+                        return "verifier_refused", None
+            except (TimeoutError, LongtalkError) as error:
+                log.warning("The cache's verifier failed (%s).", _cause(error))
+                return "verifier_failed", None
+            reason = "verified"
+        elif not choice.hit:
+            return reason, None
+        # Read last of all, in case it was erased or marked while the verifier thought.
+        entry = await self.entries.get(neighbour.id)
+        return (reason, entry) if entry and not entry.wrong else ("no_match", None)
+
+
+def _cause(error: Exception) -> str:
+    """A provider's words can quote the question."""
+    return error.code if isinstance(error, LongtalkError) else "timeout"
