@@ -76,7 +76,7 @@ class Upstream:
         try:
             response = await client.open(path, payload, seconds)
             try:
-                # Skipping the decoder's layers saves a quarter of a chunk's cost.
+                # The decoder's layers cost a few microseconds a read, even with nothing to decode.
                 reads: Any = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
                 async for read in reads:
                     yield read
