@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 from service.api.application import make_application
 from service.cache.responses import ResponseCache
+from service.console.site import add_console
 from service.conversation.settings import Settings
 from service.providers.embedders import make_embedder
 from service.providers.models import Models
@@ -38,7 +39,9 @@ from service.usage.ledger import Ledger
 
 
 def create_app(settings: Settings, *, worker: bool = True) -> FastAPI:
-    return make_application(partial(open_services, settings, worker=worker))
+    application = make_application(partial(open_services, settings, worker=worker))
+    add_console(application)
+    return application
 
 
 @asynccontextmanager

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Row
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, OldestFirst, Page, make_router, page_of
 from service.conversation.shapes import Name
+from service.storage.database import AnyRow
 from service.storage.jobs import Kind
 
 router = make_router("Admin: jobs", "/admin/jobs")
@@ -32,7 +32,7 @@ class JobsOut(Page[JobOut]):
     failed: int
 
 
-def _view(job: Row[Any]) -> dict[str, Any]:
+def _view(job: AnyRow) -> dict[str, Any]:
     running = job.run_token and job.due_at > time.time()
     return {
         **{name: job._mapping[name] for name in ("id", "tenant", "session_id", "kind", "failures", "error")},

@@ -14,21 +14,43 @@ from service.api import (
     admin_jobs,
     admin_keys,
     admin_sessions,
+    admin_turns,
+    admin_usage,
     health,
     messages,
     search,
     sessions,
     tokens,
+    transcripts,
     turns,
 )
 from service.api.errors import error_response
 from service.api.gate import OPEN_PATHS, Gate
 from service.api.json_response import Json
+from service.api.openai import chat_completions, conversations, models, responses
 from service.api.turn_response import OpenStreams
 from service.turns.services import Services
 
 # Routes are matched in this order, so the busiest come first.
-_ROUTES = (turns, sessions, messages, search, tokens, admin_sessions, admin_jobs, admin_keys, admin_cache, health)
+_ROUTES = (
+    turns,
+    chat_completions,
+    responses,
+    conversations,
+    sessions,
+    messages,
+    models,
+    search,
+    tokens,
+    transcripts,
+    admin_sessions,
+    admin_turns,
+    admin_usage,
+    admin_jobs,
+    admin_keys,
+    admin_cache,
+    health,
+)
 
 
 class Application(FastAPI):

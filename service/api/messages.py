@@ -55,7 +55,7 @@ async def append_messages(request: ApiRequest, session_id: str, body: MessagesIn
 @router.get("", response_model=Page[MessageOut])
 async def list_messages(request: ApiRequest, session_id: str, paging: OldestFirst) -> Json:
     """`after` is a message's id, or its seq."""
-    session = await request.session(session_id)
+    session = await request.own_session(session_id)
     place = locate(paging.after or "")
     found = await request.services.log.page(session, paging, place[1] if place else numeric_cursor(paging))
     return page_of(await _views(request, session, found), paging)
@@ -63,14 +63,14 @@ async def list_messages(request: ApiRequest, session_id: str, paging: OldestFirs
 
 @router.get("/{message_id}", response_model=MessageOut)
 async def read_message(request: ApiRequest, session_id: str, message_id: str) -> Json:
-    session = await request.session(session_id)
+    session = await request.own_session(session_id)
     return Json((await _views(request, session, [await request.services.log.get(session, message_id)]))[0])
 
 
 @router.patch("/{message_id}", response_model=MessageOut)
 async def pin_message(request: ApiRequest, session_id: str, message_id: str, body: PinIn) -> Json:
     """A pinned message is in every prompt."""
-    session = await request.session(session_id)
+    session = await request.own_session(session_id)
     message = await request.services.log.get(session, message_id)
 
     def edit(current: Session) -> dict[str, Any]:
@@ -87,6 +87,6 @@ async def pin_message(request: ApiRequest, session_id: str, message_id: str, bod
 @router.delete("/{message_id}", response_model=Deleted)
 async def erase_message(request: ApiRequest, session_id: str, message_id: str) -> Json:
     """Erase the message here, in every fork that shares it, and from summaries, indexes and the cache."""
-    session = await request.session(session_id)
+    session = await request.own_session(session_id)
     await request.services.eraser.erase_messages(session, [await request.services.log.get(session, message_id)])
     return Json({"id": message_id, "deleted": True})

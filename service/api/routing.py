@@ -40,7 +40,7 @@ class ApiRequest(Request):
     def caller(self) -> Caller:
         return self.grant.caller
 
-    async def session(self, session_id: str) -> Session:
+    async def own_session(self, session_id: str) -> Session:
         """One of the caller's own. Another tenant's is not found."""
         return await self.services.sessions.get(self.caller.tenant, session_id)
 

@@ -81,13 +81,13 @@ async def list_sessions(request: ApiRequest, paging: NewestFirst, user: Name | N
 
 @router.get("/sessions/{session_id}", response_model=SessionOut)
 async def read_session(request: ApiRequest, session_id: str) -> Json:
-    return Json(session_view(await request.session(session_id), request.services.settings))
+    return Json(session_view(await request.own_session(session_id), request.services.settings))
 
 
 @router.patch("/sessions/{session_id}", response_model=SessionOut)
 async def change_session(request: ApiRequest, session_id: str, body: SessionIn) -> Json:
     """Change only what is given. Keys of `context`, `cache` and `early_stop` merge; `metadata` is replaced."""
-    services, before = request.services, await request.session(session_id)
+    services, before = request.services, await request.own_session(session_id)
     changes: dict[str, Any] = body.model_dump(include={"system", "user", "metadata"}, exclude_unset=True)
     if "metadata" in changes:
         changes["metadata"] = body.metadata or {}
@@ -108,14 +108,14 @@ async def change_session(request: ApiRequest, session_id: str, body: SessionIn) 
 @router.delete("/sessions/{session_id}", response_model=Deleted)
 async def erase_session(request: ApiRequest, session_id: str) -> Json:
     """Erase the session and all that was made from it. Messages that a fork shares stay with that fork."""
-    await request.services.eraser.erase_session(await request.session(session_id))
+    await request.services.eraser.erase_session(await request.own_session(session_id))
     return Json({"id": session_id, "deleted": True})
 
 
 @router.post("/sessions/{session_id}/fork", status_code=201, response_model=SessionOut)
 async def fork_session(request: ApiRequest, session_id: str, body: ForkIn | None = None) -> Json:
     """Branch off after any message, without copying. To edit and regenerate, fork before that message."""
-    parent = await request.session(session_id)
+    parent = await request.own_session(session_id)
     through = parent.last_seq if body is None or body.through_seq is None else body.through_seq
     return await _made_once(request, lambda keeping: request.services.sessions.fork(parent, through, also=keeping))
 

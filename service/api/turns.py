@@ -122,7 +122,7 @@ async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> TurnR
 async def preview_context(request: ApiRequest, session_id: str, body: ContextIn | None = None) -> Json:
     """The prompt that this turn would send. It stores nothing, and calls no chat model."""
     body = body or ContextIn()
-    draft = await request.services.composer.compose(await request.session(session_id), body.to_request())
+    draft = await request.services.composer.compose(await request.own_session(session_id), body.to_request())
     prompt = draft.prompt
     if body.format:
         shaped = FORMATTERS[body.format].render(prompt.messages)

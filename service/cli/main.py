@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from service.cli import eval_cache, eval_recall, running
+from service.cli import eval_cache, eval_cost, eval_early_stop, eval_recall, running
 from service.conversation.errors import LongtalkError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command()(running.migrate)
 evaluate = typer.Typer(help="Measure quality and savings on your own data.", no_args_is_help=True)
 evaluate.command()(eval_recall.recall)
 evaluate.command()(eval_cache.cache)
+evaluate.command()(eval_early_stop.early_stop)
+evaluate.command()(eval_cost.cost)
 app.add_typer(evaluate, name="eval")
 
 

@@ -15,6 +15,8 @@ from service.conversation.errors import Misconfigured, Unavailable
 from service.conversation.settings import Settings
 from service.storage.writes import Binder, Stale, Template, Write
 
+AnyRow = Row[*tuple[Any, ...]]
+
 _DIVISION_BY_ZERO = "22012"
 _DEADLOCK = "40P01"
 _OUTAGE_CLASSES = ("08", "53", "57")
@@ -31,7 +33,7 @@ class Database:
         # SQLite has one writer, and makes the others sleep and poll; a queue here is far quicker.
         self._writer: AbstractAsyncContextManager[Any] = nullcontext() if self.is_postgres else asyncio.Lock()
 
-    async def read(self, statement: Executable, /, **params: Any) -> Sequence[Row[Any]]:
+    async def read(self, statement: Executable, /, **params: Any) -> Sequence[AnyRow]:
         """Run one statement by itself, and give its rows. Build hot statements once, with `bindparam`."""
         try:
             async with self._writer if statement.is_dml else nullcontext(), self.engine.connect() as connection:

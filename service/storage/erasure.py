@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import ColumnElement, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -132,6 +133,6 @@ async def _hollow(connection: AsyncConnection, session: Session, shared_through:
         await connection.execute(delete(log).where(log.c.session_id == session.id, log.c.seq > shared_through))
     for table in (summaries, replays, jobs):
         await connection.execute(delete(table).where(table.c.session_id == session.id))
-    emptied = {"deleted": True, "system": None, "user": None, "metadata": {}, "options": {}, "pins": []}
+    emptied: dict[str, Any] = {"deleted": True, "system": None, "user": None, "metadata": {}, "options": {}, "pins": []}
     emptied |= summary_columns(None) | {"last_seq": shared_through}
     await connection.execute(update(sessions).where(sessions.c.id == session.id).values(emptied))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Row, UpdateBase, bindparam, delete, func, select, update
+from sqlalchemy import UpdateBase, bindparam, delete, func, select, update
 
 from service.conversation.sessions import Session, is_id
-from service.storage.database import Database
+from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
 from service.storage.schema import jobs
 from service.storage.writes import Binder, Write
@@ -100,20 +100,20 @@ class Jobs:
         pause = min(2 ** min(run.failures, 16), LONGEST_BACKOFF)
         await self._database.read(_PUT_BACK, **run.key, until=time.time() + pause, failed=run.failures + 1, why=error)
 
-    async def due(self, *, for_seconds: float, limit: int) -> Sequence[Row[Any]]:
+    async def due(self, *, for_seconds: float, limit: int) -> Sequence[AnyRow]:
         return await self._database.read(_DUE, now=time.time() - for_seconds, limit=limit)
 
     async def pending(self, session_id: str) -> bool:
         return is_id(session_id) and bool(await self._database.read(_ANY, session=session_id))
 
-    async def page(self, paging: Paging, *, failed: bool = False, session_id: str | None = None) -> Sequence[Row[Any]]:
+    async def page(self, paging: Paging, *, failed: bool = False, session_id: str | None = None) -> Sequence[AnyRow]:
         job_id = jobs.c.session_id + ":" + jobs.c.kind
         query = select(jobs, job_id.label("id")).where(jobs.c.failures >= int(failed))
         if session_id is not None:
             query = query.where(jobs.c.session_id == session_id)
         return await self._database.read(paging.apply(query, job_id, paging.after))
 
-    async def backlog(self) -> Sequence[Row[Any]]:
+    async def backlog(self) -> Sequence[AnyRow]:
         """For each kind: how many are owed, how many have failed, and since when the oldest is owed."""
         failed = func.count().filter(jobs.c.failures > 0)
         totals = func.count().label("owed"), failed.label("failed"), func.min(jobs.c.owed_at).label("oldest")

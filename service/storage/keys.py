@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from cachetools import TTLCache
-from sqlalchemy import Row, bindparam, func, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
 from service.conversation.errors import NotFound, Unauthenticated
 from service.conversation.sessions import Caller, is_id, new_id, now
 from service.conversation.settings import Settings
-from service.storage.database import Database
+from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
 from service.storage.schema import api_keys
 
@@ -76,17 +76,17 @@ class Keys:
             self._trusted[digest] = grant
         return grant
 
-    async def create(self, **values: Any) -> tuple[Row[Any], str]:
+    async def create(self, **values: Any) -> tuple[AnyRow, str]:
         """The key's record, and its secret, which is not to be had again."""
         secret = _new_secret()
         row = insert(api_keys).values(id=new_id("key"), digest=_digest(secret), created_at=now(), **values)
         return (await self._database.read(row.returning(*_SHOWN)))[0], secret
 
-    async def page(self, paging: Paging, tenant: str | None) -> Sequence[Row[Any]]:
+    async def page(self, paging: Paging, tenant: str | None) -> Sequence[AnyRow]:
         query = select(*_SHOWN) if tenant is None else select(*_SHOWN).where(api_keys.c.tenant == tenant)
         return await self._database.read(paging.apply(query, api_keys.c.id, paging.after))
 
-    async def revoke(self, key_id: str) -> Row[Any]:
+    async def revoke(self, key_id: str) -> AnyRow:
         moment = func.coalesce(api_keys.c.revoked_at, bindparam("now", now(), api_keys.c.revoked_at.type))
         revoking = update(api_keys).where(api_keys.c.id == key_id).values(revoked_at=moment).returning(*_SHOWN)
         rows = await self._database.read(revoking) if is_id(key_id) else ()

@@ -2,15 +2,14 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from functools import cache
-from typing import Any
 
-from sqlalchemy import Executable, Row, Table, bindparam, func, select
+from sqlalchemy import Executable, Table, bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import NotFound
 from service.conversation.messages import StoredMessage, locate
 from service.conversation.sessions import Session, Span
-from service.storage.database import Database
+from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
 from service.storage.schema import messages, turns
 from service.storage.writes import Write, insert_rows
@@ -31,7 +30,7 @@ def _in_span(table: Table, newest_first: bool) -> Executable:
     )
 
 
-def to_message(row: Row[Any]) -> StoredMessage:
+def to_message(row: AnyRow) -> StoredMessage:
     """From a whole row of `messages`, whose columns after the tenant are in the order of the value's fields."""
     return StoredMessage(*row[1:])
 
@@ -67,7 +66,7 @@ class MessageLog:
 
     async def read_turns(
         self, session: Session, *, after: int = 0, through: int | None = None, limit: int, newest_first: bool = False
-    ) -> list[Row[Any]]:
+    ) -> list[AnyRow]:
         return await self._rows(turns, session.spans(after, through), limit, newest_first)
 
     async def page(self, session: Session, paging: Paging, cursor: int | None) -> list[StoredMessage]:
@@ -106,8 +105,8 @@ class MessageLog:
             total += await connection.scalar(select(func.sum(messages.c.tokens)).where(within)) or 0
         return total
 
-    async def _rows(self, table: Table, spans: list[Span], limit: int, newest_first: bool) -> list[Row[Any]]:
-        rows: list[Row[Any]] = []
+    async def _rows(self, table: Table, spans: list[Span], limit: int, newest_first: bool) -> list[AnyRow]:
+        rows: list[AnyRow] = []
         statement = _in_span(table, newest_first)
         for span in reversed(spans) if newest_first else spans:
             if len(rows) == limit:

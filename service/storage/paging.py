@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from sqlalchemy import ColumnElement, Select
 
-Query = TypeVar("Query", bound=Select[Any])
+Query = TypeVar("Query", bound=Select[*tuple[Any, ...]])
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Text, bindparam, cast, insert, literal, or_, select, update
+from sqlalchemy import ColumnElement, Text, bindparam, cast, insert, literal, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.sessions import Pin, Session, Span, Surface, is_id, new_id, now
-from service.storage.database import Database
+from service.storage.database import AnyRow, Database
 from service.storage.log import MessageLog
 from service.storage.paging import Paging
 from service.storage.schema import sessions, summaries
@@ -22,7 +22,7 @@ LIVE = ~sessions.c.deleted
 _BY_ID = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.id == bindparam("id"))
 
 
-def to_session(row: Row[Any]) -> Session:
+def to_session(row: AnyRow) -> Session:
     values = dict(zip(_FIELDS, row, strict=False))
     values["pins"] = tuple(Pin(**pin) for pin in values["pins"])
     values["inherited"] = tuple(Span(**span) for span in values["inherited"])
@@ -148,7 +148,7 @@ class Sessions:
         return fork
 
 
-def summary_columns(summary: Row[Any] | None) -> dict[str, Any]:
+def summary_columns(summary: AnyRow | None) -> dict[str, Any]:
     """What a session's row says of its current summary."""
     values = (summary.version, summary.through_seq, summary.covered_tokens) if summary else (0, 0, 0)
     return dict(zip(("summary_version", "summary_through", "summary_covered_tokens"), values, strict=True))

@@ -1,16 +1,16 @@
 """Summaries: the current one in Redis, every version in the database."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Literal
 
 import orjson
 from cachetools import TTLCache
-from sqlalchemy import Row, UpdateBase, bindparam, exists, select, update
+from sqlalchemy import UpdateBase, bindparam, exists, select, update
 
 from service.conversation.sessions import Session, Summary, now
-from service.storage.database import Database
+from service.storage.database import AnyRow, Database
 from service.storage.hot import Hot
 from service.storage.paging import Paging
 from service.storage.schema import jobs, sessions, summaries
@@ -62,10 +62,10 @@ class SummaryStore:
         if not session.summary_version:
             return None
         raw = await self._hot.ask(lambda redis: redis.get(self._hot.key(session.id, "summary")))
-        epoch, copy = orjson.loads(raw) if raw else (None, {})
-        if epoch == session.epoch and copy["version"] == session.summary_version:
+        copy = orjson.loads(raw) if raw else {}
+        if copy.pop("epoch", None) == session.epoch and copy["version"] == session.summary_version:
             summary = Summary(**copy | {"as_of": datetime.fromisoformat(copy["as_of"])})
-            self._near[session.id] = (epoch, summary)
+            self._near[session.id] = (session.epoch, summary)
             return summary
         stored = await self.version(session.id, session.summary_version)
         if stored:
@@ -76,11 +76,11 @@ class SummaryStore:
         rows = await self._database.read(_VERSION, session=session_id, version=version)
         return Summary(*rows[0]) if rows else None
 
-    async def versions(self, session: Session, paging: Paging, after: int | None) -> Sequence[Row[Any]]:
+    async def versions(self, session: Session, paging: Paging, after: int | None) -> Sequence[AnyRow]:
         own = select(summaries).where(summaries.c.session_id == session.id)
         return await self._database.read(paging.apply(own, summaries.c.version, after))
 
-    async def page(self, tenant: str | None, paging: Paging) -> Sequence[Row[Any]]:
+    async def page(self, tenant: str | None, paging: Paging) -> Sequence[AnyRow]:
         """Each session's current summary, and whether work is pending for it."""
         shown = (summaries.c[name] for name in _FIELDS if name != "as_of")
         pending = exists().where(jobs.c.session_id == sessions.c.id).label("pending")
@@ -109,7 +109,7 @@ class SummaryStore:
 
     async def _publish(self, session: Session, summary: Summary) -> None:
         self._near[session.id] = (session.epoch, summary)
-        key, copy = self._hot.key(session.id, "summary"), orjson.dumps((session.epoch, summary))
+        key, copy = self._hot.key(session.id, "summary"), orjson.dumps(asdict(summary) | {"epoch": session.epoch})
         await self._hot.ask(lambda redis: redis.set(key, copy, ex=HOT_LIFETIME))
         # An erase that ran just before this write has already cleared the key, and will not come back for it.
         if [row.epoch for row in await self._database.read(_EPOCH, session=session.id)] != [session.epoch]:

@@ -25,6 +25,7 @@ class Generation:
         self.begun = False
         """Whether the provider has produced something, and so will bill for it."""
         self.early_stop: dict[str, Any] | None = None
+        self.stopped_tokens: int | None = None
 
     async def run(self) -> Reply:
         model, call = self._draft.model, self._draft.call

@@ -154,7 +154,7 @@ class Turns:
             early_stop=generation.early_stop,
             context=report,
         )
-        saved = Savings(trimmed_tokens=report["full_history_tokens"] - draft.prompt.tokens, cache_hit=hit)
+        saved = Savings(report["full_history_tokens"] - draft.prompt.tokens, hit, generation.stopped_tokens)
         booking = self.ledger.entry(session, "chat", draft.model.name, reply.usage, caller.key_id, saved)
         return _Answered(draft, outcome, stored, answer, booking)
 

@@ -1,0 +1,2 @@
+def cost() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def early_stop() -> None:
+    raise NotImplementedError
