@@ -28,6 +28,7 @@ from service.api.errors import error_response
 from service.api.gate import OPEN_PATHS, Gate
 from service.api.json_response import Json
 from service.api.openai import chat_completions, conversations, models, responses
+from service.api.request_log import RequestLog
 from service.api.turn_response import OpenStreams
 from service.turns.services import Services
 
@@ -82,6 +83,7 @@ def make_application(open_services: Callable[[], AbstractAsyncContextManager[Ser
         telemetry={"logs": False},
     )
     application.add_middleware(Gate)
+    application.add_middleware(RequestLog)
     for module in _ROUTES:
         application.include_router(module.router)
     return application

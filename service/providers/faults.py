@@ -1,7 +1,7 @@
 """What providers say when they refuse, read into Longtalk's errors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from service.conversation.errors import InvalidRequest, LongtalkError, Misconfig
 from service.conversation.jsontext import loads
 
 _LONGEST_EXPLANATION = 500
+_QUOTE = 20
 _KEY = re.compile(r"\b(?:sk-|AIza|gsk_|hf_|bce-v3/|Bearer\s+)[\w*./-]{8,}")
 # Validators quote what they refused, which is message text.
 _QUOTED_INPUT = re.compile(r"""(['"]input['"]\s*:|input_value=).*""", re.DOTALL)
@@ -83,6 +84,13 @@ class Refusal(Exception):
                     figures["prompt"] = int(size[1] or size[2])
                 return Overflow(**figures)
         return Overflow() if {self._word("code"), self._word("type")} & _OVERFLOW_CODES else None
+
+    def withhold_quotes(self, texts: Sequence[str]) -> None:
+        """Drop an explanation that repeats what was sent, since errors reach logs and the list of jobs."""
+        said, sent = self.text[: 2 * _LONGEST_EXPLANATION], "\n".join(texts)
+        runs = (said[start : start + _QUOTE] for start in range(0, len(said) - _QUOTE + 1, _QUOTE // 2))
+        if any(len(text) >= _QUOTE // 2 and text in said for text in texts) or any(run in sent for run in runs):
+            self.text = "(its explanation quotes the conversation, and is withheld)"
 
     def explained(self, provider: str, key: str | None, key_setting: str) -> LongtalkError:
         text = _QUOTED_INPUT.sub("…", _KEY.sub("[key]", self.text.replace(key, "[key]") if key else self.text))

@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from service.conversation.errors import LongtalkError, UpstreamFailed, UpstreamOverflow, UpstreamTimeout
-from service.conversation.messages import Message
+from service.conversation.messages import Message, text_of
 from service.conversation.replies import Call, Chunk, Reply, Usage
 from service.conversation.settings.providers import Profile
 from service.providers.assembly import ReplyAssembler
@@ -150,6 +150,7 @@ class Model:
     ) -> LongtalkError:
         overflow = refusal.overflow(payload)
         if overflow is None:
+            refusal.withhold_quotes([text_of(message) for message in call.messages])
             return self._upstream.explain(refusal)
         counted, typical = call.prompt_tokens, _is_text(call.messages)
         if typical and overflow.prompt and overflow.prompt <= _BELIEVABLE_MISS * counted:

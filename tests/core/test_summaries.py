@@ -28,7 +28,7 @@ async def summarised(api, count=40):
 @pytest.mark.parametrize("strategy", ["summary", "memory"])
 async def test_a_long_conversation_stays_in_budget_and_is_all_read(api, model, strategy):
     session = await api.session(context=SMALL | {"strategy": strategy})
-    model.summarise = lambda body: "摘要。" * (body["max_completion_tokens"] // 3)
+    model.summarise = lambda body: "摘要。" * (body["max_tokens"] // 3)
     model.respond = lambda body: f"好的，这是第{len(model.requests)}个回答，为您推荐北京饭店。"
     for line in chatter(60):
         answer = await api.turn(session, line)
