@@ -1,3 +1,94 @@
-from service.api.routing import make_router
+"""What was spent, what resending the whole history would have cost, and the net saving by cause."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from fastapi import Depends, Query
+from pydantic import BaseModel, Field
+
+from service.api.json_response import Json
+from service.api.routing import ApiRequest, Page, make_router, page_of, paged
+from service.conversation.errors import InvalidRequest
+from service.conversation.shapes import Name, Tenant
+from service.storage.paging import Paging
+from service.usage.books import Books, Grouping, Selection, Sorting
+from service.usage.ledger import ASSUMPTIONS, CallKind
 
 router = make_router("Admin: usage", "/admin")
+
+
+class SpentOut(BaseModel):
+    calls: int = Field(description="Upstream calls, Longtalk's own among them.")
+    estimated_calls: int = Field(description="Calls whose tokens Longtalk counted, because the provider gave none.")
+    unpriced_calls: int = Field(description="Calls to a model with no known price. They add nothing to any cost.")
+    input_tokens: int
+    cached_tokens: int = Field(description="The part of `input_tokens` that the provider read from its prefix cache.")
+    output_tokens: int
+    tokens: int
+    cost: float
+
+
+class AmountOut(BaseModel):
+    tokens: int
+    cost: float = Field(description="Where resent history always hits the provider's prefix cache.")
+    cost_without_prefix_cache: float = Field(description="Where the history left out costs today's full input price.")
+
+
+class CauseOut(BaseModel):
+    tokens: int = Field(description="Net of `own_tokens`. It can be negative.")
+    cost: float = Field(description="Net of `own_cost`. It can be negative.")
+    own_tokens: int = Field(description="Spent on Longtalk's own calls for this cause.")
+    own_cost: float
+
+
+class SavedOut(AmountOut):
+    context: CauseOut = Field(description="Shorter prompts, less summaries.")
+    cache: CauseOut = Field(description="Calls that the response cache made needless, less verifier calls and audits.")
+    early_stop: CauseOut = Field(description="Output that was not written. Always an estimate.")
+    embedding: CauseOut = Field(description="Never above zero: the embeddings that recall and the cache both use.")
+
+
+class StatementOut(BaseModel):
+    spent: SpentOut
+    baseline: AmountOut = Field(description="Resending the whole history on every turn, with no saver.")
+    saved: SavedOut = Field(description="`baseline` less `spent`, and also the sum of its causes.")
+    cache_hits: int
+    early_stops: int
+
+
+class UsageRowOut(StatementOut):
+    id: str = Field(description="The day, model, tenant, session or kind.")
+
+
+class UsageOut(Page[UsageRowOut]):
+    group_by: Grouping
+    currency: Literal["USD"]
+    totals: StatementOut = Field(description="All that matches the filters, whatever the page.")
+    assumptions: list[str] = Field(description="What the baseline takes for granted.")
+
+
+async def _selection(
+    tenant: Tenant | None = None,
+    session: Name | None = None,
+    model: Name | None = None,
+    kind: CallKind | None = None,
+    since: Annotated[date | None, Query(description="The first day, in UTC.")] = None,
+    until: Annotated[date | None, Query(description="The last day, in UTC.")] = None,
+) -> Selection:
+    if since and until and since > until:
+        raise InvalidRequest("`since` is later than `until`.", param="since")
+    return Selection(tenant, session, model, kind, since, until)
+
+
+@router.get("/usage", response_model=UsageOut)
+async def show_usage(
+    request: ApiRequest,
+    paging: Annotated[Paging, paged("desc", 100)],
+    selection: Annotated[Selection, Depends(_selection)],
+    group_by: Grouping = "day",
+    sort: Annotated[Sorting, Query(description="Order the rows by `id`, or by the tokens spent.")] = "id",
+) -> Json:
+    """The books hold no text, and outlive their sessions."""
+    books = Books(request.services.database, request.services.models)
+    rows, totals = await books.page(selection, group_by, sort, paging), await books.totals(selection)
+    return page_of(rows, paging, group_by=group_by, currency="USD", totals=totals, assumptions=ASSUMPTIONS)

@@ -1,6 +1,6 @@
 """The books: every upstream call, and what was saved, by tenant, session, day, model and key."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from sqlalchemy import UpdateBase
@@ -14,6 +14,14 @@ from service.storage.writes import Binder, Write
 
 CallKind = Literal["chat", "summary", "embedding", "verifier"]
 
+ASSUMPTIONS = (
+    "The baseline resends the whole history on every turn, even past the model's window, and gets the same replies.",
+    "In `cost`, all resent history hits the provider's prefix cache, however short or old, at the model's price for "
+    "cached input. That is the baseline's best case.",
+    "In `cost_without_prefix_cache`, the history that Longtalk left out is charged at today's full input price.",
+    "An early stop is credited with an estimate: what the session's earlier replies that ran longer had left to say.",
+)
+
 _AMOUNTS = USAGE_COUNTS + USAGE_COSTS
 _NOTHING: dict[str, float] = dict.fromkeys(_AMOUNTS, 0)
 
@@ -26,6 +34,19 @@ class Savings:
     """The usage is that of the call which the cache made needless."""
     stopped_tokens: int | None = None
     """The output that an early stop is thought to have saved."""
+
+
+_NO_SAVINGS = Savings()
+
+
+def _with_history_cached(used: Usage, more: int, session: Session) -> Usage:
+    """A call that was never made, with `more` prompt tokens, and as cheap as the prefix cache could have made it.
+
+    What the real call read from the cache stands for the system prompt and tools. A stateless call's history is in no
+    session, but it is at least what was left out.
+    """
+    prompt = max(0, used.prompt_tokens + more)
+    return Usage(prompt, used.completion_tokens, min(prompt, used.cached_tokens + max(session.history_tokens, more)))
 
 
 def _adding(bind: Binder) -> UpdateBase:
@@ -43,9 +64,11 @@ class Ledger:
         self, session: Session, kind: CallKind, model: str, used: Usage, key_id: str = "", saved: Savings | None = None
     ) -> Write:
         """To commit together with the work that the call paid for."""
-        saved = saved or Savings()
-        cost = self._models.price(model, used)
-        amounts = dict(_NOTHING)
+        saved = saved or _NO_SAVINGS
+        price, amounts = self._models.price, _NOTHING.copy()
+        if saved.cache_hit:
+            used = _with_history_cached(used, 0, session)
+        cost = price(model, used)
         if saved.cache_hit:
             tokens = used.prompt_tokens + used.completion_tokens
             amounts.update(cache_hits=1, cache_saved_tokens=tokens, cache_saved_cost=cost or 0)
@@ -54,11 +77,10 @@ class Ledger:
             amounts.update(input_tokens=used.prompt_tokens, cached_tokens=used.cached_tokens)
             amounts.update(output_tokens=used.completion_tokens, cost=cost or 0)
         if saved.trimmed_tokens:
-            whole = replace(used, prompt_tokens=used.prompt_tokens + saved.trimmed_tokens)
-            extra = (self._models.price(model, whole) or 0) - (cost or 0)
-            amounts.update(context_saved_tokens=saved.trimmed_tokens, context_saved_cost=extra)
+            whole = price(model, _with_history_cached(used, saved.trimmed_tokens, session))
+            amounts.update(context_saved_tokens=saved.trimmed_tokens, context_saved_cost=(whole or 0) - (cost or 0))
         if saved.stopped_tokens is not None:
-            unspent = self._models.price(model, Usage(completion_tokens=saved.stopped_tokens)) or 0
+            unspent = price(model, Usage(completion_tokens=saved.stopped_tokens)) or 0
             amounts.update(early_stops=1, early_stop_saved_tokens=saved.stopped_tokens, early_stop_saved_cost=unspent)
         place = {"tenant": session.tenant, "session_id": session.id, "day": now().date()}
         return Write(_adding, {**place, "model": model, "kind": kind, "key_id": key_id, **amounts})
