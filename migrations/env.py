@@ -35,6 +35,6 @@ async def run_from_command_line() -> None:
 
 
 if "connection" in context.config.attributes:
-    run(context.config.attributes["connection"])
+    run(context.config.attributes["connection"], context.config.attributes.get("metadata"))
 else:
     asyncio.run(run_from_command_line())

@@ -30,6 +30,7 @@ async def embed(upstream: Upstream, model: str, texts: Sequence[str]) -> tuple[N
                 "/embeddings", orjson.dumps({"model": model, "input": batch, "encoding_format": encoding})
             )
         except Refusal as refusal:
+            refusal.withhold_quotes(batch)
             raise upstream.explain(refusal) from None
         vectors, usage = _read(raw, len(batch))
         if batches and vectors.shape[1] != batches[0].shape[1]:
