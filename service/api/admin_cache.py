@@ -13,6 +13,7 @@ from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page
 from service.api.shapes import Deleted
 from service.cache.entries import Selection
 from service.cache.questions import Scope
+from service.conversation.errors import InvalidRequest
 from service.conversation.messages import text_of
 from service.conversation.shapes import Name, Tenant
 
@@ -80,6 +81,8 @@ async def list_entries(request: ApiRequest, paging: NewestFirst, selection: Sele
 @router.delete("", response_model=PurgedOut)
 async def purge_entries(request: ApiRequest, selection: Selected) -> Json:
     """Without a filter, every entry of every tenant."""
+    if unknown := sorted(request.query_params.keys() - {"tenant", "session", "model", "wrong"}):
+        raise InvalidRequest("Nothing was purged: filter by tenant, session, model or wrong.", param=unknown[0])
     return Json({"purged": await request.services.cache.entries.purge(selection)})
 
 

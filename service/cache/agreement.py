@@ -24,7 +24,7 @@ _UNKNOWN_WEIGHT = (_GUESSED_LIFT / _FULL_LIFT) ** 2
 _SLACK = 0.1
 """Keeps answers with no weighty word from agreeing."""
 _USUAL_PERCENTILE, _LEAST_USUAL = 65, 0.45
-PARTLY = 0.68
+PARTLY = 0.75
 """Likeness at which agreement begins. It is full at 1."""
 
 
@@ -34,7 +34,8 @@ class Agreement:
     weights: Matrix = field(default_factory=lambda: np.full(1, _UNKNOWN_WEIGHT, np.float32))
     usual: float = _LEAST_USUAL
     """The overlap of two wordings of one answer."""
-    learnt: bool = False
+    sample: int = 0
+    """How many entries it was learnt from."""
 
     def likeness(self, answers: Sequence[Terms]) -> Matrix:
         """For every pair: their weighted overlap, where 1 is that of two wordings of one answer."""
@@ -76,7 +77,7 @@ def learn(vectors: Matrix, questions: Sequence[Terms], answers: Sequence[Terms])
         for one, other in pairs
     ]
     usual = max(_LEAST_USUAL, float(np.percentile(overlaps, _USUAL_PERCENTILE)))
-    return Agreement(np.array(terms, TERM), weights.astype(np.float32), usual, learnt=True)
+    return Agreement(np.array(terms, TERM), weights.astype(np.float32), usual, len(said))
 
 
 def _neighbouring(vectors: Matrix) -> list[tuple[int, int]]:

@@ -20,12 +20,12 @@ _PERSONS = frozenset({"i", "you", "我", "你"})
 
 
 def conflict(one: Reading, other: Reading) -> Conflict | None:
-    if one.literals != other.literals:
-        return "number"
     only_one, only_other = set(one.words) - set(other.words), set(other.words) - set(one.words)
+    if one.literals != other.literals or _units(one) & only_one or _units(other) & only_other:
+        return "number"
     if one.names & only_one or other.names & only_other:
         return "name"
-    if one.negations != other.negations:
+    if len(one.negated) != len(other.negated) or (_affirms(one, other) and _affirms(other, one)):
         return "negation"
     if _contrasted(only_one, only_other) or _prefixed(only_one & one.content, only_other & other.content):
         return "opposite"
@@ -34,9 +34,20 @@ def conflict(one: Reading, other: Reading) -> Conflict | None:
     return None
 
 
+def _units(reading: Reading) -> set[str]:
+    """Words that belong to the number before them: 5 km, 9 pm, 15 pro."""
+    return {word for before, word in pairwise(reading.words) if before in reading.literals and word in reading.content}
+
+
+def _affirms(one: Reading, other: Reading) -> bool:
+    """What the other denies."""
+    return bool(one.content.intersection(other.negated).difference(one.negated))
+
+
 def _contrasted(these: set[str], those: set[str]) -> bool:
     ours, theirs = _sides(these), _sides(those)
-    return not {group for group, _ in ours - theirs}.isdisjoint(group for group, _ in theirs - ours)
+    groups = {group for group, _ in ours} & {group for group, _ in theirs}
+    return any(group in groups for group, _ in ours ^ theirs)
 
 
 def _sides(words: set[str]) -> set[tuple[int, int]]:
@@ -94,13 +105,17 @@ def _swapped(one: Reading, other: Reading) -> bool:
         return True
     place = {word: at for at, word in enumerate(theirs)}
     meaningful = [(at, word) for at, word in enumerate(ours) if word in one.content or word in _PERSONS]
-    # Neighbours trade places in many a paraphrase, so they count only if nothing else has changed.
-    least_apart = 1 if set(one.words) == set(other.words) else 2
-    return any(
-        place[first] - place[second] == end - start >= least_apart
-        and ours[start + 1 : end] == theirs[place[second] + 1 : place[first]]
+    swaps = [
+        (first, second, end - start)
         for (start, first), (end, second) in combinations(meaningful, 2)
-    )
+        if place[first] - place[second] == end - start
+        and ours[start + 1 : end] == theirs[place[second] + 1 : place[first]]
+    ]
+    if one.content != other.content:
+        return any(apart > 1 for _, _, apart in swaps)
+    # "Card PIN" is "PIN for a card": there the words touch in one question and not in the other.
+    touching, touching_back = set(pairwise(one.words)), set(pairwise(reversed(other.words)))
+    return any(apart > 1 or ((*pair,) in touching) == ((*pair,) in touching_back) for *pair, apart in swaps)
 
 
 def _in_common(one: Reading, other: Reading) -> list[str]:

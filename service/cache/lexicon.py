@@ -12,11 +12,12 @@ def _groups(listed: str) -> list[list[str]]:
 FILLERS = _words("""
     a an the i me my mine myself we us our you your it its this that these those there here am is are was were be been
     being do does did doing done have has had having can could may might will would shall should to of for in at on by
-    as with about from so and then just really actually exactly please kindly hi hello hey thanks thank some any
-    tell know let like want wanna need help able possible way wonder wondering explain go get got take
-    的 地 得 了 着 是 在 有 吗 呢 吧 啊 呀 哦 嘛 啦 么 我 你 您 我们 你们 咱们 请 请问 一下 麻烦 你好 您好 谢谢 帮 帮忙 帮我
-    告诉 知道 想 想要 要 需要 能 能够 可以 可 会 该 应该 才 才能 这 这个 那 那个 个 把 将 从 到 给 向 往 进行 问 是否 能否 可否
-    自己 大概 一般 到底
+    as into onto with about from so and then just really actually exactly please kindly hi hello hey thanks thank some
+    any tell know let like want wanna need help able possible way wonder wondering explain go get got getting take
+    takes
+    的 地 得 了 着 是 在 有 吗 呢 吧 啊 呀 哦 嘛 啦 么 我 你 您 我们 你们 咱们 请 请问 一下 麻烦 你好 您好 谢谢 帮 帮忙
+    帮我 告诉 知道 想 想要 要 需要 能 能够 可以 可 会 该 应该 才 才能 这 这个 那 那个 个 把 将 从 到 给 向 往 进行 问
+    是否 能否 可否 自己 大概 一般 到底
 """)
 
 HAN_ASKING = _words("怎么 什么 为什么 何时 哪里 哪个 哪些 谁 多少 多久")
@@ -28,14 +29,12 @@ NOT_NEGATIONS = _words(
     "非常 非常感谢 是否 能否 可否 区别 差别 特别 分别 级别 类别 性别 识别 别人 别的 未来 不过 无论 不同"
 )
 
-NUMBER_WORDS = {
-    word: str(value)
-    for value, word in enumerate(
-        """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
-        seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
-    )
-    if word != "one"  # More often a pronoun; against any other number it still differs.
-}
+_COUNTING = """
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
+    eighteen nineteen twenty
+"""
+# "One" is more often a pronoun; against any other number it still differs.
+NUMBER_WORDS = {word: str(value) for value, word in enumerate(_COUNTING.split()) if word != "one"}
 EXACT_WORDS = _words("""
     thirty forty fifty sixty seventy eighty ninety hundred thousand million billion dozen half third fourth fifth sixth
     seventh eighth ninth tenth monday tuesday wednesday thursday friday saturday sunday january february march april
@@ -66,6 +65,10 @@ PHRASES = {
     "sign in": "login",
     "log out": "logout",
     "sign out": "logout",
+    "-free": " not",
+    "取消订阅": "退订",
+    "check-in": "checkin",
+    "check-out": "checkout",
     "how come": "why",
     "go about": "",
     **{f"{what} the {way} to": "how to" for what in ("what's", "what is") for way in ("way", "best way", "process")},
@@ -79,34 +82,36 @@ PHRASES = {
 
 # Each group is a set of alternatives, whose sides are parted by "/"; a side may have several words, joined by "+".
 CONTRASTS = _groups("""
-    on+enable+activate+start+resume+begin/off+disable+deactivate+stop+pause+mute+end open+create/close+delete+terminate
-    add+include+attach/remove+delete+exclude+detach increase+raise+higher+more+up+extend/decrease+reduce+lower+less+fewer+down
+    on+enable+activate+start+resume+begin/off+disable+deactivate+stop+pause+mute+end
+    open+create/close+delete+terminate
+    add+include+attach/remove+delete+exclude+detach
+    increase+raise+higher+more+up+extend/decrease+reduce+lower+less+fewer+down
     maximum+max+most+highest+largest+biggest+longest+upper/minimum+min+least+lowest+smallest+shortest+lower
-    buy/sell/rent send/receive deposit/withdraw lend/borrow login/logout in+inside/out+outside before/after
+    buy/sell/rent send/receive deposit/withdraw lend/borrow login/logout checkin/checkout in+inside/out+outside before/after
     first+earliest+oldest/last+latest+newest early/late previous+last/next above+over/below+under show/hide
     accept+approve+allow/reject+decline+deny+refuse+block join/leave arrive+arrival/depart+departure win/lose
-    best/worst better/worse good/bad cheap+cheapest+cheaper/expensive fast+faster+fastest/slow+slower+slowest
-    high/low big+bigger/small+smaller long/short hot+warm/cold new/old true/false right/left public/private
-    domestic+local/international+foreign+abroad credit/debit physical/virtual temporary+temporarily/permanent+permanently
-    success+successful+succeed/fail+failure safe/dangerous light/dark push/pull plus/minus multiply/divide
-    required+mandatory/optional automatic+automatically/manual+manually adult/child+children+kid male+man+men/female+woman+women
-    north/south/east/west today/yesterday morning/afternoon/evening+night weekday/weekend spring/summer/autumn/winter
+    best/worst better/worse good/bad cheap+cheapest+cheaper/expensive fast+faster+fastest/slow+slower+slowest high/low
+    big+bigger/small+smaller long/short hot+warm/cold new/old true/false right/left public/private
+    domestic+local/international+foreign+abroad credit/debit physical/virtual
+    temporary+temporarily/permanent+permanently success+successful+succeed/fail+failure safe/dangerous light/dark
+    push/pull plus/minus multiply/divide required+mandatory/optional automatic+automatically/manual+manually
+    adult/child+children+kid male+man+men/female+woman+women north/south/east/west today/yesterday
+    morning/afternoon/evening+night weekday/weekend spring/summer/autumn/winter
     hourly+hour/daily+day/weekly+week/monthly+month/yearly+annual+year red/green/blue/black/white/yellow
-    开+启/关+闭+停+禁 买/卖+售 入+进/出 存+充/取+提 收/发+寄+付 增+加+添+涨+升/减+删+降+跌+除 上/下 前/后 高/低 大/小 多/少 早/晚
-    新/旧 快/慢 长/短 内/外+际 左/右 冷/热 男/女 借/还 赢/输 好/坏+差 贵/宜 显/隐 功/败 东/南/西/北 今/明/昨 天+日/周/月/年
-    绑+锁+冻+订+注/解+退+销+消 允+同/拒+禁 红/绿/蓝/黑/白/黄
+    开+启/关+闭+停+禁 买/卖+售 入+进/出 存+充/取+提 收/发+寄+付 增+加+添+涨+升/减+删+降+跌+除 上/下 前/后 高/低 大/小
+    多/少 早/晚 新/旧 快/慢 长/短 内/外+际 左/右 冷/热 男/女 借/还 赢/输 好/坏+差 贵/宜 显/隐 功/败 东/南/西/北
+    今/明/昨 天+日/周/月/年 绑+锁+冻+注/解+销 订+购/退 允+同/拒+禁 红/绿/蓝/黑/白/黄
 """)
 
 # Either of these alone, or two different ones on the same stem, make a word's opposite: unlock, import and export.
-OPPOSING_PREFIXES = ("un", "dis", "de", "non", "in", "im", "ex", "en", "il", "ir", "anti", "mis", "up", "down", "over",
-    "under", "out", "on", "off", "pre", "post")  # fmt: skip
+OPPOSING_PREFIXES = tuple(_words("un dis de non in im ex en il ir anti mis up down over under out on off pre post"))
 
 # What a yes-or-no question asks, which its fillers alone may carry: "can I", "must I", "did I".
 MOODS = {
-    "must": r"^(?:should|must|do (?:i|we) (?:need|have to))\b|(?:需要|必须|应该|要).*吗",
+    "must": r"^(?:should|must|do (?:i|we) (?:need|have to))\b|(?:需要|必须|应该|要).*吗|要不要|需不需要",
     "past": r"^(?:did|was|were|has|have)\b|[了过]吗",
     "will": r"^will\b|会.*吗",
-    "can": r"^(?:(?:can|could|may) (?:i|we)|is it possible|am i able)\b|(?:可以|能).*吗",
+    "can": r"^(?:(?:can|could|may) (?:i|we)|is it possible|am i able)\b|(?:可以|能).*吗|能不能|可不可以|能否|可否",
 }
 
 OWNERS = {"my": "asker", "our": "asker", "我": "asker", "我们": "asker"} | dict.fromkeys(
@@ -118,12 +123,14 @@ TARGET_MARKS = _words("to 到 往 向 给")
 
 # What points at something said before, or asks about the person who asks.
 POINTING = r"""
-    \b(?:it|its|that|this|these|those|they|them|their|he|him|his|she|her|one|ones|same|such|above|earlier|previous(?:ly)?
-    |again|else|more|another|other|instead|also|too|former|latter|said|say|mentioned|told|discussed|remember|recall|remind
-    |conversation|chat|summari[sz]e|summary|recap|continue|elaborate|rephrase|translate|shorter|longer|simpler|example
-    |we|our|recommend|suggest|should|now|so|then|but|first|second|third|last|next|both|either|option|total|just)\b
+    \b(?:it|its|that|this|these|those|they|them|their|he|him|his|she|her|one|ones|same|such|above|earlier
+    |previous(?:ly)?|again|else|more|another|other|instead|also|too|former|latter|said|say|mentioned|told|discussed|remember
+    |recall|remind|conversation|chat|summari[sz]e|summary|recap|continue|elaborate|rephrase|translate|shorter|longer
+    |simpler|example|we|our|recommend|suggest|should|now|so|then|but|first|second|third|last|next
+    |both|either|option|total|just)\b
     |^(?:and|or|yes|no|ok|okay)\b|\b(?:what|how)\ about\b|\bthere\W*$|\b(?:am|did|was|have)\ i\b|\b(?:for|about)\ me\b
-    |\b(?:what|which|who|when|where|how\ \w+)(?:'s|\ is|\ are|\ was|\ were)\ my\b|\b(?:what|which|who|where)\b.*\bdo\ i\b
+    |\b(?:what|which|who|when|where|how\ \w+)(?:'s|\ is|\ are|\ was|\ were)\ my\b
+    |\b(?:what|which|who|where)\b.*\bdo\ i\b
     |这|那|它|他|她|该|此|其|上面|上述|以上|前面|刚|之前|上次|还有|另|别的|再|也|继续|然后|所以|但是|同样|一样|换成|换个
     |记得|说过|说的|提到|总结|翻译|详细|举例|例子|推荐|建议|适合我|我们|咱们|现在|一共|总共|第[一二三]|最后
     |我(?:叫|是|住|喜欢)|我的.*(?:什么|多少|哪|谁|几)|^.{1,8}呢\W*$

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from zlib import crc32
 
 import numpy as np
@@ -31,9 +32,9 @@ _YES_OR_NO = re.compile(rf"([{HAN}])[不没]\1")
 _PART = rf"[^\W{HAN}]+"
 _TOKEN = re.compile(
     rf"(?P<han>[{HAN}]+)|(?P<word>(?:(?<!\w)-(?=\d))?{_PART}(?:(?:[@.:/-](?=\d)|(?<=\d)[,/-]|@|\.(?=[a-z])){_PART})*)"
-    r"""|(?P<stop>[.?!。:\n])|(?P<sign>(?<=\d )-(?= \d)|[^\s,;'"“”‘()\[\]、…~—–-])"""
+    r"""|(?P<stop>[.?!。:\n])|(?P<sign>(?<=\d )-(?= \d)|(?!#\d)[^\s,;'"“”‘()\[\]、…~—–-])"""
 )
-_CODE = re.compile(r"[\d_@.]")
+_CODE = re.compile(r"[\d_@.]|^[b-hj-z]$")
 _HAN_NUMBER = re.compile(f"[{lexicon.HAN_NUMERALS}]+")
 _MOODS = {mood: re.compile(pattern, re.IGNORECASE) for mood, pattern in lexicon.MOODS.items()}
 _NAME_TAGS = ("nr", "ns", "nt")
@@ -46,11 +47,12 @@ class Reading:
     words: tuple[str, ...]
     """Stems in their order, with one word for each set of synonyms."""
     content: frozenset[str]
-    """The words that are neither filler nor negation."""
+    """The words that are neither filler nor a bare negation."""
     literals: tuple[str, ...]
     """Numbers, dates, identifiers and signs, in their order."""
     names: frozenset[str]
-    negations: int
+    negated: tuple[str, ...]
+    """For each negation, the word after it."""
     mood: str | None
 
 
@@ -66,20 +68,16 @@ def stem(word: str) -> str:
 
 
 def read(text: str) -> Reading:
-    words, content, literals, names, negations = [], set(), [], set(), 0
-    for word, kind in _classified(_spelt_out(text)):
-        stemmed = word if kind == "literal" else stem(word)
-        words.append(stemmed)
-        if kind == "negation":
-            negations += 1
-        elif kind == "literal":
-            literals.append(word)
-        elif kind == "name":
-            names.add(stemmed)
-        if kind != "filler" and word not in lexicon.NEGATIONS:
-            content.add(stemmed)
-    mood = next((mood for mood, pattern in _MOODS.items() if pattern.search(text)), None)
-    return Reading(tuple(words), frozenset(content), tuple(literals), frozenset(names), negations, mood)
+    tokens = [(word if kind == "literal" else stem(word), kind) for word, kind in _classified(_spelt_out(text))]
+    meaningful = [(word, kind) for word, kind in tokens if kind != "filler"]
+    return Reading(
+        words=tuple(word for word, _ in tokens),
+        content=frozenset(word for word, kind in meaningful if kind != "negation" or not word.isascii()),
+        literals=tuple(word for word, kind in meaningful if kind == "literal"),
+        names=frozenset(word for word, kind in meaningful if kind == "name"),
+        negated=tuple(word for (_, kind), (word, _) in pairwise([*meaningful, ("", "")]) if kind == "negation"),
+        mood=next((mood for mood, pattern in _MOODS.items() if pattern.search(text)), None),
+    )
 
 
 def fingerprint(words: Collection[str]) -> Terms:

@@ -67,6 +67,17 @@ class ResponseCache:
         in_force = _NO_EMBEDDER if mode == "semantic" and self._search is None else {"mode": mode}
         return replace(outcome, report=outcome.report | in_force)
 
+    async def look_up(self, question: Question, placing: Placing) -> Finding:
+        shared, home = placing.shared, placing.home
+        for asked in (home, shared) if shared and shared is not home else (home,):
+            if entry := await self.entries.find(asked):
+                return Finding("marked_wrong") if entry.wrong else Finding("exact", entry)
+        if shared is None:
+            return Finding("depends_on_history")
+        if search := self._search_for(question, placing):
+            return await search.find(question.session, shared, question.options.threshold)
+        return Finding("no_match")
+
     async def work(self, session: Session) -> None:
         if self._auditor:
             await self._auditor.work(session)
@@ -82,7 +93,7 @@ class ResponseCache:
             await self._search.shelves.aclose()
 
     async def _answer(self, question: Question, placing: Placing, generate: Generate) -> Outcome:
-        finding = await self._look_up(question, placing)
+        finding = await self.look_up(question, placing)
         if finding.entry:
             return self._serve(question, placing, finding, finding.entry)
         # Only an answer without history can be shared, and a session has one turn at a time.
@@ -96,17 +107,6 @@ class ResponseCache:
         if entry := await self._claims.wait(placing.home):
             return self._serve(question, placing, Finding("in_flight"), entry)
         return self._keep(question, placing, finding, await generate())
-
-    async def _look_up(self, question: Question, placing: Placing) -> Finding:
-        shared, home = placing.shared, placing.home
-        for asked in (home, shared) if shared and shared is not home else (home,):
-            if entry := await self.entries.find(asked):
-                return Finding("marked_wrong") if entry.wrong else Finding("exact", entry)
-        if shared is None:
-            return Finding("depends_on_history")
-        if search := self._search_for(question, placing):
-            return await search.find(question.session, shared, question.options.threshold)
-        return Finding("no_match")
 
     def _search_for(self, question: Question, placing: Placing) -> SemanticSearch | None:
         wanted = question.options.mode == "semantic" and len(placing.home.text) <= LONGEST_QUESTION

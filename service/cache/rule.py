@@ -4,24 +4,31 @@ Similarity only finds the neighbours. A hit also needs every guard to pass, and 
 the same question in other words, or an answer that leads clearly among the neighbours' answers.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import exp
 
 import numpy as np
 
 from service.cache.agreement import Agreement, Matrix
 from service.cache.guards import conflict
-from service.cache.lexicon import ASKING
 from service.cache.reading import Reading, Terms, fingerprint, incidence, read
 
 NEIGHBOURS = 32
-CLOSE, VERY_CLOSE = 0.85, 0.95
-_CANDIDATES = 4
-_WORDS_SHARE = 0.3
+CLOSE = 0.8
+_CANDIDATES = 6
+_WORDS_SHARE = 0.22
 _KERNEL_WIDTH, _NOISE = 0.8, 0.15
 _AGREEING = 0.5
+_YOUTH = 500
+_PARAPHRASE_LEAD = 0.8
+"""The part of the margin that a paraphrase needs, where a close question has another answer."""
 _NEARLY_THE_SAME = 2
+_USUAL = 0.5
+_UNSAID = frozenset({"what", "什么"})
+"""As in "tell me the price"."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,10 @@ def choose(text: str, vector: Matrix, neighbours: Sequence[Neighbour], agreement
     votes = _votes(closeness)
     agrees = agreement.between([neighbour.answer_terms for neighbour in neighbours])
     np.fill_diagonal(agrees, 1)
+    # A young cache has not met most rivals yet, and cannot tell near answers apart, so it asks up to double.
+    margin = rule.margin * (1 + exp(-agreement.sample / _YOUTH))
+    closest_first = np.argsort(-closeness[0, 1:])
+    near = [place for place in closest_first if neighbours[place].similarity >= rule.threshold][:_CANDIDATES]
 
     def judge(place: int) -> Choice:
         candidate = neighbours[place]
@@ -76,17 +87,19 @@ def choose(text: str, vector: Matrix, neighbours: Sequence[Neighbour], agreement
         # The best rival, without whatever it has in common with this answer.
         rival = max(0, (agrees @ (votes * (1 - agrees[place]))).max())
         lead = agrees[place] @ votes - rival
-        if _paraphrases(asked, candidate) and (lead > 0 or not agreement.learnt):
-            return Choice("paraphrase", candidate, hit=True)
+        if _paraphrases(asked, candidate):
+            others = (neighbours[each] for each in near if agrees[place, each] < _AGREEING)
+            contested = any(each.similarity >= CLOSE and not conflict(asked, each.reading) for each in others)
+            if not (agreement.sample and contested) or lead >= rule.margin * _PARAPHRASE_LEAD:
+                return Choice("paraphrase", candidate, hit=True)
         if objection := _objection(asked, allies):
             return Choice(objection, candidate)
-        if agreement.learnt and len(allies) > 1 and lead >= rule.margin:
+        if agreement.sample and len(allies) > 1 and lead >= margin:
             return Choice("neighbours_agree", candidate, hit=True)
         return Choice("too_little_evidence", candidate)
 
-    near = [place for place in np.argsort(-closeness[0, 1:]) if neighbours[place].similarity >= rule.threshold]
     misses = []
-    for choice in map(judge, near[:_CANDIDATES]):
+    for choice in map(judge, near):
         if choice.hit:
             return choice
         misses.append(choice)
@@ -113,26 +126,25 @@ def _votes(closeness: Matrix) -> Matrix:
 
 
 def _paraphrases(asked: Reading, neighbour: Neighbour) -> bool:
+    """The two differ only in filler, word order, inflection and listed synonyms."""
     cached = neighbour.reading
-    if asked.mood != cached.mood:
-        return False
-    if asked.content == cached.content:
-        return neighbour.similarity >= CLOSE
-    extra = asked.content ^ cached.content
-    return neighbour.similarity >= VERY_CLOSE and len(extra) == 1 and not extra & ASKING
+    return neighbour.similarity >= CLOSE and asked.mood == cached.mood and asked.content ^ cached.content <= _UNSAID
 
 
 def _objection(asked: Reading, allies: Sequence[Neighbour]) -> str | None:
     """The answer was given to a question that is this one but for a telling word."""
     terms = set(fingerprint(asked.content).tolist())
-    known = set(np.concatenate([ally.question_terms for ally in allies]).tolist())
+    spread = Counter(np.concatenate([ally.question_terms for ally in allies]).tolist())
     for ally in allies:
         theirs = set(ally.question_terms.tolist())
         if len(terms ^ theirs) > _NEARLY_THE_SAME:
             continue
-        if differs := conflict(asked, ally.reading):
+        # The candidate may have passed these two guards only by not naming a side.
+        if (differs := conflict(asked, ally.reading)) in ("opposite", "direction"):
             return f"different_{differs}"
-        # An opposite or a name that no list holds shows as a word with which this answer was never asked for.
-        if theirs - terms and terms - known:
+        other_mood = terms == theirs and len({asked.mood, ally.reading.mood} - {None}) == 2
+        # An opposite or a name that no list holds shows as a new word, in place of one that is usual for this answer.
+        replaced = terms - spread.keys() and any(spread[term] >= _USUAL * len(allies) for term in theirs - terms)
+        if other_mood or replaced:
             return "different_word"
     return None

@@ -50,9 +50,9 @@ class SemanticSearch:
         # A local model loads at its first use.
         loading = not self._has_waited and self.embedder.name.startswith("local:")
         try:
-            async with asyncio.timeout(_LOADING_SECONDS if loading else self.settings.embedder_wait_seconds):
-                vector = await self.embed(session, asked.text)
-        except (TimeoutError, LongtalkError) as error:
+            seconds = self.settings.embedder_wait_seconds + (_LOADING_SECONDS if loading else 0)
+            vector = await self.embed(session, asked.text, seconds)
+        except Exception as error:
             log.warning("The cache got no vector from %s (%s).", self.embedder.name, _cause(error))
             return Finding("embedder_failed")
         finally:
@@ -63,8 +63,9 @@ class SemanticSearch:
         reason, entry = await self._settle(session, asked, choice)
         return Finding(reason, entry, choice.neighbour.similarity if choice.neighbour else None, vector)
 
-    async def embed(self, session: Session, text: str) -> Matrix:
-        vectors, used = await self.embedder.embed([text])
+    async def embed(self, session: Session, text: str, seconds: float | None = None) -> Matrix:
+        async with asyncio.timeout(seconds):
+            vectors, used = await self.embedder.embed([text])
         if used.prompt_tokens:
             await self.ledger.book(session, "embedding", self.embedder.name.partition(":")[2], used)
         vector: Matrix = vectors[0]
@@ -95,4 +96,4 @@ class SemanticSearch:
 
 def _cause(error: Exception) -> str:
     """A provider's words can quote the question."""
-    return error.code if isinstance(error, LongtalkError) else "timeout"
+    return error.code if isinstance(error, LongtalkError) else type(error).__name__

@@ -1,6 +1,6 @@
 """Each partition's index in this process, kept in step with the database.
 
-An index only proposes neighbours. They are then read from the database, so a stale index can cost a hit, never cause one.
+An index only proposes neighbours, which are then read from the database: a stale one can cost a hit, not cause one.
 """
 
 import asyncio

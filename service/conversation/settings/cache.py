@@ -8,7 +8,7 @@ class CacheSettings(BaseModel):
         0.72, ge=0, le=1, description="Least similarity for a semantic hit. Similarity alone is never enough for one."
     )
     cache_margin: float = Field(
-        0.44,
+        0.42,
         gt=0,
         le=1,
         description="How far, among the nearest questions, an answer must lead its strongest rival. Higher is safer.",

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from service.cache.agreement import Agreement
+from service.cache.guards import conflict
+from service.cache.questions import stands_alone
+from service.cache.reading import answer_terms, fingerprint, normalise, read
+from service.cache.rule import Neighbour, Rule, choose
+from tests.cache.pairs import ALIKE, APART
+
+VECTOR = np.ones(4, np.float32) / 2
+ANSWER = fingerprint(["one", "answer"])
+LEARNT = Agreement(ANSWER, np.ones(2, np.float32), usual=0.9, sample=2000)
+
+
+def chosen(asked, *cached, agreement=None, similarity=1.0):
+    """With an embedder that sees no difference at all."""
+    neighbours = [Neighbour(q, similarity, VECTOR, q, fingerprint(read(q).content), ANSWER, False) for q in cached]
+    return choose(asked, VECTOR, neighbours, agreement or Agreement(), Rule(0.72, 0.42))
+
+
+@pytest.mark.parametrize(("one", "other"), APART)
+def test_questions_that_differ_in_a_telling_word_share_no_answer(one, other):
+    assert not chosen(one, other).hit
+    assert not chosen(other, one).hit
+
+
+@pytest.mark.parametrize(("one", "other"), APART)
+def test_nor_do_they_when_many_agreeing_neighbours_stand_behind_the_first(one, other):
+    for cached, asked in ((one, other), (other, one)):
+        assert not chosen(asked, cached, f"Hello. {cached}", f"{cached} Thanks.", agreement=LEARNT).hit
+
+
+@pytest.mark.parametrize(("one", "other"), ALIKE)
+def test_a_plain_paraphrase_of_a_single_question_hits(one, other):
+    assert chosen(one, other).reason == chosen(other, one).reason == "paraphrase"
+    assert not chosen(one, other, similarity=0.75).hit
+
+
+def test_a_neighbour_that_names_no_side_does_not_carry_an_answer_to_its_opposite():
+    cached = ("How do I get alerts?", "How do I turn alerts on?", "Where do I turn on alerts today?")
+    assert chosen("Can I turn on alerts today?", *cached, agreement=LEARNT).hit
+    assert not chosen("How do I turn alerts off?", *cached, agreement=LEARNT).hit
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("How do I pay?", "  how  DO i\tpay ?!  "),
+        ("ｉＰｈｏｎｅ　１５ 多少钱？", "iphone 15多少钱"),
+        ("你好，怎么退货。", "你好, 怎么退货"),
+        ("Where’s the café?", "where's the cafe\u0301"),
+    ],
+)
+def test_exact_ignores_width_case_spacing_and_closing_punctuation(one, other):
+    assert normalise(one) == normalise(other)
+
+
+@pytest.mark.parametrize(("one", "other"), [("2³", "23"), ("1 2", "12"), ("1.5", "15"), ("C#", "C"), ("?", "!")])
+def test_exact_keeps_all_else(one, other):
+    assert normalise(one) != normalise(other)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("why?", "Yes", "And in Paris?", "What about Berlin?", "How much is it?", "Tell me more", "The second one"),
+        *("What is my name?", "What did I order?", "Where do I live?", "How much?", "What is the price?"),
+        *("为什么？", "那上海呢", "上海呢？", "这个多少钱", "我叫什么名字", "我的订单号是多少", "再说一遍", "好的"),
+    ],
+)
+def test_a_question_that_leans_on_the_conversation_does_not_stand_alone(text):
+    assert not stands_alone(text, ["i want the blue jacket"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("How do I reset my password?", "What is your refund policy?", "How long does it take to ship a sofa?"),
+        *("What is the capital of France?", "怎么重置密码？", "退货的运费谁承担", "应该如何修改收货地址"),
+    ],
+)
+def test_a_whole_question_stands_alone(text):
+    assert stands_alone(text, ["i want the blue jacket"])
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(*[st.text(st.sampled_from("abI not to from 12$.-'到不一我的İſ\0😀"), max_size=30) | st.text(max_size=30)] * 2)
+def test_any_text_is_read_and_never_conflicts_with_itself(one, other):
+    assert conflict(read(one), read(one)) is None
+    assert conflict(read(one), read(other)) in (None, "number", "name", "negation", "opposite", "direction")
+    assert answer_terms(one, other).dtype == np.uint32
