@@ -3,12 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from service.conversation.errors import InvalidRequest, LongtalkError, UpstreamFailed, UpstreamOverflow
 from service.conversation.messages import Message
+from service.conversation.options import EarlyStopOptions
 from service.conversation.replies import Chunk, Reply
 from service.providers.assembly import ReplyAssembler
 from service.turns.composer import Draft
+from service.turns.early_stop import LOW_CONFIDENCE, EarlyStop, credit, objection
 from service.turns.requests import ClientGone, Listener
 
 T = TypeVar("T")
@@ -20,7 +24,9 @@ class Generation:
     def __init__(self, draft: Draft, listener: Listener) -> None:
         self._draft = draft
         self._send = listener.send
-        self._assembler = ReplyAssembler()
+        self._passed = self._received = ReplyAssembler()
+        """What the client gets, and what the provider bills. They differ only under early stop."""
+        self._speaking = False
         self._reply: Reply | None = None
         self.begun = False
         """Whether the provider has produced something, and so will bill for it."""
@@ -28,23 +34,90 @@ class Generation:
         self.stopped_tokens: int | None = None
 
     async def run(self) -> Reply:
-        model, call = self._draft.model, self._draft.call
-        if self._send is None:
-            self._reply = await model.complete(call)
-            self.begun = True
-            return self._reply
-        async with aclosing(model.stream(call)) as stream:
-            async for chunks in stream:
-                self._assembler.add(chunks)
-                self.begun = self.begun or any(map(_says_something, chunks))
-                if self.begun:
-                    await self._send(chunks)
+        options = self._draft.options.early_stop
+        self._reply = await (self._whole() if options is None else self._while_sure(options))
         self.begun = True
-        self._reply = self._assembler.reply(call, self._draft.counter)
         return self._reply
 
     def so_far(self) -> Reply:
-        return self._reply or self._assembler.reply(self._draft.call, self._draft.counter, DROPPED)
+        return self._reply or self._assembled(DROPPED)
+
+    async def _whole(self) -> Reply:
+        model, call = self._draft.model, self._draft.call
+        if self._send is None:
+            return await model.complete(call)
+        async with aclosing(model.stream(call)) as stream:
+            async for chunks in stream:
+                self.begun = self.begun or any(map(_says_something, chunks))
+                await self._pass_on(chunks)
+        return self._assembled()
+
+    async def _while_sure(self, options: EarlyStopOptions) -> Reply:
+        model, params = self._draft.model, self._draft.call.params
+        report = {"threshold": options.threshold, "patience": options.patience}
+        self.early_stop = report | {"active": True, "stopped": False, "reason": None}
+        reason = objection(params) or (None if model.profile.logprobs else "no_logprobs")
+        if reason is None:
+            try:
+                return await self._watched(EarlyStop(options), self.early_stop)
+            except (InvalidRequest, UpstreamFailed) as error:
+                if self.begun or params.get("logprobs") or not _may_refuse_logprobs(error):
+                    raise
+            self._passed = self._received = ReplyAssembler()
+            reason = "logprobs_refused"
+        self.early_stop.update(active=False, reason=reason)
+        return await self._whole()
+
+    async def _watched(self, watch: EarlyStop, report: dict[str, Any]) -> Reply:
+        """Even a plain turn is streamed from the provider, since only a stream can be ended."""
+        model, call = self._draft.model, self._draft.call
+        self._received = ReplyAssembler()
+        async with aclosing(model.stream(replace(call, params=call.params | {"logprobs": True}))) as stream:
+            async for chunks in stream:
+                self._received.add(chunks)
+                self.begun = self.begun or any(map(_says_something, chunks))
+                last = self._as_asked(watch.feed(chunks))
+                if watch.stopped:
+                    break
+                await self._pass_on(last)
+        # The provider's connection is closed by now, so a slow client adds nothing to the bill.
+        await self._pass_on(last if watch.stopped else self._as_asked(watch.rest()))
+        if not watch.stopped:
+            if not watch.saw_logprobs:
+                report.update(active=False, reason="no_logprobs")
+            return self._assembled()
+        reply = self._assembled(LOW_CONFIDENCE)
+        window_room = model.window - call.prompt_tokens
+        room = 0 if any(chunk.finish_reason for chunk in chunks) else min(call.output_cap or window_room, window_room)
+        self.stopped_tokens = credit(reply.usage.completion_tokens, room)
+        report.update(stopped=True, reason=LOW_CONFIDENCE, estimated_saved_tokens=self.stopped_tokens)
+        return reply
+
+    def _as_asked(self, chunks: list[Chunk]) -> list[Chunk]:
+        if not self._draft.call.params.get("logprobs"):
+            for chunk in chunks:
+                chunk.logprobs = None
+        return chunks
+
+    async def _pass_on(self, chunks: list[Chunk]) -> None:
+        self._passed.add(chunks)
+        self._speaking = self._speaking or any(map(_says_something, chunks))
+        if self._send and self._speaking and chunks:
+            await self._send(chunks)
+
+    def _assembled(self, finish_reason: str | None = None) -> Reply:
+        call, counter = self._draft.call, self._draft.counter
+        reply = self._passed.reply(call, counter, finish_reason)
+        if self._received is self._passed:
+            return reply
+        return replace(reply, usage=self._received.reply(call, counter).usage)
+
+
+def _may_refuse_logprobs(error: LongtalkError) -> bool:
+    """Providers say so with a 400 in any words, a 403 (OpenAI) or a 500 that names them."""
+    if isinstance(error, UpstreamOverflow):
+        return False
+    return isinstance(error, InvalidRequest) or error.code == "upstream_key_refused" or "logprob" in error.message
 
 
 def _says_something(chunk: Chunk) -> bool:

@@ -19,7 +19,7 @@ ASSUMPTIONS = (
     "In `cost`, all resent history hits the provider's prefix cache, however short or old, at the model's price for "
     "cached input. That is the baseline's best case.",
     "In `cost_without_prefix_cache`, the history that Longtalk left out is charged at today's full input price.",
-    "An early stop is credited with an estimate: what the session's earlier replies that ran longer had left to say.",
+    "An early stop is credited with an estimate: as many output tokens again as had been written, and at most 100.",
 )
 
 _AMOUNTS = USAGE_COUNTS + USAGE_COSTS
