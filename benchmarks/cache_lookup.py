@@ -81,9 +81,7 @@ async def run(entries: int, folder: Path) -> None:
         began, running = time.perf_counter(), asyncio.all_tasks()
         await look_up(*questions.next()[:2])
         await asyncio.gather(*asyncio.all_tasks() - running)  # A large partition loads in the background.
-        print(
-            f"{entries:,} entries on {services.database.url.get_backend_name()}; loaded in {time.perf_counter() - began:.1f} s"
-        )
+        print(f"{entries:,} entries, loaded in {time.perf_counter() - began:.1f} s")
         print("| lookup | hits | CPU ms, median | wall ms, median | wall ms, 95th |\n|---|---|---|---|---|")
         for name, make in (
             ("exact", lambda: (questions.random.choice(stored),)),

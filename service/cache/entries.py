@@ -143,5 +143,5 @@ class Entries:
 def _entry(rows: Sequence[Row[Any]]) -> Entry | None:
     if not rows:
         return None
-    entry_id, message, usage, wrong = rows[0]
-    return Entry(entry_id, Reply(message, "stop", Usage(**usage)), wrong)
+    row = rows[0]
+    return Entry(row.id, Reply(row.message, "stop", Usage(**row.usage)), row.wrong)

@@ -9,12 +9,18 @@ from service.cache.reading import Reading, stem
 
 Conflict = Literal["number", "name", "negation", "opposite", "direction"]
 
-_SIDES: dict[str, set[tuple[int, int]]] = defaultdict(set)
-for _group, _sides in enumerate(lexicon.CONTRASTS):
-    for _side, _members in enumerate(_sides):
-        for _member in _members.split("+"):
-            _SIDES[stem(_member) if _member.isascii() else _member].add((_group, _side))
 
+def _contrast_sides() -> dict[str, set[tuple[int, int]]]:
+    """For each word, its groups of alternatives and its side in each."""
+    found = defaultdict(set)
+    for group, sides in enumerate(lexicon.CONTRASTS):
+        for side, members in enumerate(sides):
+            for member in members.split("+"):
+                found[stem(member) if member.isascii() else member].add((group, side))
+    return found
+
+
+_SIDES = _contrast_sides()
 _DETERMINERS = frozenset({"a", "an", "the", "my", "your", "our", "this", "that", "的"})
 _PERSONS = frozenset({"i", "you", "我", "你"})
 

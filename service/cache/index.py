@@ -1,6 +1,7 @@
 """One partition's vectors in memory, searched by inner product."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,10 @@ class VectorIndex:
         self.dimensions = dimensions
         self.ids: set[str] = set()
         self._order: list[str] = []
-        self._vectors = faiss.IndexScalarQuantizer(
+        self._vectors: Any = faiss.IndexScalarQuantizer(
             dimensions, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
         )
-        self._signs = faiss.IndexBinaryFlat(-(-dimensions // 8) * 8)
+        self._signs: Any = faiss.IndexBinaryFlat(-(-dimensions // 8) * 8)
 
     def add(self, ids: Sequence[str], vectors: Matrix) -> None:
         self._vectors.add(vectors)

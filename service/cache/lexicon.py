@@ -87,7 +87,8 @@ CONTRASTS = _groups("""
     add+include+attach/remove+delete+exclude+detach
     increase+raise+higher+more+up+extend/decrease+reduce+lower+less+fewer+down
     maximum+max+most+highest+largest+biggest+longest+upper/minimum+min+least+lowest+smallest+shortest+lower
-    buy/sell/rent send/receive deposit/withdraw lend/borrow login/logout checkin/checkout in+inside/out+outside before/after
+    buy/sell/rent send/receive deposit/withdraw lend/borrow login/logout checkin/checkout
+    in+inside/out+outside before/after
     first+earliest+oldest/last+latest+newest early/late previous+last/next above+over/below+under show/hide
     accept+approve+allow/reject+decline+deny+refuse+block join/leave arrive+arrival/depart+departure win/lose
     best/worst better/worse good/bad cheap+cheapest+cheaper/expensive fast+faster+fastest/slow+slower+slowest high/low

@@ -39,7 +39,9 @@ _HAN_NUMBER = re.compile(f"[{lexicon.HAN_NUMERALS}]+")
 _MOODS = {mood: re.compile(pattern, re.IGNORECASE) for mood, pattern in lexicon.MOODS.items()}
 _NAME_TAGS = ("nr", "ns", "nt")
 _STEMMER = Stemmer("english")
-_SYNONYM = {word: _STEMMER.stemWord(group[0]) for group in lexicon.SYNONYMS for word in _STEMMER.stemWords(group)}
+_SYNONYM: dict[str, str] = {
+    word: _STEMMER.stemWord(group[0]) for group in lexicon.SYNONYMS for word in _STEMMER.stemWords(group)
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,7 @@ _PLACE = (entries.c.embedded_at, entries.c.id)
 _CHOSEN = entries.c.id.in_(bindparam("ids", expanding=True))
 _LIST = (
     select(*_PLACE)
-    .where(*_HERE, tuple_(*_PLACE) > tuple_(bindparam("since"), bindparam("after")))
+    .where(*_HERE, UNEXPIRED, tuple_(*_PLACE) > tuple_(bindparam("since"), bindparam("after")))
     .order_by(*_PLACE)
     .limit(_PAGE)
 )
@@ -86,7 +86,7 @@ class Shelves:
             if len(rows) > len(found) / 2 or len(found) < NEIGHBOURS:
                 return [_neighbour(*each, *rows[each[0]]) for each in found if each[0] in rows], shelf.agreement
             # Most were gone, as after a purge: find out at once what else is.
-            if not await self._kept_up(shelf, take_stock=True) or not rows:
+            if not await self._kept_up(shelf, take_stock=True, wait=True):
                 break
         return [], shelf.agreement
 
@@ -100,14 +100,16 @@ class Shelves:
         if shelf.caught_up_at:
             await self._catch_up(shelf, shelf.caught_up_at - _LATE_COMMIT_SECONDS)
         if (stock_is_old := time.time() - shelf.stock_taken_at > _STOCKTAKING_SECONDS) or _has_outgrown(shelf):
-            await self._kept_up(shelf, take_stock=stock_is_old)
+            # A large shelf that is loaded serves well enough meanwhile.
+            wait = not shelf.stock_taken_at or len(shelf.index.ids) <= _SAMPLE
+            await self._kept_up(shelf, take_stock=stock_is_old, wait=wait)
         self._shelves[partition] = shelf
         return shelf
 
-    async def _kept_up(self, shelf: Shelf, *, take_stock: bool) -> bool:
+    async def _kept_up(self, shelf: Shelf, *, take_stock: bool, wait: bool) -> bool:
         """False if the work takes long. It then goes on, and the lookup makes do with what is there."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_PATIENCE_SECONDS if wait else 0):
                 await self._upkeep.join(shelf.partition, lambda: self._keep_up(shelf, take_stock))
                 return True
         return False
@@ -128,7 +130,7 @@ class Shelves:
         """Add what was embedded since then, and give all of its ids."""
         began, after, listed = time.time(), "", set[str]()
         here = {"partition": shelf.partition, "embedder": self._embedder}
-        while page := await self._database.read(_LIST, **here, since=since, after=after):
+        while page := await self._database.read(_LIST, **here, since=since, after=after, now=now()):
             ids = [row[1] for row in page]
             listed.update(ids)
             if new := [entry_id for entry_id in ids if entry_id not in shelf.index.ids]:
