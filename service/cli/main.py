@@ -1,10 +1,12 @@
 """The `longtalk` command. Each command imports what it needs as it runs, so that `--help` answers at once."""
 
+import io
 import sys
 
 import typer
 
-from service.cli import eval_cache, eval_cost, eval_early_stop, eval_recall, running
+from service.cli import chat, doctor, eval_cache, eval_cost, eval_early_stop, eval_recall, keys, running, transcripts
+from service.cli.terminal import inert
 from service.conversation.errors import LongtalkError
 
 app = typer.Typer(
@@ -12,10 +14,19 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    # Plain help, since importing rich would double its time.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command()(running.serve)
 app.command()(running.worker)
 app.command()(running.migrate)
+app.command()(chat.chat)
+app.command("import", epilog=transcripts.WHERE)(transcripts.import_file)
+app.command(epilog=transcripts.WHERE)(transcripts.export)
+app.command()(transcripts.copy_to_postgres)
+app.command()(doctor.doctor)
+app.add_typer(keys.app, name="keys", epilog=transcripts.WHERE)
 
 evaluate = typer.Typer(help="Measure quality and savings on your own data.", no_args_is_help=True)
 evaluate.command()(eval_recall.recall)
@@ -26,7 +37,12 @@ app.add_typer(evaluate, name="eval")
 
 
 def main() -> None:
+    """Typer ends quietly on Ctrl-C and on a closed pipe."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except LongtalkError as error:
-        sys.exit(f"longtalk: {error.message}")
+        sys.exit(inert(f"longtalk: {error.message}"))
+    except OSError as error:
+        sys.exit(inert(f"longtalk: {error.filename}: {error.strerror}." if error.filename else f"longtalk: {error}"))

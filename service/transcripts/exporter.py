@@ -1,0 +1,39 @@
+"""Sessions as a stream of records."""
+
+from collections.abc import AsyncIterator
+
+from service.conversation.sessions import Session
+from service.storage.paging import Paging
+from service.transcripts.records import Fields, as_line
+from service.turns.services import Services
+
+_SESSIONS_A_PAGE = 200
+
+
+async def export_session(services: Services, session: Session) -> AsyncIterator[bytes]:
+    """A fork comes out whole, with the messages that it shares."""
+    yield as_line({"session": await _head(services, session)})
+    async for batch in services.log.batches(session):
+        yield b"".join(
+            as_line({"message": each.body | {"seq": each.seq, "created_at": each.created_at, "status": each.status}})
+            for each in batch
+        )
+
+
+async def export_tenant(services: Services, tenant: str, user: str | None) -> AsyncIterator[bytes]:
+    after = None
+    while page := await services.sessions.page(tenant, Paging(_SESSIONS_A_PAGE, after), user=user):
+        for session in page:
+            async for lines in export_session(services, session):
+                yield lines
+        after = page[-1].id
+
+
+async def _head(services: Services, session: Session) -> Fields:
+    summary = await services.summaries.version(session.id, session.summary_version) if session.summary_version else None
+    kept = ("id", "model", "surface", "system", "user", "metadata", "created_at", "last_seq", "pins")
+    return {
+        **{name: getattr(session, name) for name in kept},
+        **session.options,
+        "summary": {"text": summary.text, "through_seq": summary.through_seq} if summary else None,
+    }

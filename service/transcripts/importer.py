@@ -1,0 +1,252 @@
+"""Turns a stream of records into sessions: all of them or none."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import orjson
+
+from service.context.pins import notice
+from service.conversation.errors import InvalidRequest, LongtalkError, TooLarge, Unavailable
+from service.conversation.jsontext import loads, nests_deeper
+from service.conversation.messages import StoredMessage
+from service.conversation.options import ContextOptions
+from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
+from service.providers.model import Model
+from service.storage.jobs import owe
+from service.storage.log import appending
+from service.storage.schema import summaries
+from service.storage.sessions import blank_session
+from service.storage.staging import Stage, sweep_imports
+from service.storage.writes import Write, insert_rows
+from service.summaries import policy
+from service.tokens.counter import TokenCounter
+from service.transcripts.records import BadLine, MessageRecord, Record, SessionRecord, checked
+from service.turns.counting import sparing_the_loop
+from service.turns.services import Services
+
+UNASKED_SUMMARY_TOKENS = 200_000
+"""The most history that an import sends to the summariser without being told to."""
+
+_BATCH_BYTES = 128 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    sessions: list[str]
+    messages: int
+    summaries_queued: int
+    summaries_put_off: int
+    unsummarised_tokens: int
+
+
+class _Draft:
+    """One session, as its messages arrive."""
+
+    def __init__(
+        self, head: SessionRecord, line: int, session: Session, options: ContextOptions, counter: TokenCounter
+    ):
+        self.blank = self.session = session
+        self.line = line
+        self.options = options
+        self._head = head
+        self._counter = counter
+        self._is_export = head.last_seq is not None
+        self._given_pins = {seq: list(pins) for seq, pins in groupby(_sorted_pins(head), key=lambda pin: pin.seq)}
+        text, through = (head.summary.text, head.summary.through_seq) if head.summary else ("", 0)
+        self._summary = Summary(text, through, 1, 0, 0, session.created_at)
+
+    def add(self, records: Sequence[tuple[int, MessageRecord]]) -> list[StoredMessage]:
+        session, counter, moment = self.session, self._counter, now()
+        stored: list[StoredMessage] = []
+        pins = list(session.pins)
+        for line, record in records:
+            seq, new = self._next_seq(line, record, stored[-1].seq if stored else session.last_seq), record.to_new()
+            tokens, written = counter.message(new.body), new.created_at or moment
+            stored.append(StoredMessage(session.id, seq, new.body, tokens, counter.name, written, new.status))
+            if given := self._given_pins.get(seq) or ([Pin(seq, "manual")] if record.pinned else []):
+                pins += given
+                if sum(pin.reason == "manual" for pin in pins) > MAX_PINS or len(pins) > 2 * MAX_PINS:
+                    raise BadLine(line, f"a session can have {MAX_PINS} pinned messages")
+        if covered := [message for message in stored if message.seq <= self._summary.through_seq]:
+            tokens = self._summary.covered_tokens + sum(message.tokens for message in covered)
+            self._summary = replace(self._summary, covered_tokens=tokens, as_of=covered[-1].created_at)
+        # An export's pins are complete: noticing again would bring back those that the user took away.
+        noticed = tuple(pins) if self._is_export else notice(tuple(pins), stored, self.options)
+        self.session = session.with_messages(stored, noticed)
+        return stored
+
+    def finish(self) -> Summary | None:
+        last_seq = max(self.session.last_seq, self._head.last_seq or 0)
+        self.session = replace(self.session, last_seq=last_seq)
+        summary = self._summary
+        if not summary.text:
+            return None
+        if summary.through_seq > last_seq:
+            raise BadLine(self.line, f"the summary reaches message {summary.through_seq}, but the last is {last_seq}")
+        self.session = replace(
+            self.session,
+            summary_version=summary.version,
+            summary_through=summary.through_seq,
+            summary_covered_tokens=summary.covered_tokens,
+        )
+        return replace(summary, tokens=self._counter.text(summary.text))
+
+    def _next_seq(self, line: int, record: MessageRecord, last: int) -> int:
+        """An export keeps the gaps that erasing left, since its pins and summary count by them."""
+        if self._head.last_seq is None or record.seq is None:
+            return last + 1
+        if type(record.seq) is not int or not last < record.seq <= self._head.last_seq:
+            raise BadLine(line, f"`seq` must be above {last} and at most `last_seq`, {self._head.last_seq}")
+        return record.seq
+
+
+class Import:
+    def __init__(self, services: Services, tenant: str) -> None:
+        self._services = services
+        self._settings = services.settings
+        self._tenant = tenant
+        self._stage = Stage(services.database)
+        self._models: dict[str, Model | None] = {}
+        self._draft: _Draft | None = None
+        self._lines = self._messages = self._unsummarised = 0
+        self._ids: list[str] = []
+        self._index_jobs: list[Write] = []
+        self._summary_jobs: list[Write] = []
+        self._finished: list[Session] = []
+        self._summary_rows: list[dict[str, Any]] = []
+
+    async def run(
+        self, body: AsyncIterator[bytes], *, summarise: bool | None, confirm: Callable[[], Awaitable[None]]
+    ) -> Imported:
+        """`confirm` is called last, and raises if the import is no longer wanted."""
+        await sweep_imports(self._services.database)
+        try:
+            async for lines in _batches(body, self._settings.max_body_bytes):
+                await self._take(await sparing_the_loop(sum(map(len, lines)), partial(self._parse, lines)))
+            await self._finish_draft()
+            if not self._ids:
+                raise InvalidRequest("There is no session to import.", code=BadLine.code)
+            await self._store([])
+            if summarise is None:
+                summarise = self._unsummarised <= UNASKED_SUMMARY_TOKENS
+            queued = self._summary_jobs if summarise else []
+            await confirm()
+            await self._stage.publish(*_as_one(self._index_jobs + queued))
+        except Exception:
+            with suppress(Unavailable):
+                await self._stage.discard()
+            raise
+        put_off = len(self._summary_jobs) - len(queued)
+        return Imported(self._ids, self._messages, len(queued), put_off, self._unsummarised)
+
+    def _parse(self, lines: Sequence[bytes]) -> list[Record]:
+        records, limit = [], self._settings.max_nesting
+        for raw in lines:
+            self._lines += 1
+            if not raw.strip():
+                continue
+            try:
+                value = loads(raw)
+            except orjson.JSONDecodeError as error:
+                raise BadLine(self._lines, f"not valid JSON: {error.msg}") from None
+            if not isinstance(value, dict):
+                raise BadLine(self._lines, "a record must be a JSON object")
+            records.append(checked(value, self._lines))
+            if raw.count(b"{") + raw.count(b"[") > limit and nests_deeper(value, limit):
+                raise BadLine(records[-1].line, f"this nests deeper than {limit} levels")
+        return records
+
+    async def _take(self, records: Sequence[Record]) -> None:
+        stored: list[StoredMessage] = []
+        for are_heads, group in groupby(records, key=lambda record: record.session is not None):
+            run = list(group)
+            if are_heads:
+                for record in run:
+                    await self._finish_draft()
+                    self._draft = await self._begin(record.session or SessionRecord(), record.line)
+            elif self._draft is None:
+                raise BadLine(run[0].line, "a message comes before any session")
+            else:
+                messages = [(record.line, record.message) for record in run if record.message]
+                size = sum(len(str(message.content)) + 100 for _, message in messages)
+                stored += await sparing_the_loop(size, partial(self._draft.add, messages))
+            # Small sessions are counted in the loop, so let other requests in between them.
+            await asyncio.sleep(0)
+        await self._store(stored)
+
+    async def _begin(self, head: SessionRecord, line: int) -> _Draft:
+        models = self._services.models
+        try:
+            model = await models.name(head.model)
+        except LongtalkError as error:
+            raise BadLine(line, f"{error.message} An import can name another with --model.") from None
+        values = head.model_dump(include={"surface", "system", "user", "metadata", "created_at"}, exclude_none=True)
+        session = blank_session(self._tenant, model, options=head.layer(), **values)
+        options = self._settings.options_for(self._tenant, session.options).context
+        return _Draft(head, line, session, options, await models.counter(model))
+
+    async def _finish_draft(self) -> None:
+        draft, self._draft = self._draft, None
+        if draft is None:
+            return
+        summary, session = draft.finish(), draft.session
+        self._ids.append(session.id)
+        self._finished.append(session)
+        if summary:
+            origin = {"tenant": session.tenant, "session_id": session.id, "source": "manual", "created_at": now()}
+            self._summary_rows.append(asdict(summary) | origin)
+        if self._services.memory.index_due(draft.blank, session.last_seq, draft.options):
+            self._index_jobs.append(owe(session, "index"))
+        if draft.options.summarises and await self._summary_is_due(session, draft.options):
+            self._summary_jobs.append(owe(session, "summary"))
+            self._unsummarised += session.history_tokens - session.summary_covered_tokens
+
+    async def _summary_is_due(self, session: Session, options: ContextOptions) -> bool:
+        # A provider that is out of reach is asked once, not for every session. The job then decides for itself.
+        if session.model not in self._models:
+            self._models[session.model] = None
+            with suppress(LongtalkError):
+                self._models[session.model] = await self._services.models.get(session.model)
+        model = self._models[session.model]
+        recent = policy.standing_shares(session, options, model).recent if model else 0
+        return policy.is_due(self._settings, session, recent)
+
+    async def _store(self, stored: Sequence[StoredMessage]) -> None:
+        if touched := self._finished + ([self._draft.session] if self._draft else []):
+            await self._stage.store(
+                touched, *appending(self._tenant, stored), *insert_rows(summaries, self._summary_rows)
+            )
+        self._messages += len(stored)
+        self._finished, self._summary_rows = [], []
+
+
+async def _batches(body: AsyncIterator[bytes], longest_line: int) -> AsyncIterator[list[bytes]]:
+    """Whole lines, a short transaction's worth at a time."""
+    held = bytearray()
+    searched = _BATCH_BYTES
+    async for chunk in body:
+        held += chunk
+        while (end := held.find(b"\n", searched)) >= 0 or len(held) > _BATCH_BYTES + longest_line:
+            lines = bytes(held[:end]).split(b"\n")
+            if max(map(len, lines)) > longest_line or end < 0:
+                raise TooLarge(f"A message is larger than {longest_line} bytes (LONGTALK_MAX_BODY_BYTES).")
+            yield lines
+            del held[: end + 1]
+            searched = _BATCH_BYTES
+        searched = max(searched, len(held))
+    yield bytes(held).split(b"\n")
+
+
+def _sorted_pins(head: SessionRecord) -> list[Pin]:
+    return sorted((Pin(pin.seq, pin.reason, pin.topic) for pin in head.pins), key=lambda pin: pin.seq)
+
+
+def _as_one(jobs: Sequence[Write]) -> list[Write]:
+    """One statement for all, so that the commit which shows the sessions stays short."""
+    rows = [job.params for job in jobs if isinstance(job.params, dict)]
+    return [Write(jobs[0].template, rows)] if jobs else []

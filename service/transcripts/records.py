@@ -1,0 +1,102 @@
+"""Transcripts between a command and the service: a session's record, then one for each of its messages."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+import orjson
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from service.conversation.errors import InvalidRequest
+from service.conversation.messages import PRIVATE_FIELD, NewMessage
+from service.conversation.options import Options
+from service.conversation.sessions import Surface
+from service.conversation.shapes import MessageIn, Name, _in_utc
+
+MAX_METADATA_BYTES = 16_384
+
+Fields = dict[str, Any]
+Seq = Annotated[int, Field(ge=0, le=10_000_000)]
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+class BadLine(InvalidRequest):
+    code = "invalid_transcript"
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.cause = cause
+
+
+def _small(metadata: Fields) -> Fields:
+    if len(orjson.dumps(metadata)) > MAX_METADATA_BYTES:
+        raise ValueError(f"must take at most {MAX_METADATA_BYTES} bytes as JSON")
+    return metadata
+
+
+class _Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class PinRecord(_Closed):
+    seq: Seq
+    reason: Literal["manual", "keyword", "preference"] = "manual"
+    topic: Name | None = None
+
+
+class SummaryRecord(_Closed):
+    text: str = Field(min_length=1, max_length=100_000)
+    through_seq: Seq
+
+
+class SessionRecord(Options):
+    model: Name | None = None
+    surface: Surface = "sessions"
+    system: str | None = None
+    user: Name | None = None
+    metadata: Annotated[Fields, AfterValidator(_small)] = Field(default_factory=dict)
+    created_at: Time | None = None
+    last_seq: Seq | None = Field(None, description="Marks an export: its messages keep their `seq` and `pins`.")
+    pins: list[PinRecord] = Field(default_factory=list)
+    summary: SummaryRecord | None = None
+    id: str | None = Field(None, description="Of the exported session. The imported one gets a new id.")
+
+
+class MessageRecord(MessageIn):
+    seq: Any = None
+    pinned: bool = False
+
+    def to_new(self) -> NewMessage:
+        new, private = super().to_new(), (self.model_extra or {}).get(PRIVATE_FIELD)
+        return replace(new, body=new.body | {PRIVATE_FIELD: private}) if isinstance(private, dict) else new
+
+
+class Record(_Closed):
+    session: SessionRecord | None = None
+    message: MessageRecord | None = None
+    line: int = Field(ge=1, le=2**53, description="Where it stands in the user's file. By default, in the request.")
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if (self.session is None) == (self.message is None):
+            raise ValueError("a record holds either `session` or `message`")
+        return self
+
+
+def checked(record: Fields, line: int) -> Record:
+    try:
+        return Record.model_validate({"line": line} | record)
+    except ValidationError as error:
+        raise BadLine(line, explained(error, skip=1)) from None
+
+
+def explained(error: ValidationError, skip: int = 0) -> str:
+    # Of a union's complaints, the deepest is about the branch that the file meant.
+    fault = max(error.errors(), key=lambda fault: len(fault["loc"]))
+    path = ".".join(str(step)[:40] for step in fault["loc"][skip:] if "[" not in str(step) and step != "str")
+    cause = fault["msg"].removeprefix("Value error, ")
+    return f"`{path}`: {cause}" if path else cause
+
+
+def as_line(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
