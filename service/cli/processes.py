@@ -5,15 +5,16 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Awaitable
 from contextlib import ExitStack, aclosing, suppress
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.supervisors import Multiprocess
 
 from service.app import create_app, open_services
 from service.cli.logs import configure_logging
-from service.conversation.errors import Misconfigured
+from service.conversation.errors import LongtalkError, Misconfigured
 from service.conversation.settings import Settings, load_settings
 from service.providers.local import local_model
 from service.storage.database import Database
@@ -37,6 +38,8 @@ def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_
         config = uvicorn.Config(
             f"{__name__}:{(with_worker if worker else without_worker).__name__}",
             factory=True,
+            interface="asgi3",
+            lifespan="on",
             workers=workers,
             log_config=None,
             access_log=False,
@@ -56,11 +59,11 @@ def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_
                 uvicorn.Server(config).run([listener])
 
 
-def with_worker() -> FastAPI:
+def with_worker() -> ASGIApp:
     return _application(worker=True)
 
 
-def without_worker() -> FastAPI:
+def without_worker() -> ASGIApp:
     return _application(worker=False)
 
 
@@ -85,10 +88,26 @@ def run_migrations() -> None:
     print("The schema is up to date.")
 
 
-def _application(*, worker: bool) -> FastAPI:
+def _application(*, worker: bool) -> ASGIApp:
     settings = load_settings()
     configure_logging(settings)
-    return create_app(settings, worker=worker)
+    application = create_app(settings, worker=worker)
+
+    def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return application(scope, receive, _without_traceback(send) if scope["type"] == "lifespan" else send)
+
+    return serve
+
+
+def _without_traceback(send: Send) -> Send:
+    """Starlette reports a failed start as a traceback, even when the error says all there is to say."""
+
+    async def report(message: Message) -> None:
+        if message["type"] == "lifespan.startup.failed" and isinstance(error := sys.exception(), LongtalkError):
+            message = {**message, "message": error.message}
+        await send(message)
+
+    return report
 
 
 async def _migrate(settings: Settings) -> None:

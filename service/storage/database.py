@@ -6,27 +6,58 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Executable, Row, UpdateBase, event, make_url
+from sqlalchemy import URL, Executable, Row, UpdateBase, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from service.conversation.errors import Misconfigured, Unavailable
 from service.conversation.settings import Settings
+from service.storage.postgres import Postgres, unavailable
 from service.storage.writes import Binder, Stale, Template, Write
 
 AnyRow = Row[*tuple[Any, ...]]
 
 _DIVISION_BY_ZERO = "22012"
 _DEADLOCK = "40P01"
-_OUTAGE_CLASSES = ("08", "53", "57")
+_READ_ONLY = "25006"
+# SQLSTATE classes, and the names of SQLite's and asyncpg's errors.
+_DECLINED = ("53", _READ_ONLY, "SQLITE_BUSY", "SQLITE_FULL")
+_BROKEN = ("08", "57", "58", "25P03", "SQLITE_IOERR", "InternalClientError")
+_FAILURES = (DBAPIError, OSError, PoolTimeout)
+
+# A process that is paused within a transaction would keep its rows locked. LOCAL also holds behind a pooler.
+_LIMIT_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+
+
+class Interrupted(Unavailable):
+    """The connection failed while in use, so a write may or may not have been committed."""
+
+    code = "database_unavailable"
+
+
+class Refused(RuntimeError):
+    def __init__(self, cause: str, statement: str | None) -> None:
+        super().__init__(f"The database refused a statement ({cause}): {statement}")
+        self.cause = cause
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
         self.url = database_url(settings)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
-        self.engine = _open_engine(self.url, settings.database_pool_size)
+        options: dict[str, Any] = {
+            "isolation_level": "AUTOCOMMIT",
+            "skip_autocommit_rollback": True,
+            "hide_parameters": True,
+            "pool_size": settings.database_pool_size,
+            "max_overflow": 0,
+            "pool_timeout": 10,
+            "pool_use_lifo": True,
+        }
+        self._postgres = Postgres(self.url, **options) if self.is_postgres else None
+        self._watched = self._postgres or nullcontext()
+        self.engine = self._postgres.engine if self._postgres else _open_sqlite(self.url, **options)
         self._transactional = self.engine.execution_options(
             isolation_level="READ COMMITTED" if self.is_postgres else "SERIALIZABLE"
         )
@@ -36,11 +67,12 @@ class Database:
     async def read(self, statement: Executable, /, **params: Any) -> Sequence[AnyRow]:
         """Run one statement by itself, and give its rows. Build hot statements once, with `bindparam`."""
         try:
-            async with self._writer if statement.is_dml else nullcontext(), self.engine.connect() as connection:
-                result = await connection.execute(statement, params)
-                return result.all() if result.returns_rows else ()
+            with self._watched:
+                async with self._writer if statement.is_dml else nullcontext(), self.engine.connect() as connection:
+                    result = await connection.execute(statement, params)
+                    return result.all() if result.returns_rows else ()
         except _FAILURES as error:
-            raise _explained(error) from None
+            raise self._explained(error) from None
 
     async def write(self, *writes: Write) -> None:
         """Commit all or nothing. The first write runs first, so put a guard there; none can read another's rows."""
@@ -65,18 +97,45 @@ class Database:
     async def transaction(self) -> AsyncIterator[AsyncConnection]:
         """For work that reads between its writes. Begin with a write: that takes the lock on both databases."""
         try:
-            async with self._writer, self._transactional.begin() as connection:
-                yield connection
+            with self._watched:
+                async with self._writer, self._transactional.begin() as connection:
+                    if self.is_postgres:
+                        await connection.execute(_LIMIT_IDLING)
+                    yield connection
         except _FAILURES as error:
-            raise _explained(error) from None
+            raise self._explained(error) from None
 
     async def aclose(self) -> None:
+        if self._postgres:
+            await self._postgres.aclose()
         await self.engine.dispose()
+
+    def _explained(self, error: Exception) -> Exception:
+        """The database's own words can quote stored text, so they go no further than here."""
+        if isinstance(error, PoolTimeout):
+            return unavailable("is too busy (LONGTALK_DATABASE_POOL_SIZE)")
+        cause = type(error).__name__
+        if isinstance(error, DBAPIError):
+            state = getattr(error.orig, "sqlstate", None) or ""
+            if isinstance(error, IntegrityError) or state in (_DIVISION_BY_ZERO, _DEADLOCK):
+                return Stale("The session changed while this request ran, so nothing was stored. Send it again.")
+            if state == _READ_ONLY and self._postgres:
+                # After a failover, new connections find the new primary.
+                self._postgres.drop_connections()
+            cause = getattr(error.orig, "sqlite_errorname", None) or type(error.driver_exception).__name__
+            if (state or cause).startswith(_DECLINED):
+                return unavailable(f"cannot take this now ({cause})")
+            if not ((state or cause).startswith(_BROKEN) or error.connection_invalidated):
+                return Refused(cause, error.statement)
+        return Interrupted(f"The database broke off ({cause}). Try again shortly.")
 
 
 def database_url(settings: Settings) -> URL:
     if settings.database_url is None:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Misconfigured(f"Cannot make {settings.data_dir} ({error.strerror}). Set LONGTALK_DATA_DIR.") from None
         return URL.create("sqlite+aiosqlite", database=str(settings.data_dir / "longtalk.db"))
     try:
         url = make_url(settings.database_url)
@@ -90,23 +149,8 @@ def database_url(settings: Settings) -> URL:
     raise Misconfigured("LONGTALK_DATABASE_URL must be postgresql://user:password@host/name or sqlite:///file.")
 
 
-def _open_engine(url: URL, pool_size: int) -> AsyncEngine:
-    shared: dict[str, Any] = {
-        "isolation_level": "AUTOCOMMIT",
-        "skip_autocommit_rollback": True,
-        "hide_parameters": True,
-        "pool_size": pool_size,
-        "max_overflow": 0,
-        "pool_timeout": 10,
-        "pool_use_lifo": True,
-    }
-    if url.get_backend_name() == "postgresql":
-        # asyncpg reads libpq's options (sslmode and the like) only from a whole address. It has no channel binding.
-        address = url.set(drivername="postgresql").difference_update_query(["channel_binding"])
-        connect = {"dsn": address.render_as_string(hide_password=False), "timeout": 3}
-        return create_async_engine("postgresql+asyncpg://", connect_args=connect, **shared)
-
-    engine = create_async_engine(url, connect_args={"timeout": 30}, **shared)
+def _open_sqlite(url: URL, **options: Any) -> AsyncEngine:
+    engine = create_async_engine(url, connect_args={"timeout": 30}, **options)
 
     @event.listens_for(engine.sync_engine, "connect")
     def configure(connection: Any, _: Any) -> None:
@@ -126,21 +170,3 @@ def _as_one_statement(templates: tuple[Template, ...]) -> UpdateBase:
     """One round trip instead of one for each write and two for the transaction."""
     first, *others = (_statement(template, place, True) for place, template in enumerate(templates))
     return first.add_cte(*(other.cte() for other in others)) if others else first
-
-
-_FAILURES = (DBAPIError, OSError, PoolTimeout)
-
-
-def _explained(error: Exception) -> Exception:
-    """The database's own words can quote stored text, so they go no further than here."""
-    if isinstance(error, DBAPIError):
-        state = getattr(error.orig, "sqlstate", None) or ""
-        if isinstance(error, IntegrityError) or state in (_DIVISION_BY_ZERO, _DEADLOCK):
-            return Stale("The session changed while this request ran, so nothing was stored. Send it again.")
-        cause = state or getattr(error.orig, "sqlite_errorname", None) or type(error.orig).__name__
-        outage = state.startswith(_OUTAGE_CLASSES) or cause in ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
-        if not (outage or error.connection_invalidated):
-            return RuntimeError(f"The database refused a statement ({cause}): {error.statement}")
-    else:
-        cause = type(error).__name__
-    return Unavailable(f"The database is not answering ({cause}). Try again shortly.", code="database_unavailable")

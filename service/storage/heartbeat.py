@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from service.conversation.errors import Unavailable
+from service.conversation.errors import LongtalkError
 
 
 class Heartbeat:
@@ -24,7 +24,7 @@ class Heartbeat:
         self._beating = asyncio.create_task(self._beat())
 
     async def _beat(self) -> None:
-        with suppress(Unavailable):
+        with suppress(LongtalkError):
             await self._renew()
         if not self._stopped:
             self._timer = asyncio.get_running_loop().call_later(self._interval, self._start_beat)

@@ -4,28 +4,34 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from docket import Docket
+from redis.asyncio.connection import parse_url
 
 from service.conversation.errors import Misconfigured
 from service.conversation.sessions import new_id
 from service.conversation.settings import Settings
+from service.storage.patience import within
 
 log = logging.getLogger(__name__)
+
+# docket logs a traceback each second of an outage. `Hot` says it once.
+logging.getLogger("docket").setLevel(logging.CRITICAL)
 
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 0.5
-REST_SECONDS = 2.0
+REST_SECONDS = 1.0
 
 
 class Hot:
     def __init__(self, docket: Docket, prefix: str) -> None:
         self.docket = docket
         self._prefix = prefix
+        self._failing = False
         self._resting_until = 0.0
 
     def key(self, owner: str, name: str) -> str:
@@ -45,19 +51,65 @@ class Hot:
         """None if Redis fails or is slow. It is then left alone for a while, so that an outage slows few requests."""
         if time.monotonic() < self._resting_until:
             return None
-        try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                return await action()
-        except Exception as error:
+        if self._failing:
+            # One caller finds out whether it is back; the others do not wait.
             self._resting_until = time.monotonic() + REST_SECONDS
-            log.warning("Redis is not answering (%s); going on without it.", type(error).__name__)
+        try:
+            result = await within(PATIENCE_SECONDS, action())
+        except Exception as error:
+            if not self._failing:
+                log.warning("Redis is not answering (%s); going on without it.", type(error).__name__)
+            self._failing, self._resting_until = True, time.monotonic() + REST_SECONDS
             return None
+        if self._failing:
+            log.info("Redis is answering again.")
+            self._failing, self._resting_until = False, 0.0
+        return result
 
 
 @asynccontextmanager
 async def open_hot(settings: Settings) -> AsyncIterator[Hot]:
-    url = settings.redis_url or f"memory://{new_id('queue')}"
-    if settings.redis_url and not url.startswith(("redis", "unix://")):
-        raise Misconfigured("LONGTALK_REDIS_URL must begin with redis://, rediss:// or redis+cluster://.")
-    async with Docket(name=settings.redis_prefix, url=url, execution_ttl=timedelta(0)) as docket:
+    """Does not need Redis to be up."""
+    url = _checked(settings.redis_url) if settings.redis_url else f"memory://{new_id('queue')}"
+    docket = Docket(name=settings.redis_prefix, url=url, execution_ttl=timedelta(0))
+    tried = asyncio.Event()
+    keeping = asyncio.create_task(_keep_open(docket, tried))
+    try:
+        with suppress(TimeoutError):
+            await within(2 * PATIENCE_SECONDS, tried.wait())
         yield Hot(docket, settings.redis_prefix)
+    finally:
+        await abandon(keeping)
+
+
+async def abandon(task: asyncio.Task[None]) -> None:
+    """Cancel a task that uses Redis. Its farewells to a silent server would never end, so they are cancelled too."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+
+
+async def _keep_open(docket: Docket, tried: asyncio.Event) -> None:
+    """A single server is connected to on first use, but a cluster must answer before its client exists."""
+    while True:
+        try:
+            async with docket:
+                tried.set()
+                await asyncio.Event().wait()
+        except Exception as error:
+            if not tried.is_set():
+                log.warning("Cannot connect to Redis (%s); starting without it.", type(error).__name__)
+            tried.set()
+        await asyncio.sleep(REST_SECONDS)
+
+
+def _checked(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    server, _, layout = scheme.partition("+")
+    try:
+        if layout != "sentinel":
+            parse_url(f"{server if layout == 'cluster' else scheme}://{rest}")
+    except ValueError:
+        raise Misconfigured(
+            "LONGTALK_REDIS_URL must be like redis://host:6379, rediss://host:6379 or redis+cluster://host:6379."
+        ) from None
+    return url

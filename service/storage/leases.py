@@ -2,6 +2,9 @@
 
 The lease only keeps writers from wasting work. What keeps the log right is the fence at commit: it needs the lease's
 token and the version that was read, so neither a paused process nor a skewed clock can commit out of turn.
+
+A session's `lease_token` is the holder's token, followed by that of the process which has asked to be next, if any.
+Giving the lease up drops the first, so a replica with a steady supply of turns cannot keep another waiting.
 """
 
 import asyncio
@@ -9,36 +12,59 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 from weakref import WeakValueDictionary
 
-from sqlalchemy import UpdateBase, bindparam, func, update
+from sqlalchemy import BindParameter, Double, UpdateBase, bindparam, case, cast, func, select, update
 
 from service.conversation.errors import Conflict, Unavailable
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, is_id
 from service.conversation.settings import Settings
-from service.storage.database import Database
+from service.storage.database import Database, Interrupted
 from service.storage.heartbeat import Heartbeat
 from service.storage.log import appending
-from service.storage.schema import sessions
+from service.storage.schema import messages, sessions
 from service.storage.sessions import LIVE, SESSION_COLUMNS, Sessions, no_session, to_session
-from service.storage.writes import Binder, Write, guarded
+from service.storage.writes import Binder, Stale, Write, guarded
+
+TOKEN_LENGTH = 16
+LONGEST_PAUSE = 0.1
+"""Between two tries for a lease that another process holds. A waiter that has slowed to this asks to be next."""
+HANDOVER_SECONDS = 0.5
+SETTLE_SECONDS = 2.0
+"""How long a commit is tried again while the database is away."""
+
+_HOLDER = func.substr(sessions.c.lease_token, 1, TOKEN_LENGTH)
+_NOBODY_NEXT = func.length(sessions.c.lease_token) == TOKEN_LENGTH
+
+
+def _given_up(handover_until: BindParameter[Any]) -> dict[str, Any]:
+    return {
+        "lease_token": func.substr(sessions.c.lease_token, TOKEN_LENGTH + 1),
+        "lease_until": case((_NOBODY_NEXT, 0.0), else_=cast(handover_until, Double)),
+    }
+
 
 _THIS = update(sessions).where(sessions.c.id == bindparam("session"))
+_MINE = bindparam("token") == _HOLDER
 _CLAIM = (
-    _THIS.where(sessions.c.tenant == bindparam("owner"), LIVE, sessions.c.lease_until <= bindparam("now"))
+    _THIS.where(sessions.c.tenant == bindparam("owner"), LIVE, (sessions.c.lease_until <= bindparam("now")) | _MINE)
     .values(lease_token=bindparam("token"), lease_until=bindparam("until"))
     .returning(*SESSION_COLUMNS)
 )
 # A claim lost in a crash only fails its commit, so it need not wait for the disk.
 _CLAIM_UNSYNCED = _CLAIM.returning(func.set_config("synchronous_commit", "off", True))
-_EXTEND = _THIS.where(sessions.c.lease_token == bindparam("token"), sessions.c.lease_until > 0).values(
-    lease_until=bindparam("until")
+_ASK_TO_BE_NEXT = _THIS.where(_NOBODY_NEXT, ~_MINE).values(lease_token=sessions.c.lease_token + bindparam("token"))
+_EXTEND = _THIS.where(_MINE).values(lease_until=bindparam("until"))
+_RELEASE = _THIS.where(_MINE).values(_given_up(bindparam("until")))
+_STORED = select(messages.c.created_at, messages.c.body).where(
+    messages.c.session_id == bindparam("session"), messages.c.seq == bindparam("seq")
 )
 
 
 def _fence(bind: Binder) -> UpdateBase:
-    unchanged = (sessions.c.version == bind("version")) & (sessions.c.lease_token == bind("token"))
+    unchanged = (sessions.c.version == bind("version")) & _HOLDER.is_not_distinct_from(bind("token"))
     return (
         update(sessions)
         .where(sessions.c.id == bind("id"))
@@ -48,7 +74,7 @@ def _fence(bind: Binder) -> UpdateBase:
             history_tokens=sessions.c.history_tokens + bind("added_tokens"),
             pins=bind("pins"),
             updated_at=bind("now"),
-            lease_until=0,
+            **_given_up(bind("handover_until")),
         )
     )
 
@@ -71,9 +97,41 @@ class Lease:
             "added_tokens": after.history_tokens - before.history_tokens,
             "pins": after.pins,
             "now": after.updated_at,
+            "handover_until": time.time() + HANDOVER_SECONDS,
         }
-        await self._database.write(Write(_fence, fence), *appending(before.tenant, new), *also)
+        writes = (Write(_fence, fence), *appending(before.tenant, new), *also)
+        try:
+            await self._database.write(*writes)
+        except Unavailable as failure:
+            await self._commit_again(writes, new[-1], failure)
         self.released = True
+
+    async def _commit_again(self, writes: Sequence[Write], last: StoredMessage, failure: Unavailable) -> None:
+        """The fence lets a commit through once, so repeating it is safe, and tells what became of the first."""
+        in_doubt, deadline = isinstance(failure, Interrupted), time.monotonic() + SETTLE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                try:
+                    return await self._database.write(*writes)
+                except Stale:
+                    rows = await self._database.read(_STORED, session=self.session.id, seq=last.seq)
+                    if in_doubt and rows and tuple(rows[0]) == (last.created_at, last.body):
+                        return None
+                    raise
+            except Unavailable as error:
+                in_doubt = in_doubt or isinstance(error, Interrupted)
+            await asyncio.sleep(0.1)
+        if not in_doubt:
+            raise failure
+        raise Unavailable(
+            "The database broke off while this was being stored, so it may or may not have been. Send it again with "
+            "the same Idempotency-Key or `expected_seq`, or read the session's messages first.",
+            code="outcome_unknown",
+        )
+
+    async def release(self) -> None:
+        until = time.time() + HANDOVER_SECONDS
+        await self._database.read(_RELEASE, session=self.session.id, token=self._token, until=until)
 
     async def extend(self, until: float) -> None:
         await self._database.read(_EXTEND, session=self.session.id, token=self._token, until=until)
@@ -109,12 +167,12 @@ class Leases:
                 heartbeat.stop()
                 if not lease.released:
                     with suppress(Unavailable):
-                        await lease.extend(0)
+                        await lease.release()
         finally:
             line.release()
 
     async def _claim_by(self, deadline: float, tenant: str, session_id: str) -> Lease:
-        token, pause = secrets.token_hex(8), 0.005
+        token, pause = secrets.token_hex(TOKEN_LENGTH // 2), 0.005
         while True:
             moment = time.time()
             rows = await self._database.read(
@@ -125,8 +183,10 @@ class Leases:
             await self._sessions.get(tenant, session_id)
             if time.monotonic() >= deadline:
                 raise self._busy()
+            if pause == LONGEST_PAUSE:
+                await self._database.read(_ASK_TO_BE_NEXT, session=session_id, token=token)
             await asyncio.sleep(pause)
-            pause = min(pause * 1.5, 0.2)
+            pause = min(pause * 1.5, LONGEST_PAUSE)
 
     def _busy(self) -> Conflict:
         return Conflict(

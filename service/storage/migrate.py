@@ -1,5 +1,7 @@
 """Brings the schema up to date. Replicas that start together take turns, and the first does the work."""
 
+import asyncio
+from contextlib import suppress
 from pathlib import Path
 
 from alembic import command
@@ -7,8 +9,8 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import Connection, func, select
 
-from service.conversation.errors import Misconfigured
-from service.storage.database import Database
+from service.conversation.errors import Misconfigured, Unavailable
+from service.storage.database import Database, Refused
 
 _LOCK = int.from_bytes(b"longtalk")
 
@@ -23,6 +25,24 @@ def alembic_config() -> Config:
 
 
 async def migrate(database: Database) -> None:
+    """This is every process's first use of the database, so a failure says where it looked."""
+    try:
+        # Of processes that put a new SQLite file into WAL mode together, all but one fail without waiting.
+        for _ in range(0 if database.is_postgres else 5):
+            with suppress(Unavailable):
+                await database.read(select(1))
+                break
+            await asyncio.sleep(0.2)
+        await _migrate(database)
+    except (Unavailable, Refused) as error:
+        reason = error.cause if isinstance(error, Refused) else error.__cause__ or error.message.partition(". ")[0]
+        address = database.url.set(drivername=database.url.get_backend_name(), query={})
+        raise Misconfigured(
+            f"Cannot use the database at {address}: {reason}. Check the database, and LONGTALK_DATABASE_URL."
+        ) from None
+
+
+async def _migrate(database: Database) -> None:
     async with database.transaction() as connection:
         if database.is_postgres:
             # Held by the transaction, not the connection, so it also works behind PgBouncer.

@@ -7,7 +7,7 @@ from datetime import timedelta
 from cachetools import TTLCache
 from docket import Worker
 
-from service.storage.hot import Hot
+from service.storage.hot import Hot, abandon
 from service.storage.jobs import Kind
 
 Runner = Callable[[str, Kind], Awaitable[None]]
@@ -34,13 +34,29 @@ class Queue:
         self._sending.add(task)
         task.add_done_callback(self._sending.discard)
 
-    async def send(self, session_id: str, kind: Kind, key: str | None = None) -> None:
-        await self._hot.attempt(lambda: self._hot.docket.add("run_job", key=key)(session_id, kind))
+    async def send(self, session_id: str, kind: Kind) -> None:
+        await self._hot.attempt(lambda: self._hot.docket.add("run_job")(session_id, kind))
 
     async def consume(self, runner: Runner, concurrency: int) -> None:
         """Hand each hint to `runner`, until cancelled."""
         self._runner = runner
-        async with Worker(self._hot.docket, concurrency=concurrency, reconnection_delay=timedelta(seconds=1)) as worker:
+        while await self._hot.ask(lambda redis: redis.exists(self._hot.key("health", "probe"))) is None:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+        listening = asyncio.create_task(self._listen(concurrency))
+        try:
+            await asyncio.shield(listening)
+        finally:
+            await abandon(listening)
+
+    async def _listen(self, concurrency: int) -> None:
+        async with Worker(
+            self._hot.docket,
+            concurrency=concurrency,
+            reconnection_delay=timedelta(seconds=1),
+            # No hint is ever set for later, so looking for such would only cost an idle process CPU.
+            scheduling_resolution=timedelta(hours=1),
+            schedule_automatic_tasks=False,
+        ) as worker:
             await worker.run_forever()
 
     async def aclose(self) -> None:

@@ -1,8 +1,10 @@
-"""The background worker. Redis says which job to try; the job's row in the database says who runs it."""
+"""The background worker. Redis says which job to try; the job's row in the database says who runs it.
+
+Redis only makes a job start sooner. A sweep of the database finds every job that is due, so work goes on without it.
+"""
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -19,51 +21,69 @@ from service.turns.services import Services
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 0.5
+SWEEP_BATCH = 100
 CHORE_SECONDS = 60
+ROUNDS = 3
+"""A job that is owed again as it ends runs this often in a row. Then it waits its turn behind the others."""
 
 
 class Worker:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._settings = services.settings
+        self._running: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Until cancelled. Jobs under way are then put back, for another worker to take at once."""
         services = self._services
-        consume = partial(services.queue.consume, self.run_job, self._settings.worker_concurrency)
+        consume = partial(services.queue.consume, self._take_hint, self._settings.worker_concurrency)
         chores = (services.replays.expire, self._expire_sessions, services.memory.maintain, services.cache.maintain)
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_every(1, consume))
-            tasks.create_task(_every(SWEEP_SECONDS, self._sweep))
-            for chore in chores:
-                tasks.create_task(_every(CHORE_SECONDS, chore))
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(_every(1, consume))
+                tasks.create_task(_every(SWEEP_SECONDS, self._sweep))
+                for chore in chores:
+                    tasks.create_task(_every(CHORE_SECONDS, chore))
+        finally:
+            for job in self._running:
+                job.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)
 
     async def drain(self) -> None:
         """Run every job that is due, here and now, without Redis."""
-        while due := await self._services.jobs.due(for_seconds=0, limit=100):
+        while due := await self._services.jobs.due(for_seconds=0, limit=SWEEP_BATCH):
             for session_id, kind in due:
                 await self.run_job(session_id, kind)
 
     async def run_job(self, session_id: str, kind: Kind) -> None:
-        jobs, seconds = self._services.jobs, self._settings.lease_seconds
         # With the database away the claim lapses, and a sweep finds the job again.
         with suppress(Unavailable):
-            while run := await jobs.claim(session_id, kind, seconds):
-                heartbeat = Heartbeat(seconds, partial(jobs.extend, run, seconds))
-                try:
-                    await self._work(run)
-                except Stale:
-                    await jobs.put_back(run)
-                except Exception as error:
-                    await jobs.fail(run, _reason(error))
-                    trace = not isinstance(error, LongtalkError)
-                    log.warning("The %s job of %s failed: %s", kind, session_id, _reason(error), exc_info=trace)
+            for rounds_left in reversed(range(ROUNDS)):
+                run = await self._services.jobs.claim(session_id, kind, self._settings.lease_seconds)
+                if run is None or not await self._attempt(run, last=not rounds_left):
                     return
-                else:
-                    if await jobs.settle(run):
-                        return
-                finally:
-                    heartbeat.stop()
+
+    async def _attempt(self, run: Run, *, last: bool) -> bool:
+        """Whether the job is due again at once."""
+        jobs, seconds = self._services.jobs, self._settings.lease_seconds
+        heartbeat = Heartbeat(seconds, partial(jobs.extend, run, seconds))
+        try:
+            await self._work(run)
+        except asyncio.CancelledError:
+            with suppress(Unavailable):
+                await jobs.put_back(run)
+            raise
+        except Exception as error:
+            if isinstance(error, Stale) and not last:
+                await jobs.put_back(run)
+                return True
+            await jobs.fail(run, _reason(error))
+            trace = not isinstance(error, LongtalkError)
+            log.warning("The %s job of %s failed: %s", run.kind, run.session_id, _reason(error), exc_info=trace)
+            return False
+        finally:
+            heartbeat.stop()
+        return not await jobs.settle(run)
 
     async def _work(self, run: Run) -> None:
         services = self._services
@@ -84,12 +104,30 @@ class Worker:
             case "cache":
                 await services.cache.work(session)
 
+    @property
+    def _full(self) -> bool:
+        return len(self._running) >= self._settings.worker_concurrency
+
+    def _start(self, session_id: str, kind: Kind) -> None:
+        job = asyncio.create_task(self.run_job(session_id, kind))
+        self._running.add(job)
+        job.add_done_callback(self._running.discard)
+
+    async def _take_hint(self, session_id: str, kind: Kind) -> None:
+        """A worker with no room leaves the job to the sweeps, which take the oldest first."""
+        if not self._full:
+            self._start(session_id, kind)
+
     async def _sweep(self) -> None:
-        """Queue the jobs that are due again, or whose hint was lost."""
-        # The key keeps workers from queueing one job many times, and changes so that a stuck key cannot block it.
-        period = int(time.time() / self._settings.lease_seconds)
-        for session_id, kind in await self._services.jobs.due(for_seconds=SWEEP_SECONDS / 2, limit=100):
-            await self._services.queue.send(session_id, kind, key=f"{session_id}:{kind}:{period}")
+        """Start the jobs that are due again, or whose hint was lost."""
+        while True:
+            due = await self._services.jobs.due(for_seconds=SWEEP_SECONDS / 2, limit=SWEEP_BATCH)
+            for session_id, kind in due:
+                while self._full:
+                    await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+                self._start(session_id, kind)
+            if len(due) < SWEEP_BATCH:
+                return
 
     async def _expire_sessions(self) -> None:
         eraser, settings = self._services.eraser, self._settings
@@ -106,11 +144,15 @@ def _reason(error: Exception) -> str:
 
 
 async def _every(seconds: float, action: Callable[[], Awaitable[None]]) -> None:
+    outage = False
     while True:
         try:
             await action()
+            outage = False
         except Unavailable as error:
-            log.warning("%s", error.message)
+            if not outage:
+                log.warning("%s", error.message)
+            outage = True
         except Exception:
             log.exception("A worker's chore failed, and will be tried again.")
         await asyncio.sleep(seconds)

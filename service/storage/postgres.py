@@ -1,0 +1,130 @@
+"""Connections to Postgres, direct or through a pooler, that do not outlive the server behind them."""
+
+import asyncio
+import logging
+from itertools import count
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+import asyncpg
+from sqlalchemy import URL, event
+from sqlalchemy.exc import DisconnectionError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from service.conversation.errors import Unavailable
+from service.storage.patience import within
+
+if TYPE_CHECKING:
+    from asyncpg import Connection
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 2.5
+QUIET_SECONDS = 0.25
+
+_REFUSALS = {
+    "28000": "refused the user",
+    "28P01": "refused the user or password",
+    "3D000": "does not exist",
+    "53300": "has no connection to spare",
+    "57P03": "is starting or stopping",
+}
+
+
+def unavailable(trouble: str) -> Unavailable:
+    return Unavailable(f"The database {trouble}. Try again shortly.", code="database_unavailable")
+
+
+class Postgres:
+    """Run each use of `engine` inside `with` this, so that a server which falls silent is noticed.
+
+    No statement has a time limit, since a large erase or a migration may rightly be slow. When none has been answered
+    for a while, a new connection tells a slow server from a lost one.
+    """
+
+    def __init__(self, url: URL, **engine_options: Any) -> None:
+        # asyncpg reads libpq's options (sslmode and the like) only from a whole address. It has no channel binding.
+        address = url.set(drivername="postgresql").difference_update_query(["channel_binding"])
+        self._dsn = address.render_as_string(hide_password=False)
+        self._connections: WeakSet[Connection[Any]] = WeakSet()
+        self._names = count()
+        self._pooled = self._silent = False
+        self._waiting = self._answered = 0
+        self._watching: asyncio.Task[None] | None = None
+        hooks = {"async_creator_fn": self._connect, "prepared_statement_name_func": self._statement_name}
+        self.engine = create_async_engine("postgresql+asyncpg://", connect_args=hooks, **engine_options)
+        event.listen(self.engine.sync_engine, "checkout", _replace_if_closed)
+
+    def __enter__(self) -> None:
+        self._waiting += 1
+        if self._watching is None:
+            self._watching = asyncio.create_task(self._watch())
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._waiting -= 1
+        self._answered += error_type is None
+
+    def drop_connections(self) -> None:
+        for connection in list(self._connections):
+            connection.terminate()
+
+    async def aclose(self) -> None:
+        if watching := self._watching:
+            watching.cancel()
+            await asyncio.wait([watching])
+        self.drop_connections()
+
+    def _statement_name(self) -> str | None:
+        """A pooler may send each statement to another server process, so none can be prepared by name."""
+        return None if self._pooled else f"longtalk_{next(self._names)}"
+
+    async def _connect(self) -> "Connection[Any]":
+        if self._silent:
+            raise unavailable("is not answering")
+        try:
+            connection = await within(CONNECT_SECONDS, self._open())
+        except TimeoutError:
+            raise unavailable("is not answering") from None
+        except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            refusal = _REFUSALS.get(getattr(error, "sqlstate", ""), f"cannot be reached ({type(error).__name__})")
+            raise unavailable(refusal) from error
+        self._connections.add(connection)
+        return connection
+
+    async def _open(self) -> "Connection[Any]":
+        connection = await asyncpg.connect(self._dsn, statement_cache_size=0)
+        try:
+            # A pooler greets its clients with a process id of its own making.
+            self._pooled = await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid()
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    async def _watch(self) -> None:
+        while self._waiting or self._silent:
+            answered = self._answered
+            await asyncio.sleep(QUIET_SECONDS)
+            if self._silent or (self._waiting and self._answered == answered):
+                silent = not await self._responds() and self._answered == answered
+                if silent and not self._silent:
+                    log.warning("The database has fallen silent; requests get 503 until it answers.")
+                    self.drop_connections()
+                self._silent = silent
+                if not silent:
+                    await asyncio.sleep(QUIET_SECONDS)
+        self._watching = None
+
+    async def _responds(self) -> bool:
+        """A refusal is a response too."""
+        try:
+            (await within(CONNECT_SECONDS, self._open())).terminate()
+        except Exception as error:
+            return not isinstance(error, OSError) or isinstance(error, ConnectionRefusedError)
+        return True
+
+
+def _replace_if_closed(connection: Any, *_: object) -> None:
+    """asyncpg has already seen the socket close, so this needs no round trip."""
+    if connection.driver_connection.is_closed():
+        raise DisconnectionError
