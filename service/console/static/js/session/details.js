@@ -1,0 +1,35 @@
+// A session's settings, as they stand now.
+
+import { h } from "../core/dom.js";
+import { moment } from "../core/format.js";
+import { t } from "../core/i18n.js";
+import { link } from "../core/router.js";
+import { surfaceNames } from "../pages/sessions.js";
+import { heading } from "../parts/controls.js";
+import { folded } from "../parts/message.js";
+
+const facts = (pairs) => h("dl.facts", pairs.map(([name, value]) => [h("dt", name), h("dd", value)]));
+
+const raw = (values, prefix = "") =>
+  Object.entries(values).map(([key, value]) => [h("code", prefix + key), h("code", JSON.stringify(value))]);
+
+export function details(session) {
+  const sharing = (name) => session[name] && h("a", { href: link("sessions", { tenant: session.tenant, [name]: session[name] }) }, session[name]);
+  const parent = session.parent_id && h("a.mono", { href: link(`sessions/${session.parent_id}`, { message: session.fork_seq }) }, session.parent_id);
+  const origin = [
+    [t("Tenant"), sharing("tenant")],
+    [t("User"), sharing("user")],
+    [t("Model"), sharing("model")],
+    ["API", surfaceNames()[session.surface]],
+    [t("Created"), moment(session.created_at)],
+    [t("Forked from"), parent],
+  ];
+  const settings = [...raw(session.context, "context."), ...raw(session.cache, "cache."), ...raw({ early_stop: session.early_stop })];
+  return h(
+    ".sections",
+    facts(origin.filter(([, value]) => value)),
+    session.system ? h("section", heading(t("System prompt")), folded(session.system)) : null,
+    Object.keys(session.metadata).length > 0 && h("section", heading(t("Metadata")), facts(raw(session.metadata))),
+    h("section", heading(t("Settings")), facts(settings)),
+  );
+}

@@ -1,0 +1,61 @@
+// One session: its transcript beside the turn that is being examined.
+
+import { readSession } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { t } from "../core/i18n.js";
+import { link, note } from "../core/router.js";
+import { tabbed } from "../parts/controls.js";
+import { empty, region } from "../parts/states.js";
+import { details } from "./details.js";
+import { finder } from "./finder.js";
+import { growth } from "./growth.js";
+import { header } from "./header.js";
+import { overview } from "./overview.js";
+import { sentPrompt } from "./sent-prompt.js";
+import { stepper } from "./stepper.js";
+import { summaries } from "./summaries.js";
+import { Transcript } from "./transcript.js";
+import { ChosenTurn } from "./turn.js";
+
+export function sessionPage(id, query) {
+  return region(async () => {
+    const session = await readSession(id).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+    if (!session) {
+      const back = h("a.button", { href: link("sessions") }, t("Sessions"));
+      return empty(t("There is no such session"), t("It may have been erased."), back);
+    }
+    const chosen = new ChosenTurn(session);
+    await chosen.open(query);
+    return layout(session, chosen, query);
+  });
+}
+
+function layout(session, chosen, query) {
+  const transcript = new Transcript(session, chosen, Number(query.message) || null);
+  const showMessage = (seq) => {
+    note({ message: seq });
+    transcript.element.scrollIntoView({ block: "nearest" });
+    return transcript.show(seq, { single: true });
+  };
+  const chart = growth(session, chosen);
+  const report = overview(chosen, showMessage);
+  const tabs = tabbed(
+    {
+      overview: [t("Overview"), () => [report, chart]],
+      prompt: [t("Prompt"), () => sentPrompt(session, chosen)],
+      summary: [t("Summary"), () => summaries(session, chosen)],
+      details: [t("Details"), () => details(session)],
+    },
+    query.tab,
+    (tab) => note({ tab }),
+  );
+  chosen.watch(() => tabs.current() === "prompt" && tabs.refresh());
+  return [
+    header(session),
+    h(
+      ".split",
+      h("section.card.conversation", { "aria-label": t("Transcript") }, finder(session, chosen, showMessage), transcript.element),
+      h("section.card.inspector", { "aria-label": t("Chosen turn") }, stepper(chosen), tabs),
+    ),
+  ];
+}

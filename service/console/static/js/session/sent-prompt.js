@@ -1,0 +1,36 @@
+// The prompt of the chosen turn, and whether it is still exactly what was sent.
+
+import { about } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { t } from "../core/i18n.js";
+import { promptView } from "../parts/prompt.js";
+import { problem, region } from "../parts/states.js";
+
+const caveatTexts = () => ({
+  erased: t("Messages that it held have been erased."),
+  summary_gone: t("The summary that it used has been erased."),
+  system_changed: t("Its system prompt was given for that call alone, or has changed since."),
+  background: t("Its background was never stored."),
+  model_unavailable: t("Its model is not available, so the provider's formatting is not applied."),
+});
+
+function fidelity({ exact, caveats }, turn) {
+  if (!exact) {
+    return h(".notice.warn", h("strong", t("This is not exactly what was sent")), h("ul", caveats.map((caveat) => h("li", caveatTexts()[caveat]))));
+  }
+  return h(
+    ".notice",
+    turn.cache.hit
+      ? t("The reply came from the cache, so this prompt was not sent.")
+      : t("These are the messages that were sent, rebuilt from the log. Tool definitions are not stored."),
+  );
+}
+
+export function sentPrompt(session, { turn, isPreview }) {
+  if (turn.error) return problem(turn.error);
+  if (isPreview) return promptView(turn, turn.context);
+  return region(
+    (signal) => about(session).admin("GET", `/turns/${turn.seq}/prompt`, { signal }),
+    (prompt) => h(".sections", fidelity(prompt, turn), promptView(prompt, turn.context)),
+  );
+}
