@@ -1,6 +1,7 @@
 """Differences between two questions that embeddings barely see, and that change the answer."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import combinations, pairwise
 from typing import Literal
 
@@ -21,6 +22,7 @@ def _contrast_sides() -> dict[str, set[tuple[int, int]]]:
 
 
 _SIDES = _contrast_sides()
+_RELATIONS = {stem(word): group[0] for group in lexicon.RELATIONS for word in group}
 _DETERMINERS = frozenset({"a", "an", "the", "my", "your", "our", "this", "that", "的"})
 _PERSONS = frozenset({"i", "you", "我", "你"})
 
@@ -35,9 +37,14 @@ def conflict(one: Reading, other: Reading) -> Conflict | None:
         return "negation"
     if _contrasted(only_one, only_other) or _prefixed(only_one & one.content, only_other & other.content):
         return "opposite"
-    if _roles_differ(one, other) or _owners_differ(one, other) or _swapped(one, other):
+    if _roles_differ(one, other) or _marks_differ(one, other, lexicon.OWNERS) or _swapped(one, other):
         return "direction"
     return None
+
+
+def ask_otherwise(one: Reading, other: Reading) -> bool:
+    """For two questions with the same content words: their fillers make them different questions."""
+    return len({one.mood, other.mood} - {None}) == 2 or _marks_differ(one, other, _RELATIONS)
 
 
 def _units(reading: Reading) -> set[str]:
@@ -93,15 +100,15 @@ def _roles(reading: Reading) -> tuple[set[str], set[str]]:
     )
 
 
-def _owners_differ(one: Reading, other: Reading) -> bool:
-    """My number, and your number."""
-    ours, theirs = _owners(one), _owners(other)
-    return any(theirs.get(thing, owner) != owner for thing, owner in ours.items())
+def _marks_differ(one: Reading, other: Reading, kinds: Mapping[str, str]) -> bool:
+    """One word follows marks of two kinds: my number, and your number."""
+    ours, theirs = _marked(one, kinds), _marked(other, kinds)
+    return any(theirs.get(word, kind) != kind for word, kind in ours.items())
 
 
-def _owners(reading: Reading) -> dict[str, str]:
-    pairs = pairwise(word for word in reading.words if word != "的")
-    return {thing: lexicon.OWNERS[word] for word, thing in pairs if word in lexicon.OWNERS and thing in reading.content}
+def _marked(reading: Reading, kinds: Mapping[str, str]) -> dict[str, str]:
+    pairs = pairwise(word for word in reading.words if word in kinds or word not in _DETERMINERS)
+    return {word: kinds[mark] for mark, word in pairs if mark in kinds and word in reading.content}
 
 
 def _swapped(one: Reading, other: Reading) -> bool:

@@ -119,6 +119,11 @@ OWNERS = {"my": "asker", "our": "asker", "我": "asker", "我们": "asker"} | di
     ("your", "你", "您", "你们"), "us"
 )
 
+# Fillers that may come and go, but not replace one of another group: pay for a card, pay with a card.
+RELATIONS = _groups("""
+    with/by for/of/about to from in/at/on need/want/like have/has/had get take 有 要/想要/需要 在 到/给/向/往 从
+""")
+
 SOURCE_MARKS = _words("from 从 由")
 TARGET_MARKS = _words("to 到 往 向 给")
 

@@ -13,7 +13,7 @@ from math import exp
 import numpy as np
 
 from service.cache.agreement import Agreement, Matrix
-from service.cache.guards import conflict
+from service.cache.guards import ask_otherwise, conflict
 from service.cache.reading import Reading, Terms, fingerprint, incidence, read
 
 NEIGHBOURS = 32
@@ -128,7 +128,8 @@ def _votes(closeness: Matrix) -> Matrix:
 def _paraphrases(asked: Reading, neighbour: Neighbour) -> bool:
     """The two differ only in filler, word order, inflection and listed synonyms."""
     cached = neighbour.reading
-    return neighbour.similarity >= CLOSE and asked.mood == cached.mood and asked.content ^ cached.content <= _UNSAID
+    same_words = asked.content ^ cached.content <= _UNSAID and asked.mood == cached.mood
+    return same_words and neighbour.similarity >= CLOSE and not ask_otherwise(asked, cached)
 
 
 def _objection(asked: Reading, allies: Sequence[Neighbour]) -> str | None:
@@ -142,9 +143,8 @@ def _objection(asked: Reading, allies: Sequence[Neighbour]) -> str | None:
         # The candidate may have passed these two guards only by not naming a side.
         if (differs := conflict(asked, ally.reading)) in ("opposite", "direction"):
             return f"different_{differs}"
-        other_mood = terms == theirs and len({asked.mood, ally.reading.mood} - {None}) == 2
         # An opposite or a name that no list holds shows as a new word, in place of one that is usual for this answer.
         replaced = terms - spread.keys() and any(spread[term] >= _USUAL * len(allies) for term in theirs - terms)
-        if other_mood or replaced:
+        if replaced or (terms == theirs and ask_otherwise(asked, ally.reading)):
             return "different_word"
     return None

@@ -90,6 +90,9 @@ APART = [
     ("Why do I verify my identity?", "How do I verify my identity?"),
     ("Can I bring a passport?", "Do I need to bring a passport?"),
     ("Was my parcel shipped?", "Will my parcel be shipped?"),
+    ("How do I pay for a card?", "How do I pay with a card?"),
+    ("Flights to Paris", "Flights in Paris"),
+    ("I need a new card", "I have a new card"),
     ("可以带身份证吗", "需要带身份证吗"),
 ]
 
