@@ -14,6 +14,8 @@ from service.providers.model import Model
 FEWEST_FOR_FIRST = 3
 FEWEST_FOR_NEXT = 8
 
+_FEW_EXCHANGES = 200
+
 
 def standing_shares(session: Session, options: ContextOptions, model: Model) -> Shares:
     """The shares that the session's next turn can be expected to have, for work that no turn caused."""
@@ -40,9 +42,13 @@ def is_due(settings: Settings, session: Session, recent_share: int) -> bool:
 
 
 def tokens_to_keep(settings: Settings, session: Session, recent_share: int) -> int:
-    """Folding well below the trigger means fewer calls, and fewer breaks in the provider's prefix cache."""
+    """Folding well below the trigger means fewer calls, and fewer breaks in the provider's prefix cache.
+
+    A quarter of the trigger stays verbatim, or up to half where a quarter would not hold a few short exchanges.
+    """
+    trigger = settings.summary_trigger * recent_share
     unsummarised = session.history_tokens - session.summary_covered_tokens
-    return int(min((1 - settings.summary_fold) * unsummarised, settings.summary_trigger * recent_share / 2))
+    return int(min((1 - settings.summary_fold) * unsummarised, max(trigger / 4, min(trigger / 2, _FEW_EXCHANGES))))
 
 
 def first_kept(newest_first: Sequence[StoredMessage], keep: int) -> int | None:
