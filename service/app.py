@@ -28,8 +28,10 @@ from service.storage.replays import Replays
 from service.storage.sessions import Sessions
 from service.summaries.store import SummaryStore
 from service.summaries.summariser import Summariser
+from service.turns.branches import Branches
 from service.turns.committer import Committer
 from service.turns.composer import Composer
+from service.turns.histories import Histories
 from service.turns.pipeline import Turns
 from service.turns.services import Services
 from service.turns.tails import Tails
@@ -70,6 +72,9 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         composer = Composer(settings, models, tails, summaries, memory)
         committer = Committer(summariser, memory, tails, queue)
         leases = Leases(settings, database, sessions)
+        eraser = Eraser(database, hot)
+        turns = Turns(settings, database, sessions, leases, replays, models, composer, committer, cache, ledger)
+        branches = Branches(settings, database, sessions, eraser, turns)
         services = Services(
             settings=settings,
             database=database,
@@ -81,7 +86,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             log=log,
             sessions=sessions,
             replays=replays,
-            eraser=Eraser(database, hot),
+            eraser=eraser,
             models=models,
             embedder=embedder,
             ledger=ledger,
@@ -90,7 +95,9 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             memory=memory,
             cache=cache,
             composer=composer,
-            turns=Turns(settings, database, leases, replays, models, composer, committer, cache, ledger),
+            turns=turns,
+            branches=branches,
+            histories=Histories(database, branches),
         )
         await stack.enter_async_context(_in_background(models.warm()))
         if worker:

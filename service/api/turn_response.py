@@ -15,7 +15,7 @@ from service.api.json_response import Json
 from service.api.routing import ApiRequest
 from service.conversation.errors import RateLimited
 from service.conversation.replies import Chunk
-from service.turns.requests import Answer, ClientGone, Listener
+from service.turns.requests import Answer, ClientGone, Listener, Opening
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -30,6 +30,12 @@ def sse(event: str | None, data: Any) -> bytes:
 
 class Presenter(ABC):
     """How one surface words a turn."""
+
+    def begin(self, opening: Opening) -> None:  # noqa: B027 (optional)
+        """Comes before all the others."""
+
+    def stream_headers(self) -> dict[str, str]:
+        return {}
 
     @abstractmethod
     def plain(self, answer: Answer) -> Json: ...
@@ -86,14 +92,15 @@ class TurnResponse(Response):
                         await self._run_streamed()
                 else:
                     # With a key the client can come back for the answer. Without one, its retry would double the turn.
-                    listener = Listener(None if "idempotency-key" in request.headers else self._gone)
+                    gone = None if "idempotency-key" in request.headers else self._gone
+                    listener = Listener(gone, None, self._presenter.begin)
                     await self._presenter.plain(await self._run(listener))(scope, receive, send)
         finally:
             self._gone.cancel()
 
     async def _run_streamed(self) -> None:
         try:
-            last = self._presenter.done(await self._run(Listener(self._gone, self._send_deltas)))
+            last = self._presenter.done(await self._run(Listener(self._gone, self._send_deltas, self._presenter.begin)))
         except Exception as error:
             if not self._begun or isinstance(error, ClientGone):
                 raise
@@ -108,7 +115,8 @@ class TurnResponse(Response):
     async def _write(self, events: bytes, *, more: bool) -> None:
         if not self._begun:
             self._begun = True
-            await self._send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
+            own = [(name.encode(), value.encode()) for name, value in self._presenter.stream_headers().items()]
+            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS + own})
         try:
             # A client that stops reading would otherwise hold its session for ever.
             async with asyncio.timeout(self._request.services.settings.stalled_client_seconds):

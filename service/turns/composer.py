@@ -1,8 +1,8 @@
 """Gathers what a prompt can be made of, and has the pure builder make it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 
 from cachetools import LRUCache
 
@@ -12,9 +12,9 @@ from service.context.pins import notice
 from service.context.values import Ingredients, Prompt
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import RESULT_ROLES, Message, Passage, StoredMessage
-from service.conversation.options import Options
+from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
-from service.conversation.sessions import Pin, Session
+from service.conversation.sessions import MAX_PINS, Pin, Session
 from service.conversation.settings import Settings
 from service.providers.model import Model
 from service.providers.models import Models
@@ -27,6 +27,7 @@ from service.turns.tails import Tails
 
 SHORTEST_TAIL = 2000
 """Tokens. Even a tiny budget reads this much, to see how long replies run and what a follow-up refers to."""
+INSTRUCTION_ROLES = ("system", "developer")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +71,11 @@ class Composer:
         arrived = await numbered(session.id, session.last_seq, [*request.earlier, *request.messages], counter)
         earlier, new = arrived[: len(request.earlier)], arrived[len(request.earlier) :]
         recent = tail.messages + earlier if earlier else tail.messages
-        _check_results(recent, new)
-        pins = notice(session.pins, arrived, context)
+        asked = new
+        if session.surface == "conversations":
+            recent, asked = _calls_joined(recent), _calls_joined(new)
+        _check_results(recent, asked)
+        pins = pins_after(session, arrived, context)
         known = tail.pinned | {message.seq: message for message in earlier}
 
         budget = plan_budget(
@@ -97,7 +101,7 @@ class Composer:
             system=system_message,
             system_tokens=await self._count_system(system_message, counter) if system_message else 0,
             recent=recent,
-            new=new,
+            new=asked,
             pinned=[(pin, known[pin.seq]) for pin in pins if pin.seq in known],
             summary=await self._summaries.current(session) if context.summarises else None,
             passages=passages,
@@ -118,6 +122,28 @@ class Composer:
             tokens = await sparing_the_loop(len(system["content"]), lambda: counter.message(system))
             self._system_tokens[key] = tokens
         return tokens
+
+
+def pins_after(session: Session, new: Sequence[StoredMessage], options: ContextOptions) -> tuple[Pin, ...]:
+    """The instructions that open one of OpenAI's conversations stand for all of it, so they are pinned."""
+    pins = session.pins
+    if not session.last_seq and session.surface == "conversations":
+        opening = takewhile(lambda message: message.role in INSTRUCTION_ROLES, new[:MAX_PINS])
+        pins = tuple(Pin(message.seq, "manual") for message in opening)
+    return notice(pins, new, options)
+
+
+def _calls_joined(messages: list[StoredMessage]) -> list[StoredMessage]:
+    """A conversation stores each call as an item of its own, but a provider wants parallel calls in one message."""
+    joined: list[StoredMessage] = []
+    for message in messages:
+        body = message.body
+        if "tool_calls" in body and joined and "tool_calls" in (last := joined[-1]).body and not body.get("content"):
+            calls = last.body["tool_calls"] + body["tool_calls"]
+            joined[-1] = replace(last, body=last.body | {"tool_calls": calls}, tokens=last.tokens + message.tokens)
+        else:
+            joined.append(message)
+    return joined
 
 
 def _check_results(recent: Sequence[StoredMessage], new: Sequence[StoredMessage]) -> None:

@@ -4,13 +4,12 @@ A turn's messages and its reply commit together or not at all. The one exception
 it has received text: that text is kept, marked incomplete.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
 from service.cache.responses import Outcome, Question, ResponseCache
-from service.context.pins import notice
 from service.conversation.errors import Conflict, LongtalkError, Unavailable, UpstreamOverflow
 from service.conversation.messages import NewMessage, StoredMessage, body_of, text_of
 from service.conversation.replies import Usage
@@ -18,15 +17,17 @@ from service.conversation.sessions import Caller, Session
 from service.conversation.settings import Settings
 from service.providers.models import Models
 from service.storage.database import Database
-from service.storage.leases import Leases
+from service.storage.jobs import owe
+from service.storage.leases import Lease, Leases
 from service.storage.replays import Idempotency, Replays
+from service.storage.sessions import Sessions
 from service.storage.writes import Stale, Write
 from service.turns.committer import Committer
-from service.turns.composer import Composer, Draft
+from service.turns.composer import Composer, Draft, pins_after
 from service.turns.counting import numbered
 from service.turns.generation import DROPPED, Generation, as_chunks, unless_gone
 from service.turns.records import recording
-from service.turns.requests import Answer, ClientGone, Listener, TurnRequest, usage_view
+from service.turns.requests import Answer, ClientGone, Listener, Opening, TurnRequest, usage_view
 from service.usage.ledger import Ledger, Savings
 
 OVERFLOW_RETRIES = 3
@@ -48,6 +49,7 @@ class _Answered:
 class Turns:
     settings: Settings
     database: Database
+    sessions: Sessions
     leases: Leases
     replays: Replays
     models: Models
@@ -58,34 +60,40 @@ class Turns:
 
     async def run(self, caller: Caller, session_id: str, request: TurnRequest, listener: Listener = NOBODY) -> Answer:
         async with self.leases.hold(caller.tenant, session_id) as lease:
-            session = lease.session
             first: Answer | None = await self.replays.find(request.idempotency)
             if first is None:
-                _check_position(session, request.expected_seq)
-                done = await self._answer(caller, session, request, listener)
-                writes = [
-                    recording(session, request, done.draft, done.stored, done.answer),
-                    done.booking,
-                    *done.outcome.writes,
-                    *self.replays.keeping(request.idempotency, session, done.answer),
-                    *(request.also(session, done.stored, done.answer) if request.also else ()),
-                ]
-                draft = done.draft
-                try:
-                    await self.committer.commit(
-                        lease,
-                        done.stored,
-                        draft.pins,
-                        draft.options.context,
-                        writes,
-                        shares=draft.prompt.shares,
-                        cache_job=done.outcome.owes_job,
-                    )
-                except Stale:
-                    await self.database.write(done.booking)
-                    raise
-                return done.answer
+                return await self.run_held(caller, lease, request, listener)
         return await self.replay(first, listener)
+
+    async def run_held(self, caller: Caller, lease: Lease, request: TurnRequest, listener: Listener) -> Answer:
+        """The turn itself, for a caller that holds the lease and has looked for a replay."""
+        _check_position(lease.session, request.expected_seq)
+        if (request.user and not lease.session.user) or not lease.session.model:
+            lease.session = await self._completed(lease.session, request)
+        session = lease.session
+        done = await self._answer(caller, session, request, listener)
+        draft = done.draft
+        writes = [
+            recording(session, request, draft, done.stored, done.answer),
+            done.booking,
+            *done.outcome.writes,
+            *self.replays.keeping(request.idempotency, session, done.answer),
+            *(request.also(session, done.stored, done.answer) if request.also else ()),
+        ]
+        try:
+            await self.committer.commit(
+                lease,
+                done.stored,
+                draft.pins,
+                draft.options.context,
+                writes,
+                shares=draft.prompt.shares,
+                cache_job=done.outcome.owes_job,
+            )
+        except Stale:
+            await self.database.write(done.booking)
+            raise
+        return done.answer
 
     async def run_unstored(
         self, caller: Caller, session: Session, request: TurnRequest, listener: Listener = NOBODY
@@ -96,6 +104,8 @@ class Turns:
         return done.answer
 
     async def replay(self, answer: Answer, listener: Listener) -> Answer:
+        if listener.begin:
+            listener.begin(Opening(answer["session_id"], answer["message"]["seq"], answer["model"], answer["context"]))
         if listener.send:
             await listener.send(as_chunks(body_of(answer["message"]), answer["logprobs"], answer["finish_reason"]))
         return answer
@@ -108,6 +118,7 @@ class Turns:
         *,
         expected_seq: int | None = None,
         idempotency: Idempotency | None = None,
+        also: Callable[[Session, Sequence[StoredMessage]], Sequence[Write]] = lambda *_: (),
     ) -> list[dict[str, Any]]:
         """Store messages without calling a model, and give them as clients read them."""
         async with self.leases.hold(tenant, session_id) as lease:
@@ -118,14 +129,25 @@ class Turns:
             options = self.settings.options_for(tenant, session.options).context
             new = await numbered(session.id, session.last_seq, messages, await self.models.counter(session.model))
             views = [message.view() for message in new]
-            kept = self.replays.keeping(idempotency, session, views)
-            await self.committer.commit(lease, new, notice(session.pins, new, options), options, kept)
+            writes = [*self.replays.keeping(idempotency, session, views), *also(session, new)]
+            await self.committer.commit(lease, new, pins_after(session, new, options), options, writes)
             return views
+
+    async def _completed(self, session: Session, request: TurnRequest) -> Session:
+        """OpenAI's conversations are made without a model or a user, and take those of the first turn to name them."""
+        model = session.model or (await self.models.get(await self.models.name(request.model))).name
+        owed = [owe(session, "recount")] if session.last_seq and not session.model else []
+        return await self.sessions.change(
+            session, lambda now: {"model": model, "user": now.user or request.user}, *owed
+        )
 
     async def _answer(self, caller: Caller, session: Session, request: TurnRequest, listener: Listener) -> _Answered:
         retries = 0
         while True:
             draft = await self.composer.compose(session, request)
+            if listener.begin:
+                seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
+                listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report))
             generation = Generation(draft, listener)
             try:
                 outcome = await self._reply(caller, session, request, draft, generation, listener)

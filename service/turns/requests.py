@@ -31,11 +31,24 @@ class TurnRequest:
     """An empty string sends none."""
     background: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    user: str | None = None
+    """Becomes the session's, if it has none."""
     expected_seq: int | None = None
     keep_unsummarised: bool = False
     idempotency: Idempotency | None = None
     also: Callable[[Session, Sequence[StoredMessage], "Answer"], Sequence[Write]] | None = None
     """More to commit with the turn, given the messages that it stores (the reply last) and its answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """What is known of an answer before the model is asked."""
+
+    session_id: str
+    seq: int
+    """The reply's."""
+    model: str
+    context: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +59,8 @@ class Listener:
     """Done when the client has left, which ends the upstream call."""
     send: Callable[[list[Chunk]], Awaitable[None]] | None = None
     """Given for a streamed turn. It is first called with the reply's first words, so a failure before is an error."""
+    begin: Callable[[Opening], None] | None = None
+    """Called before `send`, and again if the prompt has to be rebuilt."""
 
 
 class ClientGone(Exception):

@@ -18,7 +18,9 @@ from service.storage.replays import Replays
 from service.storage.sessions import Sessions
 from service.summaries.store import SummaryStore
 from service.summaries.summariser import Summariser
+from service.turns.branches import Branches
 from service.turns.composer import Composer
+from service.turns.histories import Histories
 from service.turns.pipeline import Turns
 from service.usage.allowances import Allowances
 from service.usage.ledger import Ledger
@@ -46,3 +48,5 @@ class Services:
     cache: ResponseCache
     composer: Composer
     turns: Turns
+    branches: Branches
+    histories: Histories

@@ -1,3 +1,201 @@
-from service.api.routing import make_router
+"""OpenAI's Chat Completions: on a named session, or on a whole history that the client sends each time."""
+
+import time
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import BaseModel, Field, SkipValidation, TypeAdapter
+
+from service.api.json_response import Json
+from service.api.openai.common import (
+    EVENT_STREAM,
+    NO_OPTIONS,
+    Report,
+    ReportingPresenter,
+    TurnOptions,
+    User,
+    checked,
+    count_instructions,
+    report_of,
+    role_of,
+)
+from service.api.routing import ApiRequest, make_router
+from service.api.shapes import examples
+from service.api.turn_response import TurnResponse, sse
+from service.conversation.errors import InvalidRequest, NotFound
+from service.conversation.messages import NewMessage, body_of, text_of
+from service.conversation.replies import Chunk
+from service.conversation.shapes import MessageIn, Name, OpenShape
+from service.turns.counting import sparing_the_loop
+from service.turns.histories import Resent
+from service.turns.requests import Answer, Listener, Opening, TurnRequest, split_params
 
 router = make_router("OpenAI: Chat Completions", "/v1")
+
+_MESSAGES = TypeAdapter(list[MessageIn])
+_FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
+_SESSION_HEADER = {
+    "name": "X-Session-Id",
+    "in": "header",
+    "schema": {"type": "string"},
+    "description": "A session to continue. `messages` then holds only what is new.",
+}
+
+
+class StreamOptions(OpenShape):
+    include_usage: bool | None = None
+
+
+class ChatIn(OpenShape):
+    """Other fields, such as `temperature`, `tool_choice` and `response_format`, go to the provider as they are."""
+
+    model_config = examples({"messages": [{"role": "user", "content": "Where is my order?"}]})
+
+    messages: Annotated[list[SkipValidation[MessageIn]], Field(min_length=1)]
+    model: Name | None = Field(None, description="By default, the session's or the server's.")
+    tools: list[dict[str, Any]] | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    user: User = None
+    safety_identifier: User = None
+    longtalk: TurnOptions | None = None
+
+    def read(self, start: int, end: int | None = None) -> list[NewMessage]:
+        return [message.to_new() for message in checked(_MESSAGES, self.messages, "messages", start, end)]
+
+    def to_request(self, system: str | None) -> TurnRequest:
+        """All but the messages."""
+        own = {"tools": self.tools, "user": self.user, "safety_identifier": self.safety_identifier}
+        params, output_cap = split_params((self.model_extra or {}) | {name: own[name] for name in own if own[name]})
+        options = self.longtalk or NO_OPTIONS
+        return TurnRequest(
+            messages=(),
+            params=params,
+            output_cap=output_cap,
+            model=self.model,
+            system=system,
+            background=options.background or None,
+            options=options.layer() if self.longtalk else {},
+            user=self.user or self.safety_identifier or None,
+            expected_seq=options.expected_seq,
+        )
+
+
+class Choice(BaseModel):
+    index: int
+    message: dict[str, Any]
+    logprobs: dict[str, Any] | None
+    finish_reason: str
+
+
+class ChatOut(BaseModel):
+    id: str
+    object: Literal["chat.completion"]
+    created: int
+    model: str
+    choices: list[Choice]
+    usage: dict[str, Any]
+    longtalk: Report
+
+
+class _Chat(ReportingPresenter):
+    def __init__(self, *, include_usage: bool) -> None:
+        self._include_usage = include_usage
+        self._frame = b""
+
+    def begin(self, opening: Opening) -> None:
+        super().begin(opening)
+        name = f"chatcmpl-{opening.session_id.removeprefix('sess_')}-{opening.seq}"
+        self._head = {"id": name, "created": int(time.time()), "model": opening.model}
+
+    def plain(self, answer: Answer) -> Json:
+        message = {"refusal": None} | body_of(answer["message"])
+        choice = {"index": 0, "message": message, "logprobs": _logprobs(answer["logprobs"])}
+        choices = [choice | {"finish_reason": _finish_reason(answer)}]
+        body = {"object": "chat.completion", "choices": choices, "usage": _usage(answer), "longtalk": report_of(answer)}
+        return self.reported(self._head | body, answer)
+
+    def deltas(self, chunks: list[Chunk]) -> bytes:
+        events = [self._first()]
+        for chunk in chunks:
+            delta = chunk.delta
+            if "role" in delta:  # Clients join the strings of all deltas.
+                delta = {field: value for field, value in delta.items() if field != "role"}
+            if chunk.logprobs or any(delta.values()):
+                events.append(self._frame % (orjson.dumps(delta), orjson.dumps(_logprobs(chunk.logprobs))))
+        return b"".join(events)
+
+    def done(self, answer: Answer) -> bytes:
+        first = self._first()
+        choice = {"index": 0, "delta": {}, "logprobs": None, "finish_reason": _finish_reason(answer)}
+        last = self._event(choices=[choice], longtalk=report_of(answer))
+        usage = self._event(choices=[], usage=_usage(answer)) if self._include_usage else b""
+        return first + last + usage + b"data: [DONE]\n\n"
+
+    def failed(self, body: dict[str, Any]) -> bytes:
+        return sse(None, body)
+
+    def _first(self) -> bytes:
+        """The role's chunk, once. All that is the same in every chunk is encoded here."""
+        if self._frame:
+            return b""
+        head = self._event().removesuffix(b"}\n\n").replace(b"%", b"%%")
+        self._frame = head + b',"choices":[{"index":0,"delta":%b,"logprobs":%b,"finish_reason":null}]}\n\n'
+        return self._frame % (b'{"role":"assistant","content":""}', b"null")
+
+    def _event(self, **fields: Any) -> bytes:
+        return sse(None, self._head | {"object": "chat.completion.chunk"} | fields)
+
+
+def _logprobs(logprobs: list[dict[str, Any]] | None) -> dict[str, Any] | None:
+    return {"content": logprobs, "refusal": None} if logprobs else None
+
+
+def _finish_reason(answer: Answer) -> str:
+    """Typed clients refuse a reason that OpenAI does not give."""
+    return answer["finish_reason"] if answer["finish_reason"] in _FINISH_REASONS else "stop"
+
+
+def _usage(answer: Answer) -> dict[str, Any]:
+    return {name: value for name, value in answer["usage"].items() if name != "estimated"}
+
+
+async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answer:
+    services, caller = request.services, request.caller
+    start = count_instructions(body.messages)
+    system = "\n\n".join(text_of(message.body) for message in body.read(0, start)) if start else None
+    turn = body.to_request(system)
+
+    if session_id := request.headers.get("x-session-id"):
+        messages = await sparing_the_loop(len(body.messages) * 100, lambda: body.read(start))
+        turn = replace(turn, messages=messages, idempotency=request.idempotency(session_id))
+        return await services.turns.run(caller, session_id, turn, listener)
+
+    (body.longtalk or NO_OPTIONS).check_unnamed()
+    dialogue = body.messages[start:]
+    last_reply = next((at for at in reversed(range(len(dialogue))) if role_of(dialogue[at]) == "assistant"), 0)
+    resent = Resent("chat", dialogue, last_reply, lambda at: body.read(start + at))
+    model = await services.models.name(body.model)
+    turn = replace(turn, model=model, system=system or "", idempotency=request.idempotency("chat"))
+    return await services.branches.once(
+        turn.idempotency, listener, lambda: services.histories.run(caller, resent, turn, listener)
+    )
+
+
+@router.post(
+    "/chat/completions", response_model=ChatOut, responses=EVENT_STREAM, openapi_extra={"parameters": [_SESSION_HEADER]}
+)
+async def create_chat_completion(request: ApiRequest, body: ChatIn) -> TurnResponse:
+    """Send the whole history, and it is fitted to the budget; or send `X-Session-Id` and only the new messages."""
+
+    async def run(listener: Listener) -> Answer:
+        try:
+            return await _answer(request, body, listener)
+        except InvalidRequest as error:
+            if error.code == "model_not_found":  # OpenAI's status on this route
+                raise NotFound(error.message, code=error.code, param=error.param) from None
+            raise
+
+    presenter = _Chat(include_usage=bool(body.stream_options and body.stream_options.include_usage))
+    return TurnResponse(request, run, presenter, stream=bool(body.stream))

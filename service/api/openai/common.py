@@ -1,0 +1,102 @@
+"""What Chat Completions and Responses share: the `longtalk` field both ways, and the report's headers."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from service.api.json_response import Json
+from service.api.shapes import Seq
+from service.api.turn_response import Presenter
+from service.conversation.errors import InvalidRequest
+from service.conversation.options import Options
+from service.conversation.shapes import Name
+from service.turns.composer import INSTRUCTION_ROLES
+from service.turns.requests import Answer, Opening
+
+T = TypeVar("T")
+
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
+User = Annotated[Name | Literal[""] | None, Field(description="The end user, for erasing and recall.")]
+
+
+class TurnOptions(Options):
+    background: str | None = Field(None, description="Text for this turn alone. It is never stored.")
+    expected_seq: Seq | None = Field(
+        None, description="With a session or conversation: a 409 unless this is its last message."
+    )
+
+    def check_unnamed(self) -> None:
+        """For a turn that names no session."""
+        if self.expected_seq is not None:
+            raise InvalidRequest(
+                "`longtalk.expected_seq` needs X-Session-Id or a `conversation`.", param="longtalk.expected_seq"
+            )
+
+
+NO_OPTIONS = TurnOptions()
+
+
+class Report(BaseModel):
+    session_id: str | None = Field(description="Null where nothing was stored.")
+    seq: int = Field(description="The reply's place in the session.")
+    finish_reason: str = Field(description="As a native turn gives it, so `low_confidence` for an early stop.")
+    usage_estimated: bool
+    cache: dict[str, Any]
+    early_stop: dict[str, Any] | None
+    context: dict[str, Any]
+
+
+def report_of(answer: Answer, *, stored: bool = True) -> dict[str, Any]:
+    return {
+        "session_id": answer["session_id"] if stored else None,
+        "seq": answer["message"]["seq"],
+        "finish_reason": answer["finish_reason"],
+        "usage_estimated": answer["usage"]["estimated"],
+        "cache": answer["cache"],
+        "early_stop": answer["early_stop"],
+        "context": answer["context"],
+    }
+
+
+class ReportingPresenter(Presenter):
+    opening: Opening
+    stored = True
+
+    def begin(self, opening: Opening) -> None:
+        self.opening = opening
+
+    def stream_headers(self) -> dict[str, str]:
+        context = self.opening.context
+        return ({"x-session-id": self.opening.session_id} if self.stored else {}) | {
+            "x-longtalk-prompt-tokens": str(context["prompt_tokens"]),
+            "x-longtalk-prompt-budget": str(context["budget"]["prompt"]),
+            "x-longtalk-full-history-tokens": str(context["full_history_tokens"]),
+        }
+
+    def reported(self, body: dict[str, Any], answer: Answer) -> Json:
+        cache = "hit" if answer["cache"]["hit"] else "miss"
+        return Json(body, headers=self.stream_headers() | {"x-longtalk-cache": cache})
+
+
+def checked(shape: TypeAdapter[list[T]], entries: Sequence[Any], field: str, start: int, end: int | None) -> list[T]:
+    """A part of a list that the request's own validation skips, since it may be a long history that is known."""
+    try:
+        return shape.validate_python(entries[start:end])
+    except ValidationError as error:
+        faults = [
+            fault | {"loc": ("body", field, start + int(fault["loc"][0]), *fault["loc"][1:])}
+            for fault in error.errors(include_input=False)
+        ]
+        raise RequestValidationError(faults) from None
+
+
+def role_of(entry: Any) -> Any:
+    return entry.get("role") if isinstance(entry, dict) else None
+
+
+def count_instructions(entries: Sequence[Any]) -> int:
+    """How many system and developer messages come first. The last entry is left to be answered."""
+    return next((at for at in range(len(entries)) if role_of(entries[at]) not in INSTRUCTION_ROLES), len(entries) - 1)
