@@ -1,4 +1,4 @@
-"""Throwaway Postgres and Redis servers on loopback, for tests and benchmarks."""
+"""Throwaway Postgres, Redis, PgBouncer and nginx servers on loopback, for tests and benchmarks."""
 
 import os
 import shutil
@@ -6,9 +6,15 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+NGINX_SITE = Path(__file__).parents[2] / "deploy" / "nginx.conf"
+# Postgres and PgBouncer refuse to run as root.
+USER = "nobody" if os.geteuid() == 0 else None
 
 
 def program(name):
@@ -36,9 +42,32 @@ def wait_for_port(port, process, seconds=60):
             time.sleep(0.02)
 
 
+def family(pid):
+    parent = psutil.Process(pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+@contextmanager
+def frozen(pid):
+    """The process and its children keep their connections open, and answer nothing."""
+    psutil.Process(pid).suspend()
+    members = family(pid)
+    try:
+        for member in members:
+            with suppress(psutil.NoSuchProcess):
+                member.suspend()
+        yield
+    finally:
+        for member in members:
+            with suppress(psutil.NoSuchProcess):
+                member.resume()
+
+
 class _Server:
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="longtalk-"))
+        if USER:
+            shutil.chown(self.folder, USER)
         self.port = free_port()
         self.prepare()
         self.start()
@@ -51,36 +80,69 @@ class _Server:
     def prepare(self):
         pass
 
+    @property
+    def pid(self):
+        return self.process.pid
+
+    def launch(self, name, *arguments, **options):
+        command = [program(name), *arguments]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL, **options)
+        wait_for_port(self.port, self.process)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
 
 class Postgres(_Server):
     def __init__(self, *, durable=False):
         self.durable = durable
-        # Postgres refuses to run as root.
-        self.user = "nobody" if os.geteuid() == 0 else None
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
+    @property
+    def pid(self):
+        return int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def prepare(self):
-        if self.user:
-            shutil.chown(self.folder, self.user)
-        self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        self.run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k '' -N 200 {'' if self.durable else '-F'}"
-        self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
+        self.run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
 
-    def stop(self):
+    def stop(self, mode="immediate"):
+        """By default as a crash does, without a checkpoint."""
         if (self.folder / "data" / "postmaster.pid").exists():
-            self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "immediate")
+            self.run("pg_ctl", "stop", "-w", "-D", "data", "-m", mode)
 
     def execute(self, statement, database="postgres"):
-        self._run("psql", "-X", "-v", "ON_ERROR_STOP=1", self.url(database), "-c", statement)
+        return self.run("psql", "-XAt", "-v", "ON_ERROR_STOP=1", self.url(database), "-c", statement)
 
-    def _run(self, name, *arguments):
-        subprocess.run(
-            [program(name), *arguments], cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL
+    def run(self, name, *arguments):
+        command = [program(name), *arguments]
+        return subprocess.check_output(command, cwd=self.folder, user=USER, text=True).strip()
+
+
+class PgBouncer(_Server):
+    """In transaction mode, with few server connections, so that its clients really share them."""
+
+    def __init__(self, postgres, pool_size=4):
+        self.postgres, self.pool_size = postgres, pool_size
+
+    url = Postgres.url
+
+    def prepare(self):
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+            f"pool_mode = transaction\ndefault_pool_size = {self.pool_size}\nserver_round_robin = 1\n"
+            "server_login_retry = 1\nlogfile = log\n"
         )
+
+    def start(self):
+        self.launch("pgbouncer", "-q", "pgbouncer.ini", user=USER)
 
 
 class Redis(_Server):
@@ -92,10 +154,45 @@ class Redis(_Server):
         return f"redis://127.0.0.1:{self.port}"
 
     def start(self):
-        command = [program("redis-server"), "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
-        self.process = subprocess.Popen([*command, *self.options], cwd=self.folder, stdout=subprocess.DEVNULL)
-        wait_for_port(self.port, self.process)
+        self.launch("redis-server", "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self.options)
 
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
+    def execute(self, *command):
+        return subprocess.check_output([program("redis-cli"), "-p", str(self.port), *command], text=True).strip()
+
+
+class RedisCluster(ExitStack):
+    """Three primaries, each with a third of the slots."""
+
+    def __enter__(self):
+        buses = [str(free_port()) for _ in range(3)]
+        self.nodes = [self.enter_context(Redis("--cluster-enabled", "yes", "--cluster-port", bus)) for bus in buses]
+        self.url = f"redis+cluster://127.0.0.1:{self.nodes[0].port}"
+        for place, node in enumerate(self.nodes):
+            node.execute("cluster", "addslotsrange", str(16384 * place // 3), str(16384 * (place + 1) // 3 - 1))
+            node.execute("cluster", "meet", "127.0.0.1", str(self.nodes[0].port), buses[0])
+        while not all("cluster_state:ok" in node.execute("cluster", "info") for node in self.nodes):
+            time.sleep(0.1)
+        return self
+
+
+class Nginx(_Server):
+    """The shipped `deploy/nginx.conf`, with nothing changed but its addresses."""
+
+    def __init__(self, first_port, second_port):
+        self.replicas = first_port, second_port
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def prepare(self):
+        site = NGINX_SITE.read_text().replace("listen 8080", f"listen 127.0.0.1:{self.port}")
+        for shipped, port in zip((8001, 8002), self.replicas, strict=True):
+            site = site.replace(f":{shipped} ", f":{port} ")
+        scratch = "".join(f"{use}_temp_path {use};" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (self.folder / "nginx.conf").write_text(
+            f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {scratch}\n{site} }}"
+        )
+
+    def start(self):
+        self.launch("nginx", "-p", str(self.folder), "-c", "nginx.conf", "-e", "log")

@@ -1,0 +1,90 @@
+"""One run: load, faults spread evenly over it, a last turn in every session, and then all that is stored."""
+
+import asyncio
+import random
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import aiohttp
+
+from benchmarks.faults.clients import Clients
+from benchmarks.faults.faults import Faults
+from benchmarks.faults.provider import Provider
+from benchmarks.faults.record import Record
+from benchmarks.faults.site import Site
+from tests.support.service import ADMIN_KEY, eventually
+
+SETTLE_SECONDS = 90
+
+
+@dataclass(frozen=True)
+class Plan:
+    turns: int = 100_000
+    faults: int = 100
+    seed: int = 1
+    clients: int = 24
+    sessions: int = 400
+    budget: int = 800
+    lease: float = 3.0
+    think: float = 0.0
+    pgbouncer: bool = False
+
+
+async def run(plan, folder, say=lambda line: None):
+    """The record, and what the run cost. The processes' logs are left in `folder`."""
+    record = Record(plan.budget)
+    async with AsyncExitStack() as stack:
+        provider = await stack.enter_async_context(Provider(plan.seed))
+        site = stack.enter_context(Site(folder, plan.lease))
+        await site.open(provider.url, pgbouncer=plan.pgbouncer)
+        patience = aiohttp.ClientTimeout(total=20)
+        http = aiohttp.ClientSession(headers={"authorization": f"Bearer {ADMIN_KEY}"}, timeout=patience)
+        await stack.enter_async_context(http)
+        clients = Clients(http, [replica.url for replica in site.replicas.values()], record, plan.seed, plan.think)
+        await clients.open_sessions(plan.sessions)
+
+        async with asyncio.TaskGroup() as load:
+            for number in range(plan.clients):
+                load.create_task(clients.talk(number))
+            load.create_task(clients.watch_summaries())
+            await _reach(clients, min(plan.turns // 10, 1000))
+            cpu_before, warm = site.cpu_seconds(), clients.acknowledged
+            faults = Faults(site, provider, clients, plan.seed)
+            for place, kind in enumerate(faults.plan(plan.faults), 1):
+                await _reach(clients, plan.turns * place // (plan.faults + 1))
+                record.faults.append(await faults.inflict(kind))
+                say(f"{clients.now():6.0f} s {clients.acknowledged:7} turns  fault {place}: {kind}")
+            await _reach(clients, plan.turns)
+            clients.stopping = True
+
+        costs = {"table_bytes": site.table_bytes()}
+        if not plan.faults:
+            spent = {name: seconds - cpu_before[name] for name, seconds in site.cpu_seconds().items()}
+            costs["cpu_ms_a_turn"] = {
+                name: round(1000 * seconds / (clients.acknowledged - warm), 2) for name, seconds in spent.items()
+            }
+        await _read_back(clients, record, random.Random(plan.seed))
+        record.prompt_sizes = dict(provider.prompt_sizes)
+        record.tracebacks, record.deadlocks = site.tracebacks(), site.deadlocks()
+    return record, costs
+
+
+async def _reach(clients, turns):
+    """Fails if turns stop coming."""
+    while (before := clients.acknowledged) < turns:
+        await asyncio.sleep(0.1)
+        await eventually(lambda before=before: clients.acknowledged > before, SETTLE_SECONDS)
+
+
+async def _read_back(clients, record, chance):
+    record.stuck = [session for session in clients.sessions if not await clients.take_turn(chance, session, "key")]
+    deadline = clients.now() + SETTLE_SECONDS
+    for session in clients.sessions:
+        while (await clients.get(f"/admin/sessions/{session}/summary"))["pending"]:
+            if clients.now() > deadline:
+                record.stuck.append(session)
+                break
+            await asyncio.sleep(0.1)
+        record.messages[session] = await clients.listed(f"/v1/sessions/{session}/messages", "seq", "role", "content")
+        versions = f"/admin/sessions/{session}/summaries"
+        record.summaries[session] = await clients.listed(versions, "version", "through_seq", "text")
