@@ -50,7 +50,7 @@ def early_stop(
         }
         for tokens in sorted(set(patience or _PATIENCES))
     }
-    lines["fixed cap"] = {f"{cap} tokens": with_fixed_cap(recordings, cap) for cap in _FIXED_CAPS}
+    lines["fixed cap"] = {f"{cap} tokens": with_fixed_cap(recordings, cap) for cap in _FIXED_CAPS if cap < max_tokens}
     whole = with_fixed_cap(recordings, max_tokens)
     right = Counter(each.kind for each in whole.outcomes if each.was_right)
     typer.echo(f"{right.total()} of {len(recordings)} whole replies are right, in {whole.whole_tokens:,} tokens.")
