@@ -53,7 +53,7 @@ async def search(request: ApiRequest, body: SearchIn) -> Json:
     """Matching messages, best first, by the search that recall uses. For more, raise `limit`."""
     memory = request.services.memory
     if body.user is None:
-        found = await memory.search_session(await request.session(body.session or ""), body.query, body.limit + 1)
+        found = await memory.search_session(await request.own_session(body.session or ""), body.query, body.limit + 1)
     else:
         found = await memory.search_user(request.caller.tenant, body.user, body.query, body.limit + 1)
     return page_of([_view(each, body.session) for each in found], Paging(body.limit))

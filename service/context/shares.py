@@ -50,7 +50,7 @@ def allot(
     summary = min(summary_tokens, spare, max(2 * shares.summary, history - unsummarised_tokens))
     wanted = rough_tokens(passages)
     if passages and passages[0].score >= URGENT:
-        summary = min(summary, max(spare - wanted, summary // 2, _SHORT_SUMMARY))
+        summary = min(summary, max(spare - wanted, summary // 2, min(shares.summary, _SHORT_SUMMARY)))
     else:
         # While the summary lags, the recent turns could fill any room; recall then keeps its standing share.
         wanted = min(wanted, max(history - summary - unsummarised_tokens, shares.recall))

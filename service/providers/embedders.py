@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from service.conversation.errors import Misconfigured
 from service.conversation.replies import Usage
 from service.conversation.settings import Settings
+from service.providers.models import Models
 
 Vectors = NDArray[np.float32]
 
-
-class EmbeddingModels(Protocol):
-    async def embed(self, name: str, texts: Sequence[str]) -> tuple[NDArray[Any], Usage]: ...
+_LOCAL_BATCH = 8
 
 
 class Embedder(ABC):
@@ -36,7 +35,7 @@ class Embedder(ABC):
 
 
 class ProviderEmbedder(Embedder):
-    def __init__(self, model: str, models: EmbeddingModels) -> None:
+    def __init__(self, model: str, models: Models) -> None:
         self.name = f"openai:{model}"
         self._model = model
         self._models = models
@@ -54,7 +53,13 @@ class LocalEmbedder(Embedder):
         self._thread = ThreadPoolExecutor(1, "embedder")
 
     async def _embed(self, texts: Sequence[str]) -> tuple[NDArray[Any], Usage]:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._encode, list(texts)), Usage()
+        """A few at a time, so that a turn's query can slip in; by length, so that little is padding."""
+        order = sorted(range(len(texts)), key=lambda place: len(texts[place]))
+        parts = []
+        for at in range(0, len(order), _LOCAL_BATCH):
+            batch = [texts[place] for place in order[at : at + _LOCAL_BATCH]]
+            parts.append(await asyncio.get_running_loop().run_in_executor(self._thread, self._encode, batch))
+        return (np.concatenate(parts)[np.argsort(order)] if parts else np.zeros((0, 0))), Usage()
 
     def _encode(self, texts: list[str]) -> NDArray[Any]:
         if self._model is None:
@@ -67,7 +72,7 @@ class LocalEmbedder(Embedder):
         return np.asarray(self._model.encode(texts, show_progress_bar=False))
 
 
-def make_embedder(settings: Settings, models: EmbeddingModels) -> Embedder | None:
+def make_embedder(settings: Settings, models: Models) -> Embedder | None:
     kind, _, model = (settings.embedder or "none").partition(":")
     if kind == "openai":
         return ProviderEmbedder(model, models)

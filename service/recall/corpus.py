@@ -4,9 +4,8 @@ import asyncio
 import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -15,15 +14,14 @@ import numpy as np
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
 from service.recall.analysis import Batch, analyse_aside
-from service.recall.index import Index
+from service.recall.index import Index, extended_aside
 from service.recall.store import TERMS, Segment, Store
-from service.recall.vectors import STORED_AS, VectorIndex
+from service.recall.vectors import STORED_AS, VectorIndex, to_the_end
 
 Key = tuple[str, ...]
 """A session's id, or a tenant and a user."""
 
-_FEW_MESSAGES = 32
-_INLINE_TERMS = 20_000
+_FEW_MESSAGES = 100
 _INLINE_BYTES = 2**18
 _CORPUS_BYTES = 2500
 _SOURCE_BYTES = 900
@@ -43,6 +41,30 @@ class Source:
     embedded: int = 0
     passages: "array[int]" = field(default_factory=lambda: array("i"))
     """Their numbers in the index. The session's nth vector belongs to the nth of these."""
+
+
+@dataclass(slots=True)
+class _Gain:
+    """Passages on their way into the index."""
+
+    source: Source
+    reached: int
+    batches: list[Batch] = field(default_factory=list)
+
+    @property
+    def missing(self) -> Span:
+        return Span(self.source.owner, self.reached, self.source.through)
+
+    def add(self, batch: Batch, through: int) -> None:
+        self.batches.append(batch)
+        self.reached = through
+
+    def add_stored(self, segment: Segment) -> None:
+        if segment.after_seq <= self.reached < segment.through_seq:
+            batch = Batch.from_bytes(segment.data, segment.passages)
+            if segment.after_seq < self.reached or segment.through_seq > self.source.through:
+                batch = batch.within(self.reached, self.source.through)
+            self.add(batch, min(segment.through_seq, self.source.through))
 
 
 class Corpus:
@@ -73,6 +95,14 @@ class Corpus:
                 reach[span.owner, session.epoch] = max(reach.get((span.owner, session.epoch), 0), span.through)
         return all(reach.get((each.owner, each.epoch), 0) >= each.through for each in self.numbered)
 
+    def has_indexed(self, session: Session, through_seq: int) -> bool:
+        return all(
+            (source := self.sources.get(span.owner))
+            and source.epoch == session.epoch
+            and source.indexed_through >= span.through
+            for span in session.spans(through=through_seq)
+        )
+
     def admit(self, session: Session) -> bool:
         """Take in a session's spans. False if something was erased from them, and so the corpus is of no more use."""
         for span in session.spans():
@@ -88,26 +118,30 @@ class Corpus:
         return True
 
     async def catch_up(self, store: Store, recent: Sequence[StoredMessage], seconds: float) -> list[StoredMessage]:
-        """Index what was admitted: from the worker's segments, then from `recent`, then for `seconds` from the log.
+        """Index what was admitted: from the worker's segments, then from `recent` or, for `seconds`, from the log.
 
         Gives the messages that were taken from `recent`.
         """
         deadline = time.monotonic() + seconds
-        missing = self._missing()
-        if any(span.through - span.after > _FEW_MESSAGES or not _holds(recent, span) for span in missing):
-            await self._add(self._stored_parts(await store.segments(TERMS, missing)))
-            missing = self._missing()
+        gains = {owner: _Gain(source, source.indexed_through) for owner, source in self._behind.items()}
+        missing = [gain.missing for gain in gains.values()]
+        if any(span.through - span.after > _FEW_MESSAGES or not _part_of(recent, span) for span in missing):
+            for segment in await store.segments(TERMS, missing):
+                gains[segment.session_id].add_stored(segment)
         taken: list[StoredMessage] = []
-        if unread := [span for span in missing if not _holds(recent, span)]:
-            async for pieces in store.messages_in(unread):
-                await self._add([(span, [await analyse_aside(messages)]) for span, messages in pieces])
-                if time.monotonic() > deadline:
-                    break
-        for span in missing:
-            if _holds(recent, span):
-                low, high = (bisect_right(recent, seq, key=_SEQ) for seq in (span.after, span.through))
-                await self._add([(span, [await analyse_aside(recent[low:high])])])
-                taken += recent[low:high]
+        unread = []
+        for gain in gains.values():
+            if messages := _part_of(recent, gain.missing):
+                gain.add(await analyse_aside(messages), gain.source.through)
+                taken += messages
+            else:
+                unread.append(gain.missing)
+        async for pieces in store.messages_in(unread):
+            for span, read in pieces:
+                gains[span.owner].add(await analyse_aside(read), span.through)
+            if time.monotonic() > deadline:
+                break
+        await self._index(gains.values())
         return taken
 
     async def catch_up_vectors(self, store: Store, kind: str) -> None:
@@ -118,49 +152,27 @@ class Corpus:
         ]
         stored = await store.segments(kind, lacking)
         if sum([len(segment.data) for segment in stored]) > _INLINE_BYTES or (stored and self.vectors is None):
-            await asyncio.to_thread(self._add_vectors, stored)
+            await to_the_end(lambda: self._add_vectors(stored))
         else:
             self._add_vectors(stored)
 
-    def _missing(self) -> list[Span]:
-        return [Span(each.owner, each.indexed_through, each.through) for each in self._behind.values()]
-
-    def _stored_parts(self, stored: list[Segment]) -> list[tuple[Span, list[Batch]]]:
-        parts = []
-        for owner, own in groupby(stored, attrgetter("session_id")):
-            source, batches = self.sources[owner], []
-            reached = source.indexed_through
-            for segment in own:
-                if segment.after_seq > reached:
-                    break
-                batch = Batch.from_bytes(segment.data, segment.passages)
-                if segment.after_seq < reached or segment.through_seq > source.through:
-                    batch = batch.within(reached, source.through)
-                batches.append(batch)
-                reached = min(segment.through_seq, source.through)
-            if batches:
-                parts.append((Span(owner, source.indexed_through, reached), batches))
-        return parts
-
-    async def _add(self, parts: list[tuple[Span, list[Batch]]]) -> None:
-        if not parts:
-            return
+    async def _index(self, gains: Iterable[_Gain]) -> None:
+        """Nothing goes in after a gap, so that a fork's passages stand in the order of its log."""
+        ready = []
+        for gain in gains:
+            ready.append(gain)
+            if gain.reached < gain.source.through:
+                break
         first = self.index.size
-        if sum([len(batch.terms) for _, batches in parts for batch in batches]) > _INLINE_TERMS:
-            self.index = await asyncio.to_thread(self._extended, parts)
-        else:
-            self.index = self._extended(parts)
-        for span, batches in parts:
-            source, count = self.sources[span.owner], sum([len(batch.table) for batch in batches])
+        if owned := [Batch.joined(gain.batches).owned_by(gain.source.number) for gain in ready if gain.batches]:
+            self.index = await extended_aside(self.index, owned)
+        for gain in ready:
+            source, count = gain.source, sum([len(batch.table) for batch in gain.batches])
             source.passages.frombytes(np.arange(first, first + count, dtype=np.intc).tobytes())
             first += count
-            source.indexed_through = span.through
-            if span.through == source.through:
-                del self._behind[span.owner]
-
-    def _extended(self, parts: list[tuple[Span, list[Batch]]]) -> Index:
-        owned = [Batch.joined(batches).owned_by(self.sources[span.owner].number) for span, batches in parts]
-        return self.index.extended(Batch.joined(owned))
+            source.indexed_through = gain.reached
+            if gain.reached == source.through:
+                del self._behind[source.owner]
 
     def _add_vectors(self, stored: list[Segment]) -> None:
         for segment in stored:
@@ -177,8 +189,8 @@ class Corpus:
                 source.embedded_through = segment.through_seq
 
 
-def _holds(recent: Sequence[StoredMessage], span: Span) -> bool:
-    if not recent or recent[0].seq > span.after + 1:
-        return False
-    at = bisect_right(recent, span.after, key=_SEQ)
-    return at < len(recent) and recent[at].owner == span.owner and recent[-1].seq >= span.through
+def _part_of(recent: Sequence[StoredMessage], span: Span) -> Sequence[StoredMessage]:
+    """The span's messages, if `recent` is sure to hold them all."""
+    part = recent[bisect_right(recent, span.after, key=_SEQ) : bisect_right(recent, span.through, key=_SEQ)]
+    is_whole = len(part) == span.through - span.after and all(message.owner == span.owner for message in part)
+    return part if is_whole else ()

@@ -5,12 +5,20 @@ import logging
 import time
 from collections.abc import Sequence
 
+import numpy as np
+
+from service.conversation.errors import InvalidRequest
 from service.conversation.sessions import Session
 from service.providers.embedders import Embedder, Vectors
+from service.recall.splitting import head
 from service.recall.store import vectors_of
 from service.usage.ledger import Ledger
 
+TEXTS_A_CALL = 64
+
 _REST_SECONDS = 5
+_MOST_BYTES = 1200
+"""Within the 512 tokens that small models take, in English and Chinese."""
 
 logger = logging.getLogger(__name__)
 
@@ -23,21 +31,45 @@ class Embedding:
         self._wait_seconds = wait_seconds
         self._resting_until = 0.0
 
-    async def of_texts(self, session: Session, texts: Sequence[str], seconds: float | None = None) -> Vectors:
-        async with asyncio.timeout(seconds):
-            vectors, used = await self._embedder.embed(texts)
-        if used.prompt_tokens:
-            await self._ledger.book(session, "embedding", self._embedder.name.partition(":")[2], used)
-        return vectors
+    async def of_passages(self, session: Session, texts: Sequence[str]) -> list[Vectors]:
+        """A text that the provider refuses gets a vector of zeros, so that it cannot hold up the rest for ever."""
+        rows: list[Vectors | InvalidRequest] = []
+        for at in range(0, len(texts), TEXTS_A_CALL):
+            batch = texts[at : at + TEXTS_A_CALL]
+            try:
+                rows.extend(await self._embed(session, batch))
+            except InvalidRequest:
+                rows += await self._one_by_one(session, batch)
+        sample = next((row for row in rows if not isinstance(row, InvalidRequest)), None)
+        if sample is None and rows and isinstance(refusal := rows[0], InvalidRequest):
+            raise refusal
+        return [np.zeros_like(sample) if isinstance(row, InvalidRequest) else row for row in rows]
 
     async def of_query(self, session: Session, text: str) -> Vectors | None:
         """None if the embedder is slow or down. It is then left alone for a while, so that turns do not each wait."""
         if time.monotonic() < self._resting_until:
             return None
         try:
-            vector: Vectors = (await self.of_texts(session, [text], self._wait_seconds))[0]
+            vector: Vectors = (await self._embed(session, [text], self._wait_seconds))[0]
         except Exception as error:
-            self._resting_until = time.monotonic() + _REST_SECONDS
-            logger.warning("The embedder failed (%s); recall uses keywords alone for now.", type(error).__name__)
+            if not isinstance(error, InvalidRequest):
+                self._resting_until = time.monotonic() + _REST_SECONDS
+            logger.warning("The embedder failed (%s), so recall used keywords alone.", type(error).__name__)
             return None
         return vector
+
+    async def _one_by_one(self, session: Session, texts: Sequence[str]) -> list[Vectors | InvalidRequest]:
+        rows: list[Vectors | InvalidRequest] = []
+        for text in texts:
+            try:
+                rows.extend(await self._embed(session, [text]))
+            except InvalidRequest as refusal:
+                rows.append(refusal)
+        return rows
+
+    async def _embed(self, session: Session, texts: Sequence[str], seconds: float | None = None) -> Vectors:
+        async with asyncio.timeout(seconds):
+            vectors, used = await self._embedder.embed([head(text, _MOST_BYTES) for text in texts])
+        if used.prompt_tokens:
+            await self._ledger.book(session, "embedding", self._embedder.name.partition(":")[2], used)
+        return vectors

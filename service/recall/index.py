@@ -4,6 +4,8 @@ A posting is one integer, `term | passage | count` from the high bits down. So a
 look-up is a binary search, and a merge is a sort.
 """
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +21,7 @@ _LOW_BITS = (1 << _TERM_SHIFT) - 1
 # Below this size a merge costs less than searching one more segment would.
 _SMALL_SEGMENT = 8192
 _GROWTH = 16
+_INLINE_POSTINGS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,16 +64,27 @@ class Index:
         keys |= counts
         keys |= (np.arange(self.size, self.size + added) << COUNT_BITS).repeat(rows.terms)
         keys.sort()
-        newest, older = _Segment(self.size, np.ascontiguousarray(batch.table.T), keys), list(self.segments)
-        while older and len(older[-1].keys) < max(_SMALL_SEGMENT, _GROWTH * len(newest.keys)):
-            newest = _merged(older.pop(), newest)
+        newest, kept = _Segment(self.size, np.ascontiguousarray(batch.table.T), keys), self.kept_after(len(keys))
+        for older in reversed(self.segments[kept:]):
+            newest = _merged(older, newest)
         speakers = self.speakers.union(rows.speaker.tolist()) - {0}
-        return Index((*older, newest), self.size + added, speakers)
+        return Index((*self.segments[:kept], newest), self.size + added, speakers)
 
-    def frequencies(self, terms: Ids) -> Ids:
-        """How many passages hold each term."""
+    def kept_after(self, added: int) -> int:
+        """How many segments stay as they are when this many postings are added. The rest merge with those."""
+        kept = len(self.segments)
+        while kept and (size := len(self.segments[kept - 1].keys)) < max(_SMALL_SEGMENT, _GROWTH * added):
+            kept, added = kept - 1, added + size
+        return kept
+
+    def count_through(self, seq: int) -> int:
+        """For one session's passages, whose seqs ascend."""
+        return sum([int(Rows(*segment.columns).seq.searchsorted(np.int32(seq), "right")) for segment in self.segments])
+
+    def frequencies(self, terms: Ids, among: int) -> Ids:
+        """How many of the first `among` passages hold each term."""
         low = terms << _TERM_SHIFT
-        high = low + _LOW_BITS
+        high = low + (among << COUNT_BITS)
         found = np.zeros(len(terms), np.int64)
         for segment in self.segments:
             found += segment.keys.searchsorted(high) - segment.keys.searchsorted(low)
@@ -86,13 +100,13 @@ class Index:
             keys.append(segment.keys[_runs(first, segment.keys.searchsorted(high) - first)])
         return _unpacked(terms, np.concatenate(keys))
 
-    def newest_postings(self, terms: Ids, limit: int) -> Postings:
+    def newest_postings(self, terms: Ids, among: int, limit: int) -> Postings:
         """At most `limit` for each term, so that a common word costs no more in a long history."""
         low = terms << _TERM_SHIFT
         wanted = np.full(len(terms), limit)
         keys = []
         for segment in reversed(self.segments):
-            end = segment.keys.searchsorted(low + _LOW_BITS)
+            end = segment.keys.searchsorted(low + (among << COUNT_BITS))
             taken = np.minimum(end - segment.keys.searchsorted(low), wanted)
             wanted -= taken
             keys.append(segment.keys[_runs(end - taken, taken)])
@@ -118,6 +132,14 @@ class Index:
                 for segment in self.segments
             ]
         )
+
+
+async def extended_aside(index: Index, batches: Sequence[Batch]) -> Index:
+    """In a thread, where the sort or a merge that it sets off is large."""
+    added = sum([len(batch.terms) for batch in batches])
+    if added + sum([len(each.keys) for each in index.segments[index.kept_after(added) :]]) <= _INLINE_POSTINGS:
+        return index.extended(Batch.joined(batches))
+    return await asyncio.to_thread(lambda: index.extended(Batch.joined(batches)))
 
 
 def _merged(older: _Segment, newer: _Segment) -> _Segment:

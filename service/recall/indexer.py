@@ -2,19 +2,16 @@
 
 from collections.abc import AsyncIterator
 
-import numpy as np
-
 from service.conversation.messages import StoredMessage, text_of
 from service.conversation.sessions import Session, Span
 from service.recall.analysis import analyse_aside, passage_ranges
-from service.recall.embedding import Embedding
+from service.recall.embedding import TEXTS_A_CALL, Embedding
 from service.recall.store import TERMS, Segment, Store
 from service.recall.vectors import STORED_AS
 
 _STEP = 64
 _IDLE_STEP = 512
 _HEAVY_MESSAGE_TOKENS = 2000
-_TEXTS_A_CALL = 64
 _OPEN_PASSAGES = 16
 _OWED_A_SWEEP = 2000
 
@@ -22,7 +19,6 @@ _OWED_A_SWEEP = 2000
 # quarters of the embedding. Keywords still reach every word.
 _SHORT_ANSWER = 500
 _OPENING = 200
-_MOST_CHARACTERS = 1200
 
 
 class Indexer:
@@ -65,14 +61,14 @@ class Indexer:
             for message in (*messages, None):
                 texts += embedded_texts(message) if message else ()
                 through = message.seq if message else span.through
-                if through > after and (message is None or len(texts) >= _TEXTS_A_CALL):
-                    data = await _embedded(embedding, session, texts)
+                if through > after and (message is None or len(texts) >= TEXTS_A_CALL):
+                    data = [row.astype(STORED_AS).tobytes() for row in await embedding.of_passages(session, texts)]
                     last = await self._append(session, embedding.kind, last, Span(session.id, after, through), data)
                     after, texts = through, []
 
     async def _append(self, session: Session, kind: str, last: Segment | None, span: Span, new: list[bytes]) -> Segment:
         """A turn's few vectors join the segment before them, so that a long session is not thousands of rows."""
-        if last and last.passages < _OPEN_PASSAGES:
+        if last and last.passages < _OPEN_PASSAGES and all(len(last.data) == last.passages * len(row) for row in new):
             count, data = last.passages + len(new), b"".join((last.data, *new))
             segment = Segment(session.id, last.after_seq, span.through, last.passages_before, count, data)
             await self._store.save(session, kind, segment, replaces=last)
@@ -90,15 +86,8 @@ class Indexer:
 def embedded_texts(message: StoredMessage) -> list[str]:
     """One for each of its passages."""
     text = text_of(message.body)
-    most = _OPENING if message.role == "assistant" and len(text) > _SHORT_ANSWER else _MOST_CHARACTERS
+    most = _OPENING if message.role == "assistant" and len(text) > _SHORT_ANSWER else len(text)
     return [text[start : min(end, start + most)] for start, end in passage_ranges(text)]
-
-
-async def _embedded(embedding: Embedding, session: Session, texts: list[str]) -> list[bytes]:
-    rows: list[np.ndarray] = []
-    for at in range(0, len(texts), _TEXTS_A_CALL):
-        rows.extend((await embedding.of_texts(session, texts[at : at + _TEXTS_A_CALL])).astype(STORED_AS))
-    return [row.tobytes() for row in rows]
 
 
 def _step(session: Session) -> int:

@@ -16,12 +16,15 @@ Mask = NDArray[np.bool_]
 
 _MOST_TERMS = 12
 _MOST_BORROWED = 5
+_TERM_BITS = (_MOST_TERMS + _MOST_BORROWED).bit_length()
 _LENGTH_WEIGHT = 0.4
+_MOST_DAMPING = 2
+"""Else a word in a pasted document would count for nothing among short messages."""
 
 # A short history is read whole. In a longer one, the stretches around the best plain matches are.
-_READ_WHOLE = 1024
+_READ_WHOLE = 1500
 _POSTINGS = 2400
-_SEEDS = 48
+PLACES = 48
 _AROUND = np.arange(-3, 13)
 
 
@@ -39,21 +42,23 @@ class Matches:
     """The rarity of all the turn's own terms, counting those that the history never used."""
 
 
-def match(index: Index, query: Query, hide: Callable[[Rows], Mask], similar: Sequence[int] = ()) -> Matches | None:
-    """`similar` names passages that are near in meaning."""
-    terms, rarity, whole = _telling_terms(index, query)
+def match(
+    index: Index, query: Query, hide: Callable[[Rows], Mask], similar: Sequence[int], places: int
+) -> Matches | None:
+    """`similar` names passages that are near in meaning. Of a long history, about so many `places` are read."""
+    terms, rarity, whole = _telling_terms(index, query, index.size)
     if not (len(terms) or similar or query.periods):
         return None
     if index.size <= _READ_WHOLE:
         passages, rows = np.arange(index.size), index.rows()
         starts, ends = passages[:1], passages[-1:] + 1
     else:
-        seeds = np.concatenate((_seeds(index, query, terms, rarity), np.array(similar, np.int64)))
+        seeds = np.concatenate((_seeds(index, query, terms, rarity, places), np.array(similar, np.int64)))
         if not len(seeds):
             return None
-        passages = _distinct((seeds[:, None] + _AROUND).clip(0, index.size - 1).ravel())
+        passages = _distinct(np.minimum(np.maximum(seeds[:, None] + _AROUND, 0), index.size - 1).ravel())
         rows = index.rows(passages)
-        gaps = np.flatnonzero(passages[1:] - passages[:-1] > 1)
+        gaps = (passages[1:] - passages[:-1] > 1).nonzero()[0]
         starts, ends = passages[np.concatenate(([0], gaps + 1))], passages[np.concatenate((gaps, [-1]))] + 1
     hidden = hide(rows)
     if hidden.all():
@@ -63,16 +68,25 @@ def match(index: Index, query: Query, hide: Callable[[Rows], Mask], similar: Seq
         found = index.postings(terms, starts, ends)
         at = passages.searchsorted(found.passage)
         damping = 1 - _LENGTH_WEIGHT + rows.terms[at] * (_LENGTH_WEIGHT / index.mean_terms)
-        strength[found.term, at] = 2 * found.count / (found.count + damping)
+        strength[found.term, at] = 2 * found.count / (found.count + np.minimum(damping, _MOST_DAMPING))
         strength[:, hidden] = 0
     return Matches(passages, rows, hidden, strength, rarity, whole)
 
 
-def _telling_terms(index: Index, query: Query) -> tuple[Ids, Floats, float]:
-    counts = index.frequencies(np.fromiter(query.terms, np.int64)).tolist()
+def could_match(index: Index, query: Query, among: int, least: float) -> bool:
+    """A quick look at whether one of the first `among` passages holds this share of the query by itself."""
+    if not (among and query.terms):
+        return False
+    terms, rarity, whole = _telling_terms(index, query, among)
+    needed = least * max(whole, log(among + 1))
+    return bool(rarity.sum() >= needed and _plain_scores(index, terms, rarity, among)[1].max() >= needed)
+
+
+def _telling_terms(index: Index, query: Query, among: int) -> tuple[Ids, Floats, float]:
+    counts = index.frequencies(np.fromiter(query.terms, np.int64), among).tolist()
     own, borrowed, whole = [], [], 0.0
     for (term, weight), count in zip(query.terms.items(), counts, strict=True):
-        rarity = log((index.size + 1) / (max(count, 1) + 0.5))
+        rarity = log((among + 1) / (max(count, 1) + 0.5))
         if weight == 1:
             whole += rarity
             if count:
@@ -85,20 +99,26 @@ def _telling_terms(index: Index, query: Query) -> tuple[Ids, Floats, float]:
     return terms, rarities, whole or float(rarities.sum())
 
 
-def _seeds(index: Index, query: Query, terms: Ids, rarity: Floats) -> Ids:
+def _seeds(index: Index, query: Query, terms: Ids, rarity: Floats, places: int) -> Ids:
     dated = index.written_within(np.array(query.periods)) if query.periods else np.empty(0, np.int64)
-    seeds = [dated[:: len(dated) // (_SEEDS // 2) + 1]]
+    seeds = [dated[:: len(dated) // (places // 2) + 1]]
     if len(terms):
-        found = index.newest_postings(terms, _POSTINGS // len(terms))
-        order = found.passage.argsort(kind="stable")
-        passages = found.passage[order]
-        firsts = np.flatnonzero(_is_first(passages))
-        passages, scores = passages[firsts], np.add.reduceat(rarity[found.term[order]], firsts)
+        passages, scores = _plain_scores(index, terms, rarity, index.size)
         if len(dated):
             scores *= 1 + np.isin(passages, dated)
         scores = scores + passages * (1e-3 / index.size)  # Of equals, the newer.
-        seeds.append(passages[scores.argpartition(-_SEEDS)[-_SEEDS:]] if len(passages) > _SEEDS else passages)
+        seeds.append(passages[scores.argpartition(-places)[-places:]] if len(passages) > places else passages)
     return np.concatenate(seeds)
+
+
+def _plain_scores(index: Index, terms: Ids, rarity: Floats, among: int) -> tuple[Ids, Floats]:
+    """Passages that hold any of the terms, and the rarity of those that each holds."""
+    found = index.newest_postings(terms, among, _POSTINGS // len(terms))
+    pairs = found.passage << _TERM_BITS | found.term
+    pairs.sort()
+    passages = pairs >> _TERM_BITS
+    firsts = _is_first(passages).nonzero()[0]
+    return passages[firsts], np.add.reduceat(rarity[pairs & (1 << _TERM_BITS) - 1], firsts)
 
 
 def _distinct(numbers: Ids) -> Ids:

@@ -14,15 +14,16 @@ from service.recall.terms import term_of, words_of
 _ENDS = 600
 """Of a long turn only this many characters at each end are read: that is where its request stands."""
 
-_SENTENCE = re.compile(r"[^.!?。！？\n]+[.!?。！？]*")
+_IRREGULAR_PAST = "(?:was|had|did|got|went|made|took|bought|said|told|saw|met|spent|paid|gave|left|chose)"
+_SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\w)|(?<=\b\w)\.|(?<=\b(?:dr|mr|ms|st|vs))\.)+[.!?。！？]*")
 _ASKS = re.compile(
     r"[?？¿]|^\W*(?:(?:and|so|but|now|ok|please|hey),? )*"
-    r"(?:what|when|where|which|who|whose|why|how|did|do|does|is|are|was|were|can|could"
+    r"(?:what|when|where|which|who|whose|why|how|did|do|does|is|are|was|were|has|can|could"
     r"|tell|remind|give|list|show|repeat|recall|recap|summari[sz]e|find|name|quote)\b"
     r"|吗|呢|什么|哪|多少|几|谁|怎么|告诉我|再说|提醒我|总结"
 )
 _SHARED_PAST = re.compile(
-    r"\b(?:remind me|remember|recall|earlier|previous(?:ly)?|last time|so far|i forg[eo]t"
+    r"\b(?:remind me|remember|recall|earlier|previous(?:ly)?|last time|so far|i (?:forg[eo]t|mentioned|told you)"
     r"|(?:did|have) (?:we|you (?:say|tell|give|mention|recommend|suggest))"
     r"|(?:you|we) (?:had |have )?(?:(?!need)\w{2,}ed|said|told|gave|wrote|made|sent|spoke))\b"
     r"|之前|以前|刚才|上次|前面|来着|再说|记得|记住|忘了|说过|提到|提过|聊过"
@@ -32,9 +33,11 @@ _YOUR_WORDS = re.compile(
     r"|\bdid you\b|\bour (?:previous|last|earlier)\b|[你您].{0,3}(?:说|推荐的|提到|给的)|再说"
 )
 _OWN_LIFE = re.compile(
-    r"\b(?:my|mine|our|(?<!can )(?<!could )(?<!should )(?<!would )(?<!how do )(?<!may )i)\b"
+    r"\b(?:my|mine|our|(?:did|(?<!how )do|have|had|am|was) i"
+    rf"|i(?:['’]ve|['’]d| (?!need)\w{{2,}}ed| {_IRREGULAR_PAST}))\b"
     r"|(?<![帮给诉为替])我(?![们也还]?[想要打准需该应能可])"
 )
+_PAST_TENSE = re.compile(r"\b(?:did|was|were|had|(?:who|what) \w{2,}ed)\b|当时|那[次天]")
 _SEEKS_ADVICE = re.compile(
     r"\b(?:(?:can|could|would|will) you|(?:can|could|should|how do) i|do you (?:have|think|know)|any)\b|推荐|建议|帮我"
 )
@@ -44,6 +47,7 @@ _POINTS_BACK = re.compile(
 )
 _WHEN = re.compile(r"\b(?:when|how long|ago|(?:what|which) (?:year|month|date|day))\b|什么时候|哪[天年]|多久")
 
+_SHORT_TURN = 200
 _SHORT_FOLLOW_UP = 3
 _FOLLOW_UP_MESSAGES = 6
 _BORROWED = 0.6
@@ -52,6 +56,8 @@ _BORROWED = 0.6
 class Need(Enum):
     STATEMENT = auto()
     QUESTION = auto()
+    LIKELY = auto()
+    """A question in the past tense, or one that asks advice about the user's own things."""
     MEMORY = auto()
     """A question about what was said, or about someone who took part."""
 
@@ -85,9 +91,10 @@ def read_query(text: str, today: date, speakers: frozenset[int], earlier: Iterab
     about_assistant = bool(_YOUR_WORDS.search(lower))
     about_user = not about_assistant and not named and bool(_OWN_LIFE.search(asked))
     is_mostly_question = 2 * len(asked) > len(lower)
-    looks_back = _SHARED_PAST.search(lower if is_mostly_question or not asked else asked) or (
+    looks_back = _SHARED_PAST.search(lower if is_mostly_question or len(lower) <= _SHORT_TURN else asked) or (
         is_mostly_question and (named or (about_user and not _SEEKS_ADVICE.search(asked)))
     )
+    is_likely = is_mostly_question and (about_user or _PAST_TENSE.search(asked))
     if not named and _is_follow_up(lower, len(terms), bool(looks_back)):
         context = _antecedents(earlier)
         terms = _terms(context, _BORROWED) | terms
@@ -95,7 +102,7 @@ def read_query(text: str, today: date, speakers: frozenset[int], earlier: Iterab
     return Query(
         text,
         terms,
-        Need.MEMORY if looks_back else Need.QUESTION,
+        Need.MEMORY if looks_back else Need.LIKELY if is_likely else Need.QUESTION,
         periods_in(lower, today),
         speaker=min(named) if len(named) == 1 else 0,
         about_user=about_user,

@@ -1,28 +1,52 @@
 """How much a turn recalls, and which passages give the most for their tokens."""
 
-from math import log
+from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
+from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from service.conversation.messages import Passage, StoredMessage, text_of
-from service.recall.matching import Floats, Matches
+from service.conversation.messages import Passage, text_of
+from service.recall.index import Ids, Index
+from service.recall.matching import Floats, Matches, could_match
 from service.recall.query import Need, Query
 from service.recall.ranking import chances, nearby_strength
 from service.recall.splitting import size_of, split
 from service.recall.terms import term_of, words_of
+from service.tokens.counter import TokenCounter
 
-# For each need: the most urgency, and the match at which urgency starts and at which it is whole.
-_URGENCY = {Need.MEMORY: (1.0, 0.0, 0.3), Need.QUESTION: (0.25, 0.25, 0.7), Need.STATEMENT: (0.08, 0.4, 0.8)}
+
+class _Demand(NamedTuple):
+    """A kind of turn's urgency rises to `most` as its match with the past goes from `start` to `whole`."""
+
+    most: float
+    start: float
+    whole: float
+    power: int
+    """Above 1, a half match counts for little: a new topic often shares a word or two with an old one."""
+    least_share: float = 0
+    """Of the turn's words, that some passage must hold by itself."""
+
+
+_DEMANDS = {
+    Need.MEMORY: _Demand(1.0, 0.0, 0.45, 1),
+    Need.LIKELY: _Demand(1.0, 0.3, 1.4, 3, least_share=0.15),
+    Need.QUESTION: _Demand(0.2, 0.3, 1.5, 2, least_share=0.2),
+    Need.STATEMENT: _Demand(0.08, 0.6, 1.8, 2, least_share=0.35),
+}
 _FULL_ALLOWANCE = 4000
-_LEAST_ALLOWANCE = 120
+_LEAST_ALLOWANCE = 140
 _LINE_TOKENS = 3
 _MOST_CANDIDATES = 200
 _MOST_NARROWED = 3
 # The least chance that a token must buy, by the room for history. A small prompt has no cached prefix to speak of, and
 # in a very large one recall is a small part. Between them, recall is what decides the share of uncached tokens.
-_PRICE_ROOMS, _PRICES = (4000, 8000, 16000), (6e-6, 5e-5, 6e-6)
-_LIFT_AS_MATCH = 1.2
+_PRICE_ROOMS, _PRICES = (2000, 4000, 8000, 16000), (2e-6, 6e-6, 5e-5, 6e-6)
+_HIGHEST_PRICE = 3e-4
+_CLEAR_LEAD = 1.4
+_LIFT_AS_MATCH = 2
 _LEAST_LIFT = 0.3
 
 
@@ -33,6 +57,13 @@ class Choice(NamedTuple):
     end: int
     tokens: int
     score: float
+
+
+def is_worth_a_look(index: Index, query: Query, through_seq: int) -> bool:
+    """Whether one session's words up to this seq may serve the turn. For most turns they do not, and this is quick."""
+    if query.need is Need.MEMORY or query.periods:
+        return True
+    return could_match(index, query, index.count_through(through_seq), _DEMANDS[query.need].least_share)
 
 
 def choose(matches: Matches, query: Query, likeness: Floats | None, room: int) -> tuple[list[Choice], int]:
@@ -46,17 +77,16 @@ def choose(matches: Matches, query: Query, likeness: Floats | None, room: int) -
     if not urgency:
         return [], 0
     allowance = min(room, max(int(urgency * max(_FULL_ALLOWANCE, room // 4)), _LEAST_ALLOWANCE))
-    longest = max(allowance * 2 // 5, min(allowance, _LEAST_ALLOWANCE) // 2)
+    longest = min(max(allowance * 2 // 5, _LEAST_ALLOWANCE), room * 2 // 5 + 1)
     costs = np.minimum(matches.rows.tokens, longest) + _LINE_TOKENS
     worth = chances(matches, query, nearby, meaning) / costs
-    places = np.flatnonzero(worth >= np.interp(room, _PRICE_ROOMS, _PRICES) / urgency)
-    places = places[np.argsort(-worth[places])][: max(_MOST_CANDIDATES, allowance // 20)]
+    worth[_plain_winners(matches)] += worth.max() + _HIGHEST_PRICE
+    places = (worth >= min(_price(room) / urgency, _HIGHEST_PRICE)).nonzero()[0]
+    places = places[(-worth[places]).argsort()][: max(_MOST_CANDIDATES, allowance // 20)]
+    too_long = matches.rows.tokens[places] > longest
+    places = places[~too_long | (too_long.cumsum() <= _MOST_NARROWED)]
     places = places[: costs[places].cumsum().searchsorted(allowance) + 1]
-    if not len(places):
-        return [], 0
-    choices = _choices(matches, places, worth[places] / worth[places[0]] * urgency)
-    too_long = [choice for choice in choices if choice.tokens > longest][_MOST_NARROWED:]
-    return [choice for choice in choices if choice not in too_long] if too_long else choices, longest
+    return _choices(matches, places, worth[places] / worth[places[:1]] * urgency), longest
 
 
 def best_matches(matches: Matches, query: Query, likeness: Floats | None, limit: int) -> list[Choice]:
@@ -75,26 +105,39 @@ def best_matches(matches: Matches, query: Query, likeness: Floats | None, limit:
     return list(best.values())[:limit]
 
 
-def narrowed(choice: Choice, message: StoredMessage, query: Query, longest: int, foreign: bool) -> Passage:
-    """The passage, or if it is longer than `longest`, its part with most of the query's terms."""
-    if choice.tokens <= longest:
-        return Passage(message, choice.start, choice.end, choice.tokens, choice.score, foreign)
-    text = text_of(message.body)[choice.start : choice.end]
-    parts = split(text, max(size_of(text) * longest // choice.tokens, 16))
+def narrowed(passage: Passage, query: Query, longest: int, counter: TokenCounter) -> Passage:
+    """The passage, or if it is longer than `longest`, its part with the most telling of the query's terms."""
+    if passage.tokens <= longest:
+        return passage
+    text = text_of(passage.message.body)[passage.start : passage.end]
+    parts = split(text, max(size_of(text) * longest // passage.tokens, 16))
     held = [query.terms.keys() & map(term_of, words_of(text[start:end])) for start, end in parts]
-    worth = [sum(query.terms[term] / sum(term in other for other in held) for term in terms) for terms in held]
+    holders = Counter(term for terms in held for term in terms)
+    worth = [sum(query.terms[term] / holders[term] for term in terms) for terms in held]
     start, end = parts[worth.index(max(worth))]
-    tokens = choice.tokens * (end - start) // len(text) + 1
-    return Passage(message, choice.start + start, choice.start + end, tokens, choice.score, foreign)
+    return replace(passage, start=passage.start + start, end=passage.start + end, tokens=counter.text(text[start:end]))
+
+
+@lru_cache(maxsize=256)
+def _price(room: int) -> float:
+    return float(np.interp(room, _PRICE_ROOMS, _PRICES))
+
+
+def _plain_winners(matches: Matches) -> Ids:
+    """The one or two passages whose own words match far better than any other's. They go first, whatever they cost."""
+    plain = matches.rarity @ matches.strength
+    third = np.partition(plain, -3)[-3] if len(plain) >= 3 else 0
+    return (plain > max(_CLEAR_LEAD * third, 0.8 * plain.max())).nonzero()[0]
 
 
 def _urgency(matches: Matches, query: Query, best: float, lift: float) -> float:
     """By what kind of turn it is, and by how much of it the past can match with words that are not everywhere."""
-    most, start, whole = _URGENCY[query.need]
+    most, start, whole, power, _ = _DEMANDS[query.need]
     if query.periods and query.need is Need.MEMORY:
         return most
-    matched = min(best / matches.whole, best / log(matches.passages[-1] + 2)) if best else 0
-    return most * min(max((max(matched, lift * _LIFT_AS_MATCH) - start) / (whole - start), 0), 1)
+    # The mean of two measures: the share of the turn that is matched, and the match against one unique word's.
+    matched = best / sqrt(matches.whole * log(matches.passages[-1] + 2)) if best else 0
+    return most * min(max((max(matched, lift * _LIFT_AS_MATCH) - start) / (whole - start), 0), 1) ** power
 
 
 def _standardised(likeness: Floats | None) -> tuple[Floats | None, Floats | None]:

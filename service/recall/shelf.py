@@ -16,8 +16,8 @@ Place = tuple[int, int]
 """A source's number in its corpus, and a seq."""
 
 _MESSAGE_BYTES = 750
-_SMALL_MESSAGES = 600
-_SMALL_TOKENS = 40_000
+_SMALL_MESSAGES = 1500
+_SMALL_TOKENS = 60_000
 
 
 class Shelf:
@@ -32,6 +32,11 @@ class Shelf:
     @property
     def nbytes(self) -> int:
         return int(self._corpora.currsize + self._texts.currsize)
+
+    def at_hand(self, session: Session, through_seq: int) -> Corpus | None:
+        """The session's corpus as it stands, if it reaches that far."""
+        corpus = self._corpora.get((session.id,))
+        return corpus if corpus and corpus.has_indexed(session, through_seq) else None
 
     async def of_session(self, session: Session, recent: Sequence[StoredMessage], seconds: float) -> Corpus:
         key = (session.id,)

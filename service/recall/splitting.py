@@ -8,12 +8,15 @@ def size_of(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
+def head(text: str, most_bytes: int) -> str:
+    return text[:most_bytes].encode(errors="replace")[:most_bytes].decode(errors="ignore")
+
+
 def split(text: str, most_bytes: int) -> list[tuple[int, int]]:
     """Ranges that tile `text`, each ending at the strongest break in its second half."""
     ranges, start = [], 0
     while start < len(text):
-        fitting = len(text[start : start + most_bytes].encode(errors="replace")[:most_bytes].decode(errors="ignore"))
-        end = start + max(fitting, 1)
+        end = start + max(len(head(text[start : start + most_bytes], most_bytes)), 1)
         if end < len(text):
             end = _last_break(text, (start + end) // 2, end)
         ranges.append((start, end))

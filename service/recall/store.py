@@ -12,7 +12,7 @@ from service.recall.analysis import FORMAT
 from service.recall.tables import segments
 from service.storage.database import Database
 from service.storage.jobs import owe
-from service.storage.log import to_message
+from service.storage.log import MessageLog, to_message
 from service.storage.schema import messages, sessions
 from service.storage.sessions import LIVE, SESSION_COLUMNS, to_session
 from service.storage.writes import Binder, Write, hold_epoch, insert_row
@@ -42,7 +42,7 @@ _LAST = _SEGMENTS.where(segments.c.session_id == bindparam("owner")).order_by(se
 _USERS = (sessions.c.tenant == bindparam("tenant"), sessions.c.user == bindparam("user"), LIVE)
 _OTHERS = (*_USERS, sessions.c.id != bindparam("but"))
 _OTHER_SESSIONS = select(*SESSION_COLUMNS).where(*_OTHERS).order_by(sessions.c.id)
-_STAMP = select(func.count(), func.max(sessions.c.id), func.sum(sessions.c.version)).where(*_OTHERS)
+_STAMP = select(func.count(), func.max(sessions.c.updated_at), func.sum(sessions.c.version)).where(*_OTHERS)
 
 
 def _dropping_segment(bind: Binder) -> UpdateBase:
@@ -56,8 +56,9 @@ def _dropping_other_kinds(bind: Binder) -> UpdateBase:
 
 
 class Store:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, log: MessageLog) -> None:
         self._database = database
+        self._log = log
 
     async def segments(self, kind: str, spans: Sequence[Span]) -> list[Segment]:
         """Those that overlap `spans`, each session's in order."""
@@ -102,6 +103,9 @@ class Store:
 
     async def messages_at(self, seqs: Mapping[str, Collection[int]]) -> list[StoredMessage]:
         """`seqs` by owner. Erased messages are left out."""
+        if len(seqs) == 1:
+            [(owner, own)] = seqs.items()
+            return await self._log.at(Session(owner, "", "", owner, last_seq=max(own)), own)
         places = ((messages.c.session_id == owner) & messages.c.seq.in_(own) for owner, own in seqs.items())
         return [to_message(row) for row in await self._database.read(select(messages).where(or_(*places)))]
 

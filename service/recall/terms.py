@@ -14,11 +14,17 @@ _PAIRED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af"
 _RUNS = re.compile(rf"([{_HAN}]+)|([{_PAIRED}]+)|([^\W_{_HAN}{_PAIRED}]+)")
 _ASCII_GAPS = str.maketrans({code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)})
 _STEMMER = Stemmer("english", 0)
+_LONGEST_WORD = 64
 
 
 def words_of(text: str) -> list[str]:
-    if text.isascii():
-        return text.translate(_ASCII_GAPS).split()
+    words = text.translate(_ASCII_GAPS).split() if text.isascii() else _words_of_any_script(text)
+    if max(map(len, words), default=0) > _LONGEST_WORD:  # Encoded blobs would bloat the cache of terms.
+        return [word[:_LONGEST_WORD] for word in words]
+    return words
+
+
+def _words_of_any_script(text: str) -> list[str]:
     words: list[str] = []
     for han, paired, spaced in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
         if han:

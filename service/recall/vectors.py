@@ -1,6 +1,9 @@
 """Exact search by meaning, over the vectors of one corpus."""
 
-from typing import Any
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +14,18 @@ from service.recall.matching import Floats
 STORED_AS = "<f2"
 
 _BOOKKEEPING_BYTES = 48
+_INLINE_BYTES = 2**21
+
+T = TypeVar("T")
+
+
+async def to_the_end(work: Callable[[], T]) -> T:
+    """Run in a thread. A cancelled caller still waits, so that its lock covers all of the thread's use of FAISS."""
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])
 
 
 class VectorIndex:
@@ -33,8 +48,10 @@ class VectorIndex:
             self._held = np.concatenate((self._held, np.zeros(needed, np.bool_)))
         self._held[passages] = True
 
-    def nearest(self, vector: Vectors, count: int) -> list[int]:
-        return [passage for passage in self._index.search(vector[None], count)[1][0].tolist() if passage >= 0]
+    async def nearest(self, vector: Vectors, count: int, below: int) -> list[int]:
+        search = partial(self._index.search, vector[None], count)
+        _, found = await to_the_end(search) if self.nbytes > _INLINE_BYTES else search()
+        return [passage for passage in found[0].tolist() if 0 <= passage < below]
 
     def likeness(self, vector: Vectors, passages: Ids, below: int) -> Floats:
         """Cosines, or NaN for a passage that has no vector or is not `below` that number."""
