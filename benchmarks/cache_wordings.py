@@ -10,8 +10,9 @@ from random import Random
 
 from service.app import open_services
 from service.conversation.settings import load_settings
-from service.evaluation.cache import Labelled, Wording, embed_all, framed, read_questions, replay, scripted_answer
+from service.evaluation.cache import Labelled, Wording, embed_all, framed, replay, scripted_answer
 from service.evaluation.harness import open_harness
+from service.evaluation.rows import read_rows
 
 SYNONYMS = [
     group.split("/")
@@ -53,7 +54,7 @@ WORDINGS: dict[str, Wording] = {
 
 
 async def run(path: Path, names: list[str], shuffle: int | None, limit: int | None) -> None:
-    settings, rows = load_settings(), list(read_questions(path))
+    settings, rows = load_settings(), list(read_rows(path, Labelled))
     if shuffle is not None:
         Random(shuffle).shuffle(rows)
     rows = rows[:limit]

@@ -68,7 +68,7 @@ class Auditor:
         fresh = await self._ask_again(session, asked)
         if unfit(fresh):
             return [recording(session.tenant, "undecided")]
-        _, agreement = await search.shelves.near(asked.partition, vector)
+        agreement = (await search.shelves.near(asked.partition, vector)).agreement
         verdict = await self._judge(session, asked, served.reply, fresh, agreement)
         kept = search.entries.keeping(session, asked, fresh, search.embedder.name, vector)
         return [recording(session.tenant, verdict), kept]

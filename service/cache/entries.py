@@ -23,12 +23,12 @@ from service.storage.paging import Paging
 from service.storage.writes import Binder, Write, insert_row
 
 UNEXPIRED = entries.c.expires_at > bindparam("now")
+ANSWERS = select(entries.c.id, entries.c.message, entries.c.usage, entries.c.wrong).where(UNEXPIRED)
 
 _BATCH = 1000
-_ANSWER = select(entries.c.id, entries.c.message, entries.c.usage, entries.c.wrong).where(UNEXPIRED)
-_BY_ID = _ANSWER.where(entries.c.id == bindparam("id"))
+_BY_ID = ANSWERS.where(entries.c.id == bindparam("id"))
 _BY_KEY = (
-    _ANSWER.where(entries.c.partition == bindparam("partition"), entries.c.key == bindparam("key"))
+    ANSWERS.where(entries.c.partition == bindparam("partition"), entries.c.key == bindparam("key"))
     .order_by(entries.c.wrong)
     .limit(1)
 )
@@ -54,6 +54,10 @@ class Selection:
         return [entries.c[column] == value for column, value in asdict(self).items() if value is not None]
 
 
+def to_entry(row: Row[Any]) -> Entry:
+    return Entry(row.id, Reply(row.message, "stop", Usage(**row.usage)), row.wrong)
+
+
 def _counting(bind: Binder) -> UpdateBase:
     return update(entries).where(entries.c.id == bind("id")).values(hits=entries.c.hits + 1)
 
@@ -74,10 +78,12 @@ class Entries:
 
     async def find(self, asked: Asked) -> Entry | None:
         """One that is marked wrong, only if there is no other."""
-        return _entry(await self._database.read(_BY_KEY, partition=asked.partition, key=asked.key, now=now()))
+        rows = await self._database.read(_BY_KEY, partition=asked.partition, key=asked.key, now=now())
+        return to_entry(rows[0]) if rows else None
 
     async def get(self, entry_id: str) -> Entry | None:
-        return _entry(await self._database.read(_BY_ID, id=entry_id, now=now()))
+        rows = await self._database.read(_BY_ID, id=entry_id, now=now())
+        return to_entry(rows[0]) if rows else None
 
     def keeping(
         self, session: Session, asked: Asked, reply: Reply, embedder: str | None = None, vector: Matrix | None = None
@@ -138,10 +144,3 @@ class Entries:
         while rows := await self._database.read(batch.returning(entries.c.id)):
             deleted += len(rows)
         return deleted
-
-
-def _entry(rows: Sequence[Row[Any]]) -> Entry | None:
-    if not rows:
-        return None
-    row = rows[0]
-    return Entry(row.id, Reply(row.message, "stop", Usage(**row.usage)), row.wrong)

@@ -18,14 +18,17 @@ from service.cache.reading import Reading, Terms, fingerprint, incidence, read
 
 NEIGHBOURS = 32
 CLOSE = 0.8
+"""Least similarity for a paraphrase."""
 _CANDIDATES = 6
 _WORDS_SHARE = 0.22
 _KERNEL_WIDTH, _NOISE = 0.8, 0.15
 _AGREEING = 0.5
 _YOUTH = 500
+"""In entries."""
 _PARAPHRASE_LEAD = 0.8
 """The part of the margin that a paraphrase needs, where a close question has another answer."""
 _NEARLY_THE_SAME = 2
+"""In content words that only one of two questions has."""
 _USUAL = 0.5
 _UNSAID = frozenset({"what", "什么"})
 """As in "tell me the price"."""

@@ -5,9 +5,9 @@ import logging
 from dataclasses import dataclass
 
 from service.cache.agreement import Matrix
-from service.cache.entries import Entries, Entry
+from service.cache.entries import Entries, Entry, to_entry
 from service.cache.questions import Asked
-from service.cache.rule import CLOSE, Choice, Rule, choose
+from service.cache.rule import Rule, choose
 from service.cache.shelves import Shelves
 from service.cache.verdicts import Verdicts
 from service.cache.verifier import SAME_QUESTION, Verifier
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _LOADING_SECONDS = 30
 _VERIFIER_SECONDS = 10
+_WORTH_VERIFYING = 0.85
 _OPEN_TO_A_VERIFIER = ("too_little_evidence", "different_word")
 
 
@@ -59,9 +60,15 @@ class SemanticSearch:
             self._has_waited = True
         rule = Rule(self.settings.cache_threshold if threshold is None else threshold, self.settings.cache_margin)
         rule = rule.tightened(await self.verdicts.tightening(session.tenant))
-        choice = choose(asked.text, vector, *await self.shelves.near(asked.partition, vector), rule)
-        reason, entry = await self._settle(session, asked, choice)
-        return Finding(reason, entry, choice.neighbour.similarity if choice.neighbour else None, vector)
+        nearby = await self.shelves.near(asked.partition, vector)
+        choice = choose(asked.text, vector, nearby.neighbours, nearby.agreement, rule)
+        if (best := choice.neighbour) is None:
+            return Finding(choice.reason, vector=vector)
+        reason, entry = choice.reason, to_entry(nearby.rows[best.id])
+        if self.verifier and (choice.hit or (reason in _OPEN_TO_A_VERIFIER and best.similarity >= _WORTH_VERIFYING)):
+            reason = await self._verify(self.verifier, session, asked, best.question, entry)
+            return Finding(reason, entry if reason == "verified" else None, best.similarity, vector)
+        return Finding(reason, entry if choice.hit else None, best.similarity, vector)
 
     async def embed(self, session: Session, text: str, seconds: float | None = None) -> Matrix:
         async with asyncio.timeout(seconds):
@@ -71,27 +78,17 @@ class SemanticSearch:
         vector: Matrix = vectors[0]
         return vector
 
-    async def _settle(self, session: Session, asked: Asked, choice: Choice) -> tuple[str, Entry | None]:
-        neighbour, reason = choice.neighbour, choice.reason
-        if neighbour is None:
-            return reason, None
-        if self.verifier and (choice.hit or (reason in _OPEN_TO_A_VERIFIER and neighbour.similarity >= CLOSE)):
-            if (entry := await self.entries.get(neighbour.id)) is None:
-                return "no_match", None
-            case = {"cached_question": neighbour.question, "cached_answer": text_of(entry.reply.message)}
-            try:
-                async with asyncio.timeout(_VERIFIER_SECONDS):
-                    if not await self.verifier.confirms(session, SAME_QUESTION, **case, new_question=asked.text):
-                        return "verifier_refused", None
-            except (TimeoutError, LongtalkError) as error:
-                log.warning("The cache's verifier failed (%s).", _cause(error))
-                return "verifier_failed", None
-            reason = "verified"
-        elif not choice.hit:
-            return reason, None
-        # Read last of all, in case it was erased or marked while the verifier thought.
-        entry = await self.entries.get(neighbour.id)
-        return (reason, entry) if entry and not entry.wrong else ("no_match", None)
+    async def _verify(self, verifier: Verifier, session: Session, asked: Asked, question: str, entry: Entry) -> str:
+        case = {"cached_question": question, "cached_answer": text_of(entry.reply.message), "new_question": asked.text}
+        try:
+            async with asyncio.timeout(_VERIFIER_SECONDS):
+                if not await verifier.confirms(session, SAME_QUESTION, **case):
+                    return "verifier_refused"
+        except (TimeoutError, LongtalkError) as error:
+            log.warning("The cache's verifier failed (%s).", _cause(error))
+            return "verifier_failed"
+        # It may have been erased or marked wrong while the verifier thought.
+        return "verified" if await self.entries.get(entry.id) == entry else "no_match"
 
 
 def _cause(error: Exception) -> str:

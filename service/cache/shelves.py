@@ -15,7 +15,7 @@ from cachetools import TTLCache
 from sqlalchemy import Row, bindparam, select, tuple_
 
 from service.cache.agreement import LEAST_SAMPLE, Agreement, Matrix, learn
-from service.cache.entries import UNEXPIRED
+from service.cache.entries import ANSWERS, UNEXPIRED
 from service.cache.index import STORED, VectorIndex, unpacked
 from service.cache.reading import TERM
 from service.cache.rule import NEIGHBOURS, Neighbour
@@ -46,7 +46,7 @@ _LIST = (
 )
 _VECTORS = select(entries.c.id, entries.c.vector).where(_CHOSEN)
 _TERMS = (entries.c.question_terms, entries.c.answer_terms)
-_DETAILS = select(entries.c.id, entries.c.question, *_TERMS, entries.c.wrong).where(_CHOSEN, UNEXPIRED)
+_DETAILS = ANSWERS.add_columns(entries.c.question, *_TERMS).where(_CHOSEN)
 _NEWEST = (
     select(entries.c.vector, *_TERMS)
     .where(*_HERE, entries.c.embedded_at > 0)
@@ -66,6 +66,14 @@ class Shelf:
     stock_taken_at: float = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Nearby:
+    neighbours: list[Neighbour]
+    rows: dict[str, Row[Any]]
+    """Their answers, by id."""
+    agreement: Agreement
+
+
 class Shelves:
     def __init__(self, database: Database, embedder: str, most_entries: int) -> None:
         self._database = database
@@ -74,21 +82,22 @@ class Shelves:
         self._shelves: TTLCache[str, Shelf] = TTLCache(self._room, _IDLE_SECONDS, getsizeof=self._size)
         self._upkeep: Flights[None] = Flights()
 
-    async def near(self, partition: str, vector: Matrix) -> tuple[list[Neighbour], Agreement]:
+    async def near(self, partition: str, vector: Matrix) -> Nearby:
         """The nearest entries that still exist, and how to compare their answers."""
         shelf = await self._open(partition, len(vector))
         while found := shelf.index.nearest(vector, NEIGHBOURS):
             ids = [entry_id for entry_id, _, _ in found]
-            rows = {row[0]: row[1:] for row in await self._database.read(_DETAILS, ids=ids, now=now())}
+            rows = {row[0]: row for row in await self._database.read(_DETAILS, ids=ids, now=now())}
             if len(rows) < len(found):
                 shelf.index.remove(set(ids) - rows.keys())
                 shelf.unlearnt += len(found) - len(rows)
             if len(rows) > len(found) / 2 or len(found) < NEIGHBOURS:
-                return [_neighbour(*each, *rows[each[0]]) for each in found if each[0] in rows], shelf.agreement
+                neighbours = [_neighbour(rows[each[0]], each[1], each[2]) for each in found if each[0] in rows]
+                return Nearby(neighbours, rows, shelf.agreement)
             # Most were gone, as after a purge: find out at once what else is.
             if not await self._kept_up(shelf, take_stock=True, wait=True):
                 break
-        return [], shelf.agreement
+        return Nearby([], {}, shelf.agreement)
 
     async def aclose(self) -> None:
         await self._upkeep.cancel()
@@ -167,9 +176,6 @@ def _learn_from(rows: Sequence[Row[Any]]) -> Agreement:
     return learn(unpacked(vectors), questions, answers)
 
 
-def _neighbour(
-    entry_id: str, similarity: float, vector: Matrix, question: str, asked: bytes, said: bytes, wrong: bool
-) -> Neighbour:
-    return Neighbour(
-        entry_id, similarity, vector, question, np.frombuffer(asked, TERM), np.frombuffer(said, TERM), wrong
-    )
+def _neighbour(row: Row[Any], similarity: float, vector: Matrix) -> Neighbour:
+    terms = np.frombuffer(row.question_terms, TERM), np.frombuffer(row.answer_terms, TERM)
+    return Neighbour(row.id, similarity, vector, row.question, *terms, row.wrong)

@@ -37,11 +37,12 @@ def cache(
     from itertools import islice
 
     from service.conversation.settings import load_settings
-    from service.evaluation.cache import read_questions
+    from service.evaluation.cache import Labelled
     from service.evaluation.plots import write_line_plot
+    from service.evaluation.rows import read_rows
 
     settings = load_settings()
-    rows = list(islice(read_questions(file), limit))
+    rows = list(islice(read_rows(file, Labelled), limit))
     if not rows:
         raise InvalidRequest(f"{file} holds no questions.")
     around = (round(settings.cache_margin + step, 4) for step in (-_MARGIN_STEP, 0, _MARGIN_STEP))

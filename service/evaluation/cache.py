@@ -3,22 +3,19 @@
 Only the scripted model and the scoring see the labels. The cache gets what it gets in service: questions and answers.
 """
 
-import gzip
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from random import Random
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from service.cache.entries import Selection
 from service.cache.responses import ResponseCache
-from service.conversation.errors import InvalidRequest, Misconfigured
+from service.conversation.errors import Misconfigured
 from service.conversation.messages import NewMessage, text_of
 from service.conversation.options import Options
 from service.conversation.replies import Usage
@@ -92,19 +89,6 @@ class Embedded(Embedder):
 
     async def _embed(self, texts: Sequence[str]) -> tuple[NDArray[Any], Usage]:
         return np.stack([self.vectors[text] for text in texts]), Usage()
-
-
-def read_questions(path: Path) -> Iterator[Labelled]:
-    try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as lines:
-            for number, line in enumerate(lines, 1):  # noqa: B007 (errors name it)
-                if line.strip():
-                    yield Labelled.model_validate_json(line)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InvalidRequest(f"{path}, line {number}: {': '.join(map(str, (*fault['loc'], fault['msg'])))}.") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidRequest(f"Cannot read {path}: {error}.") from None
 
 
 async def embed_all(embedder: Embedder | None, rows: Sequence[Labelled], advance: Callable[[int], None]) -> Embedded:
