@@ -45,12 +45,14 @@ class Clients:
     async def talk(self, number):
         """One client. A third of its turns carry a key, a third `expected_seq`, and the rest are never retried.
 
-        It tries its own replica first, so that half of the clients go on while the other replica is paused.
+        It tries its own replica first, so that half of the clients go on while the other replica is paused. One turn
+        in four goes to any session, and the rest to those that its replica mostly serves.
         """
-        chance = random.Random(f"{self._seed} client {number}")
+        chance, home = random.Random(f"{self._seed} client {number}"), number % len(self._urls)
+        usual = self.sessions[home :: len(self._urls)]
         while not self.stopping:
-            guard = chance.choice(("key", "seq", None))
-            await self.take_turn(chance, chance.choice(self.sessions), guard, self._urls[number % len(self._urls)])
+            session = chance.choice(self.sessions if chance.random() < 0.25 else usual)
+            await self.take_turn(chance, session, chance.choice(("key", "seq", None)), self._urls[home])
             await asyncio.sleep(self._think)
 
     async def take_turn(self, chance, session, guard, url=None):
@@ -86,7 +88,7 @@ class Clients:
                 seen = self._record.summaries_seen.setdefault(session, [])
                 if seen or summary["version"]:
                     seen.append((summary["version"], summary["through_seq"], summary["text"] or ""))
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.1)
 
     async def get(self, path, url=None, **params):
         async with self._http.get((url or self._urls[0]) + path, params=params, raise_for_status=True) as response:

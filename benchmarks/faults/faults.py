@@ -45,7 +45,7 @@ class Faults:
             await lasting
             fault.ended = clients.now()
         before = clients.by_replica.copy()
-        await eventually(lambda: len(clients.by_replica - before) == len(self._site.replicas), 60)
+        await eventually(lambda: len(clients.by_replica - before) == len(self._site.replicas), 180)
         fault.recovered = clients.now()
         return fault
 

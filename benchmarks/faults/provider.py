@@ -44,7 +44,7 @@ class Provider:
         """Entered once the process with this provider key has a call open, which is answered on leaving."""
         caught, freed = self._traps[f"Bearer {key}"] = asyncio.Event(), asyncio.Event()
         try:
-            await asyncio.wait_for(caught.wait(), 60)
+            await asyncio.wait_for(caught.wait(), 180)
             yield
         finally:
             freed.set()

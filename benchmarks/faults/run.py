@@ -14,17 +14,19 @@ from benchmarks.faults.record import Record
 from benchmarks.faults.site import Site
 from tests.support.service import ADMIN_KEY, eventually
 
-SETTLE_SECONDS = 90
+SETTLE_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Plan:
     turns: int = 100_000
     faults: int = 100
+    minutes: float = 60.0
+    """The load ends after this long even if turns are left. Faults keep pace with whichever end is nearer."""
     seed: int = 1
-    clients: int = 24
-    sessions: int = 400
-    budget: int = 800
+    clients: int = 32
+    sessions: int = 300
+    budget: int = 1500
     lease: float = 3.0
     think: float = 0.0
     pgbouncer: bool = False
@@ -47,14 +49,14 @@ async def run(plan, folder, say=lambda line: None):
             for number in range(plan.clients):
                 load.create_task(clients.talk(number))
             load.create_task(clients.watch_summaries())
-            await _reach(clients, min(plan.turns // 10, 1000))
+            await _reach(clients, plan, 0.2 / (plan.faults + 1))
             cpu_before, warm = site.cpu_seconds(), clients.acknowledged
             faults = Faults(site, provider, clients, plan.seed)
             for place, kind in enumerate(faults.plan(plan.faults), 1):
-                await _reach(clients, plan.turns * place // (plan.faults + 1))
+                await _reach(clients, plan, place / (plan.faults + 1))
                 record.faults.append(await faults.inflict(kind))
                 say(f"{clients.now():6.0f} s {clients.acknowledged:7} turns  fault {place}: {kind}")
-            await _reach(clients, plan.turns)
+            await _reach(clients, plan, 1)
             clients.stopping = True
 
         costs = {"table_bytes": site.table_bytes()}
@@ -69,15 +71,18 @@ async def run(plan, folder, say=lambda line: None):
     return record, costs
 
 
-async def _reach(clients, turns):
+async def _reach(clients, plan, part):
     """Fails if turns stop coming."""
-    while (before := clients.acknowledged) < turns:
+    while (before := clients.acknowledged) < part * plan.turns and clients.now() < part * plan.minutes * 60:
         await asyncio.sleep(0.1)
         await eventually(lambda before=before: clients.acknowledged > before, SETTLE_SECONDS)
 
 
 async def _read_back(clients, record, chance):
-    record.stuck = [session for session in clients.sessions if not await clients.take_turn(chance, session, "key")]
+    async def last_turns(sessions):
+        record.stuck.extend([each for each in sessions if not await clients.take_turn(chance, each, "key")])
+
+    await asyncio.gather(*(last_turns(clients.sessions[first::8]) for first in range(8)))
     deadline = clients.now() + SETTLE_SECONDS
     for session in clients.sessions:
         while (await clients.get(f"/admin/sessions/{session}/summary"))["pending"]:

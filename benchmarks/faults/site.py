@@ -27,6 +27,7 @@ class Site(ExitStack):
             "admin_key": ADMIN_KEY,
             "openai_base_url": provider_url,
             "model": MODEL,
+            "log_level": "warning",
             "lease_seconds": self.lease,
             "upstream_timeout_seconds": self.lease + 0.5,
             "upstream_silence_seconds": self.lease + 0.5,

@@ -61,7 +61,7 @@ class Process:
         """The exit status."""
         return await asyncio.to_thread(self.process.wait, seconds)
 
-    async def ready(self, seconds=90):
+    async def ready(self, seconds=150):
         async with asyncio.timeout(seconds):
             while not await self._is_ready():
                 assert self.process.poll() is None, f"`longtalk {self.arguments[0]}` ended:\n{self.output}"
