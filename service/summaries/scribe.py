@@ -15,16 +15,21 @@ LONGEST_READ = 16_000
 
 
 class Scribe:
-    def __init__(self, settings: Settings, ledger: Ledger, session: Session, model: Model, share: int) -> None:
+    def __init__(
+        self, settings: Settings, ledger: Ledger, session: Session, model: Model, share: int, failures: int
+    ) -> None:
         self._ledger = ledger
         self._session = session
         self._model = model
         self.counter = model.counter
+        # A small model that rambles to its cap does so again on the same input, so retries vary it and ask for less.
+        self._temperature = None if failures else model.profile.summary_temperature
+        self._divisor = 1 + min(failures, 3)
         self._length = max(SHORTEST, min(settings.summary_max_tokens, share, model.window // 6))
         # Models overshoot the length that they are asked for, and a reply cut by its cap is wasted.
         self._reply_room = min(2 * self._length + 200, model.window // 3)
-        asked = f"{self._length} tokens (about {self._length * 2 // 3} words)"
-        self._instructions = settings.summary_prompt.replace("{length}", asked)
+        self._asked = f"{self._length} tokens (about {self._length * 2 // 3} words)"
+        self._instructions = settings.summary_prompt.replace("{length}", self._asked)
 
     def room(self, previous: str) -> int:
         """Tokens of dialogue that one call can read."""
@@ -37,13 +42,12 @@ class Scribe:
                 f"The window of {model.name} ({model.window} tokens) leaves no room to summarise. "
                 "Set LONGTALK_SUMMARY_MODEL to a larger model."
             )
-        return min(room, LONGEST_READ)
+        return max(min(room, LONGEST_READ) // self._divisor, SHORTEST)
 
     async def fold(self, previous: str, dialogue: str) -> str:
-        profile = self._model.profile
         messages = self._prompt(previous, dialogue)
-        params = {} if profile.summary_temperature is None else {"temperature": profile.summary_temperature}
-        cap = None if profile.reasoning else self._reply_room
+        params = {} if self._temperature is None else {"temperature": self._temperature}
+        cap = None if self._model.profile.reasoning else self._reply_room
         reply = await self._model.complete(Call(messages, self.counter.prompt(messages, params), params, cap))
         await self._ledger.book(self._session, "summary", self._model.name, reply.usage)
         text = text_of(reply.message).strip()
@@ -55,5 +59,5 @@ class Scribe:
 
     def _prompt(self, previous: str, dialogue: str) -> list[Message]:
         parts = [frame("previous_summary", previous)] if previous else []
-        parts += [frame("new_dialogue", dialogue), "Write the updated summary."]
+        parts += [frame("new_dialogue", dialogue), f"Write the updated summary, in at most {self._asked}."]
         return [{"role": "system", "content": self._instructions}, {"role": "user", "content": "\n".join(parts)}]

@@ -58,17 +58,17 @@ class Summariser:
             return
         through = await self._fold_through(session, shares)
         previous = await self._store.current(session)
-        async for summary in self._fold(session, previous, through, shares):
+        async for summary in self._fold(session, previous, through, shares, run):
             session = await self._store.save(session, summary, "rolling")
 
-    async def rebuild(self, session: Session) -> None:
+    async def rebuild(self, session: Session, run: Run) -> None:
         """Read the whole history again. The old summary stands until the new one covers as much."""
         shares = await self._standing_shares(session, even_unused=True)
         through = session.summary_through or await self._fold_through(session, shares)
         summary = None
         while through > (summary.through_seq if summary else 0):
             reached = summary
-            async for summary in self._fold(session, reached, through, shares):  # noqa: B007 (only the last is kept)
+            async for summary in self._fold(session, reached, through, shares, run):  # noqa: B007 (only the last is kept)
                 pass
             latest = await self._sessions.get(None, session.id)
             if latest.epoch != session.epoch or summary is reached:
@@ -109,11 +109,11 @@ class Summariser:
             limit *= 4
 
     async def _fold(
-        self, session: Session, previous: Summary | None, through: int, shares: Shares
+        self, session: Session, previous: Summary | None, through: int, shares: Shares, run: Run
     ) -> AsyncIterator[Summary]:
         """A summary for each stretch of blocks that the summariser's window holds."""
         model = await self._models.get(self._settings.summary_model or session.model)
-        scribe = Scribe(self._settings, self._ledger, session, model, shares.summary)
+        scribe = Scribe(self._settings, self._ledger, session, model, shares.summary, run.failures)
         counter = await self._models.counter(session.model)
         summary = previous or _nothing(session)
         room = scribe.room(summary.text)
