@@ -42,7 +42,7 @@ function languageButton() {
     setLanguage(other);
     redraw();
   };
-  return h("button.quiet", { lang: other, "data-key": "language", onclick: toggle }, label);
+  return h("button.quiet", { "lang": other, "data-key": "language", "onclick": toggle }, label);
 }
 
 function signOut() {
@@ -51,7 +51,7 @@ function signOut() {
 }
 
 function bar(section) {
-  const tab = ([name, label]) => h("a", { href: link(name), "aria-current": name === section && "page" }, label);
+  const tab = ([name, label]) => h("a", { "href": link(name), "aria-current": name === section && "page" }, label);
   return h(
     "header.bar",
     h("a.brand", { href: link("sessions") }, h("img", { src: "icon.svg", alt: "" }), "Longtalk"),
@@ -68,7 +68,8 @@ function draw() {
   document.title = [adminKey() && sections()[section], "Longtalk"].filter(Boolean).join(" · ");
   fill(document.getElementById("app"), bar(section), main);
   scrollTo(0, 0);
-  if (document.activeElement === document.body) (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  if (document.activeElement === document.body)
+    (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 
 addEventListener("hashchange", draw);

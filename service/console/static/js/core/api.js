@@ -14,7 +14,7 @@ export class ApiError extends Error {
 }
 
 async function send(method, path, { query, body, tenant, signal, key } = {}) {
-  const headers = { authorization: `Bearer ${key ?? adminKey()}`, "content-type": "application/json" };
+  const headers = { "authorization": `Bearer ${key ?? adminKey()}`, "content-type": "application/json" };
   if (tenant) headers["x-longtalk-tenant"] = tenant;
   const request = { method, headers, signal, body: JSON.stringify(body), cache: "no-store" };
   const response = await fetch(new URL(path + queryString(query), ROOT), request).catch((error) => {

@@ -49,7 +49,11 @@ export function sessionsPage({ q, tenant, user, model, surface, order, after }) 
     if (page.data.length) return table(columns(), page.data);
     if (Object.entries(filters).some(([name, value]) => value && name !== "order")) {
       const clear = h("button", { onclick: () => go("sessions") }, t("Clear filters"));
-      return empty(t("No session matches"), t("Search looks in ids, users and metadata. The filters match whole names."), clear);
+      return empty(
+        t("No session matches"),
+        t("Search looks in ids, users and metadata. The filters match whole names."),
+        clear,
+      );
     }
     const start = h("a.button.primary", { href: link("playground") }, t("Open the playground"));
     return empty(t("No sessions yet"), t("They appear here as soon as a client creates one."), start);
@@ -70,12 +74,12 @@ export function sessionsPage({ q, tenant, user, model, surface, order, after }) 
   };
   const text = (name, label, classes = "") =>
     h(`input${classes}`, {
-      type: "search",
-      value: filters[name],
-      maxlength: 256,
-      placeholder: label,
+      "type": "search",
+      "value": filters[name],
+      "maxlength": 256,
+      "placeholder": label,
       "aria-label": label,
-      oninput: (event) => set(name)(event.target.value),
+      "oninput": (event) => set(name)(event.target.value),
     });
 
   return [
@@ -89,8 +93,18 @@ export function sessionsPage({ q, tenant, user, model, surface, order, after }) 
         text("tenant", t("Tenant")),
         text("user", t("User")),
         text("model", t("Model")),
-        select([["", t("Any API")], ...Object.entries(surfaceNames())], surface, set("surface"), { "aria-label": "API" }),
-        select([["", t("Newest first")], ["asc", t("Oldest first")]], order, set("order"), { "aria-label": t("Order") }),
+        select([["", t("Any API")], ...Object.entries(surfaceNames())], surface, set("surface"), {
+          "aria-label": "API",
+        }),
+        select(
+          [
+            ["", t("Newest first")],
+            ["asc", t("Oldest first")],
+          ],
+          order,
+          set("order"),
+          { "aria-label": t("Order") },
+        ),
       ),
       list,
     ),

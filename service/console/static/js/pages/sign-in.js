@@ -31,10 +31,17 @@ export function signInPage() {
     signIn,
     h("h1", t("Sign in")),
     h("p.muted", t("See what each prompt kept, what it left out, and why.")),
+    // Password managers file a secret under a user name.
+    h("input", { hidden: true, autocomplete: "username", value: "admin" }),
     field(t("Admin key"), input),
     h("label.row", stay, t("Stay signed in on this device")),
     outcome,
     h("button.primary", t("Sign in")),
-    h("p.hint", t("The key is LONGTALK_ADMIN_KEY. If that is not set, the service showed one at its first start and keeps it in its data folder.")),
+    h(
+      "p.hint",
+      t(
+        "The key is LONGTALK_ADMIN_KEY. If that is not set, the service showed one at its first start and keeps it in its data folder.",
+      ),
+    ),
   );
 }

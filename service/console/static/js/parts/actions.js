@@ -56,6 +56,6 @@ export function copyButton(label, text) {
   const copy = () =>
     navigator.clipboard
       ? navigator.clipboard.writeText(text).then(() => toast(t("Copied")))
-      : dialog(label, h("textarea.mono", { readonly: true, rows: 12, "aria-label": label }, text), { wide: true });
+      : dialog(label, h("textarea.mono", { "readonly": true, "rows": 12, "aria-label": label }, text), { wide: true });
   return action(label, copy, { kind: ".quiet" });
 }

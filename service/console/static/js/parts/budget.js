@@ -26,7 +26,7 @@ export function budgetBar(report, { legend = true } = {}) {
   const parts = Object.keys(names).filter((part) => report.tokens[part]);
   const segment = (part) => {
     const title = `${names[part]} ${number(report.tokens[part])}`;
-    return h("i", { "data-tone": part, title, style: { width: percent(report.tokens[part], limit) } });
+    return h("i", { "data-tone": part, title, "style": { width: percent(report.tokens[part], limit) } });
   };
   const entry = (part) =>
     h("li", h("i.swatch", { "data-tone": part }), h("span", names[part]), h("b", number(report.tokens[part])));
@@ -40,7 +40,13 @@ export function budgetBar(report, { legend = true } = {}) {
     h(".stack", { "aria-hidden": "true" }, parts.map(segment)),
     legend && [
       h("ul.legend", parts.map(entry)),
-      h("p.hint", t("Caps: prompt {prompt} · history {history} · window {window}, with {reserve} kept for the reply", report.budget)),
+      h(
+        "p.hint",
+        t(
+          "Caps: prompt {prompt} · history {history} · window {window}, with {reserve} kept for the reply",
+          report.budget,
+        ),
+      ),
     ],
   );
 }

@@ -41,8 +41,12 @@ export function tabbed(tabs, chosen, onchange) {
     list.querySelector("[aria-selected=true]").focus();
   };
   const tab = (name) => {
-    const state = { "aria-selected": String(name === current), tabindex: name === current ? 0 : -1 };
-    return h("button", { role: "tab", "data-key": name, ...state, onclick: () => choose(name), onkeydown: step }, tabs[name][0]);
+    const state = { "aria-selected": String(name === current), "tabindex": name === current ? 0 : -1 };
+    return h(
+      "button",
+      { "role": "tab", "data-key": name, ...state, "onclick": () => choose(name), "onkeydown": step },
+      tabs[name][0],
+    );
   };
   function show(name) {
     current = name;

@@ -27,14 +27,21 @@ export function fateRanges(report) {
     pinned: report.pinned.map((seq) => [seq, seq]),
     recalled: recalled.map((seq) => [seq, seq]),
     summarised: without(report.summarised, singles),
-    left_out: report.left_out,
+    left_out: sentEverything(report) ? [] : report.left_out,
   };
 }
+
+/** Ranges also span erased messages, so one at the very start would otherwise seem to have been left out. */
+const sentEverything = ({ tokens, prompt_tokens, full_history_tokens }) =>
+  prompt_tokens === full_history_tokens && !tokens.summary && !tokens.recalled;
 
 function without(ranges, seqs) {
   return ranges.flatMap(([first, last]) => {
     const cuts = [first - 1, ...seqs.filter((seq) => first <= seq && seq <= last), last + 1];
-    return cuts.slice(1).map((cut, place) => [cuts[place] + 1, cut - 1]).filter(([start, end]) => start <= end);
+    return cuts
+      .slice(1)
+      .map((cut, place) => [cuts[place] + 1, cut - 1])
+      .filter(([start, end]) => start <= end);
   });
 }
 
@@ -64,9 +71,12 @@ export function explain(turn, seq) {
     case "pinned":
       return clipped ? t("It was pinned, but only part of it fitted.") : t("It was pinned, so the model saw it.");
     case "recalled":
-      return t("Recall matched it to the new message, and the model saw the marked words.");
+      return t("Recall brought it back for this question. Where words are marked, the model saw only those.");
     case "summarised":
-      return withRecall(report, t("The model saw only what summary v{version} kept of it.", { version: report.summary_version }));
+      return withRecall(
+        report,
+        t("The model saw only what summary v{version} kept of it.", { version: report.summary_version }),
+      );
     default:
       return withRecall(report, whyLeftOut(report, seq));
   }

@@ -20,7 +20,7 @@ export function historyMap(report, { onpick } = {}) {
       const along = Math.floor((event.offsetX / event.target.offsetWidth) * (last - first + 1));
       onpick(Math.max(first, Math.min(last, first + along)));
     };
-    return h("i", { "data-tone": fate, title, style: { left, width }, onclick: onpick && pick });
+    return h("i", { "data-tone": fate, title, "style": { left, width }, "onclick": onpick && pick });
   };
   const entry = ([fate, held]) => {
     const content = [h("i.swatch", { "data-tone": fate }), h("span", names[fate]), h("b", number(countOf(held)))];

@@ -12,8 +12,15 @@ export function roundUp(value) {
 export function plot({ top, ends, format = compact }, ...content) {
   return h(
     ".plot",
-    h(".scale", { "aria-hidden": "true" }, [top, top / 2, 0].map((value) => h("span", format(value)))),
+    h(
+      ".scale",
+      { "aria-hidden": "true" },
+      [top, top / 2, 0].map((value) => h("span", format(value))),
+    ),
     h(".canvas", content),
-    h(".axis", ends.map((label) => h("span", label))),
+    h(
+      ".axis",
+      ends.map((label) => h("span", label)),
+    ),
   );
 }

@@ -14,11 +14,16 @@ export function promptView({ messages, parts }, report) {
     held.length > 0 &&
     h(
       "details.part",
-      { "data-tone": part, open: part !== "recent" || held.length <= 6 },
+      { "data-tone": part, "open": part !== "recent" || held.length <= 6 },
       h(
         "summary",
         h("b", partNames()[part]),
-        h("span.hint", t("{n} message|{n} messages", { n: held.length }), " · ", t("{n} token|{n} tokens", { n: report.tokens[part] })),
+        h(
+          "span.hint",
+          t("{n} message|{n} messages", { n: held.length }),
+          " · ",
+          t("{n} token|{n} tokens", { n: report.tokens[part] }),
+        ),
       ),
       held.map(line),
     );

@@ -24,7 +24,7 @@ const failed = (error, retry) =>
  * is ready, and an answer that a later one has overtaken is dropped.
  */
 export function region(load, draw = (content) => content) {
-  const element = h(".region", h(".skeleton", { role: "img", "aria-label": t("Loading") }, h("i"), h("i"), h("i")));
+  const element = h(".region", h(".skeleton", { "role": "img", "aria-label": t("Loading") }, h("i"), h("i"), h("i")));
   let running;
   element.reload = async () => {
     running?.abort();

@@ -7,7 +7,11 @@ import { region } from "./states.js";
 /** A column is `[title, cell, classes]`: `.num` aligns right, and `.extra` is hidden on a narrow screen. */
 export function table(columns, rows) {
   const head = columns.map(([title, , classes = ""]) => h(`th${classes}`, { scope: "col" }, title));
-  const line = (row) => h("tr", columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row))));
+  const line = (row) =>
+    h(
+      "tr",
+      columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row))),
+    );
   return h(".table", h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))));
 }
 
@@ -20,7 +24,7 @@ export function paged(load, draw, { after, onmove = () => {} } = {}) {
     return element.reload();
   };
   const button = (key, label, enabled, next) =>
-    h("button", { "data-key": key, "aria-disabled": String(!enabled), onclick: () => enabled && move(next) }, label);
+    h("button", { "data-key": key, "aria-disabled": String(!enabled), "onclick": () => enabled && move(next) }, label);
   const pager = (page) =>
     h(
       ".row.end.pager",

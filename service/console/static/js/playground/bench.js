@@ -4,9 +4,9 @@ import { about, call, events } from "../core/api.js";
 import { note } from "../core/router.js";
 
 export const STRATEGIES = ["tail", "system_first", "window", "summary", "memory"];
-export const BUDGETS = [100, 150, 200, 250, 300, 400, 500, 600, 800, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 16000, 32000];
+const BUDGETS = [100, 150, 200, 250, 300, 400, 500, 600, 800, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 16000, 32000];
 
-const DEFAULT_BUDGET = 500;
+const DEFAULT_BUDGET = 600;
 const MARK = { source: "playground" };
 const SHOWN_MESSAGES = 60;
 
@@ -18,11 +18,13 @@ export class Bench {
 
   constructor(session, { strategy, budget, ask = "" }) {
     const own = session?.context;
-    const wanted = Number(budget) || (own ? Math.min(own.max_prompt_tokens ?? Infinity, own.max_history_tokens) : DEFAULT_BUDGET);
+    const wanted =
+      Number(budget) || (own ? Math.min(own.max_prompt_tokens ?? Infinity, own.max_history_tokens) : DEFAULT_BUDGET);
     this.session = session;
     this.draft = ask;
     this.strategy = STRATEGIES.includes(strategy) ? strategy : (own?.strategy ?? "memory");
-    this.budget = BUDGETS.findLast((each) => each <= wanted) ?? BUDGETS[0];
+    this.budget = Math.max(1, Math.trunc(wanted));
+    this.budgets = [...new Set([...BUDGETS, this.budget])].sort((a, b) => a - b);
     this.system = session?.system ?? "";
     this.model = session?.model ?? "";
   }
@@ -37,11 +39,12 @@ export class Bench {
     return page.data.reverse();
   }
 
-  async startWith({ system, messages, question }) {
+  async startWith({ system, messages, question, budget }) {
+    this.budget = budget;
     this.system ||= system;
     await this.#own();
     await about(this.session).own("POST", "/messages", { body: { messages } });
-    note({ ask: question });
+    note({ ask: question, budget });
   }
 
   /** What each strategy would send now, and whether a summary is still being written. */
@@ -60,7 +63,11 @@ export class Bench {
   async *send(content, signal) {
     await this.#own();
     const { id, tenant } = this.session;
-    yield* events(`v1/sessions/${id}/turns`, { body: { ...this.#turn(this.strategy, content), stream: true }, tenant, signal });
+    yield* events(`v1/sessions/${id}/turns`, {
+      body: { ...this.#turn(this.strategy, content), stream: true },
+      tenant,
+      signal,
+    });
   }
 
   #turn(strategy, content) {

@@ -10,11 +10,23 @@ import { empty, problem } from "../parts/states.js";
 const bubble = (message) => h(".bubble", { "data-role": message.role }, speaker(message), messageBody(message));
 
 export function chat(bench, messages, { onchange, suggestion }) {
-  const welcome = empty(t("Start a conversation"), t("Write a message, or begin with a history that is already too long for its budget."), suggestion);
-  const log = h(".chat-log", { role: "log", tabindex: 0, "aria-label": t("Messages") }, messages.length ? messages.map(bubble) : welcome);
+  const welcome = empty(
+    t("Start a conversation"),
+    t("Write a message, or begin with a history that is already too long for its budget."),
+    suggestion,
+  );
+  const log = h(
+    ".chat-log",
+    { "role": "log", "tabindex": 0, "aria-label": t("Messages") },
+    messages.length ? messages.map(bubble) : welcome,
+  );
   const outcome = h(".outcome");
   const button = h("button.primary", t("Send"));
-  const attributes = { rows: 2, autofocus: true, "aria-label": t("Message"), placeholder: t("Enter sends; Shift+Enter adds a line") };
+  const attributes = {
+    "rows": 2,
+    "aria-label": t("Message"),
+    "placeholder": t("Enter sends; Shift+Enter adds a line"),
+  };
   const input = h("textarea.grow", { ...attributes, oninput: () => setDraft(input.value), onkeydown }, bench.draft);
   let streaming = null;
 
@@ -44,7 +56,9 @@ export function chat(bench, messages, { onchange, suggestion }) {
       if (name === "delta") keepingEndInView(() => data.content && text.append(data.content));
       if (name === "done") {
         const figures = t("Prompt {prompt_tokens} tokens · full history {full_history_tokens}", data.context);
-        return keepingEndInView(() => fill(reply, speaker(data.message), messageBody(data.message), h("p.hint", figures)));
+        return keepingEndInView(() =>
+          fill(reply, speaker(data.message), messageBody(data.message), h("p.hint", figures)),
+        );
       }
     }
     throw new Error(t("The service is not answering."));
@@ -54,7 +68,12 @@ export function chat(bench, messages, { onchange, suggestion }) {
     const content = input.value.trim();
     if (!content) return;
     const asked = bubble({ role: "user", content });
-    const reply = h(".bubble", { "data-role": "assistant", "aria-busy": "true" }, speaker({ role: "assistant" }), h(".text", { dir: "auto" }));
+    const reply = h(
+      ".bubble",
+      { "data-role": "assistant", "aria-busy": "true" },
+      speaker({ role: "assistant" }),
+      h(".text", { dir: "auto" }),
+    );
     streaming = new AbortController();
     input.value = "";
     note({ ask: null });
@@ -82,5 +101,10 @@ export function chat(bench, messages, { onchange, suggestion }) {
   }
 
   requestAnimationFrame(() => (log.scrollTop = log.scrollHeight));
-  return h("section.card.chat", log, outcome, form(".row.composer", () => (streaming ? streaming.abort() : send()), input, button));
+  return h(
+    "section.card.chat",
+    log,
+    outcome,
+    form(".row.composer", () => (streaming ? streaming.abort() : send()), input, button),
+  );
 }

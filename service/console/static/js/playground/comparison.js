@@ -19,11 +19,12 @@ const descriptions = () => ({
 
 function outcome(strategy, preview) {
   if (preview.error) return problem(preview.error);
-  const show = () => dialog(t("The prompt under {strategy}", { strategy }), promptView(preview, preview.context), { wide: true });
+  const show = () =>
+    dialog(t("The prompt under {strategy}", { strategy }), promptView(preview, preview.context), { wide: true });
   return [
     budgetBar(preview.context, { legend: false }),
     historyMap(preview.context),
-    h("button", { onclick: show, "data-key": strategy }, t("Show the prompt")),
+    h("button", { "onclick": show, "data-key": strategy }, t("Show the prompt")),
   ];
 }
 
@@ -36,5 +37,9 @@ export function comparison(result, inUse) {
       h("div", h("h3.mono", strategy), h("p.hint", descriptions()[strategy])),
       result && outcome(strategy, result.previews[strategy]),
     );
-  return h(".sections", h(".strategies", STRATEGIES.map(card)), result?.pending && notice(t("Background work is under way.")));
+  return h(
+    ".sections",
+    h(".strategies", STRATEGIES.map(card)),
+    result?.pending && notice(t("Background work is under way.")),
+  );
 }

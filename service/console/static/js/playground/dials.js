@@ -4,7 +4,7 @@ import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 import { note } from "../core/router.js";
 import { field, select } from "../parts/controls.js";
-import { BUDGETS, STRATEGIES } from "./bench.js";
+import { STRATEGIES } from "./bench.js";
 
 export function dials(bench, onchange) {
   const set = (name, value) => {
@@ -14,10 +14,15 @@ export function dials(bench, onchange) {
   };
   const label = h("span");
   const slide = (event) => {
-    set("budget", BUDGETS[event.target.value]);
+    set("budget", bench.budgets[event.target.value]);
     describe();
   };
-  const slider = h("input", { type: "range", max: BUDGETS.length - 1, value: BUDGETS.indexOf(bench.budget), oninput: slide });
+  const slider = h("input", {
+    type: "range",
+    max: bench.budgets.length - 1,
+    value: bench.budgets.indexOf(bench.budget),
+    oninput: slide,
+  });
   function describe() {
     const text = t("Budget: {n} tokens", { n: bench.budget });
     fill(label, text);
@@ -27,8 +32,28 @@ export function dials(bench, onchange) {
   return h(
     ".dials",
     h(".whole", field(label, slider)),
-    field(t("Strategy"), select(STRATEGIES.map((name) => [name, name]), bench.strategy, (value) => set("strategy", value))),
-    field(t("Model"), h("input", { value: bench.model, placeholder: t("The default"), onchange: (event) => set("model", event.target.value.trim()) })),
-    h(".whole", field(t("System prompt"), h("textarea", { rows: 2, onchange: (event) => set("system", event.target.value) }, bench.system))),
+    field(
+      t("Strategy"),
+      select(
+        STRATEGIES.map((name) => [name, name]),
+        bench.strategy,
+        (value) => set("strategy", value),
+      ),
+    ),
+    field(
+      t("Model"),
+      h("input", {
+        value: bench.model,
+        placeholder: t("The default"),
+        onchange: (event) => set("model", event.target.value.trim()),
+      }),
+    ),
+    h(
+      ".whole",
+      field(
+        t("System prompt"),
+        h("textarea", { rows: 2, onchange: (event) => set("system", event.target.value) }, bench.system),
+      ),
+    ),
   );
 }

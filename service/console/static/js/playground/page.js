@@ -27,7 +27,11 @@ function layout(bench, messages) {
   const live = h(".sections.live");
   const refresh = debounced(() => previews.isConnected && previews.reload(), 120);
   const inspect = h("a.button", { hidden: true }, t("Inspect this session"));
-  const borrowed = notice(t("This is a real session. Comparing changes nothing, and your first message forks it. The fork belongs to the same user."));
+  const borrowed = notice(
+    t(
+      "This is a real session. Comparing changes nothing, and your first message forks it. The fork belongs to the same user.",
+    ),
+  );
 
   function draw(result) {
     const own = result?.previews[bench.strategy];
@@ -49,7 +53,11 @@ function layout(bench, messages) {
   borrowed.hidden = !bench.isBorrowed;
   const sample = action(t("Load a sample history"), loadSample, { kind: ".primary" });
   return [
-    h(".page-head", h("h1.grow", t("Playground")), h(".row", inspect, h("a.button", { href: link("playground") }, t("New chat")))),
+    h(
+      ".page-head",
+      h("h1.grow", t("Playground")),
+      h(".row", inspect, h("a.button", { href: link("playground") }, t("New chat"))),
+    ),
     borrowed,
     h(
       ".bench",

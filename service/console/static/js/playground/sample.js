@@ -2,6 +2,8 @@
 
 import { language } from "../core/preferences.js";
 
+const BUDGET = 400;
+
 const SAMPLES = {
   en: {
     system: "You are the support assistant of a furniture shop. Be brief and exact.",
@@ -79,5 +81,9 @@ const SAMPLES = {
 
 export function sampleHistory() {
   const { lines, ...rest } = SAMPLES[language()];
-  return { ...rest, messages: lines.map((content, place) => ({ role: place % 2 ? "assistant" : "user", content })) };
+  return {
+    ...rest,
+    budget: BUDGET,
+    messages: lines.map((content, place) => ({ role: place % 2 ? "assistant" : "user", content })),
+  };
 }

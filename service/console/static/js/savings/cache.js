@@ -18,9 +18,17 @@ export function cacheView() {
     await (path ? list.reload() : list.restart());
   }
   const markWrong = ({ id }) =>
-    change("POST", `/${id}/wrong`, t("Mark this answer wrong?"), t("It is never served again, and similar answers are kept from similar questions."), t("Mark wrong"));
-  const erase = ({ id }) => change("DELETE", `/${id}`, t("Erase this entry?"), t("The next such question goes to the model."), t("Erase"));
-  const purge = () => change("DELETE", "", t("Empty the cache?"), t("Every entry of every tenant is erased."), t("Erase"));
+    change(
+      "POST",
+      `/${id}/wrong`,
+      t("Mark this answer wrong?"),
+      t("It is never served again, and similar answers are kept from similar questions."),
+      t("Mark wrong"),
+    );
+  const erase = ({ id }) =>
+    change("DELETE", `/${id}`, t("Erase this entry?"), t("The next such question goes to the model."), t("Erase"));
+  const purge = () =>
+    change("DELETE", "", t("Empty the cache?"), t("Every entry of every tenant is erased."), t("Erase"));
 
   const columns = [
     [
@@ -40,7 +48,9 @@ export function cacheView() {
       (entry) =>
         h(
           ".row.end",
-          entry.wrong ? h("span.badge", { "data-tone": "left_out" }, t("Wrong")) : action(t("Mark wrong"), () => markWrong(entry)),
+          entry.wrong
+            ? h("span.badge", { "data-tone": "left_out" }, t("Wrong"))
+            : action(t("Mark wrong"), () => markWrong(entry)),
           action(t("Erase"), () => erase(entry), { kind: ".risky" }),
         ),
       ".num",
@@ -55,7 +65,11 @@ export function cacheView() {
         ".stats",
         stat(t("Entries"), number(entries), t("Stored now")),
         stat(t("Hits"), number(hits), t("On these entries")),
-        stat(t("Audited hits that differed"), audits.error_rate === null ? "—" : share(audits.error_rate), t("{n} asked again in seven days", { n: checked })),
+        stat(
+          t("Audited hits that differed"),
+          audits.error_rate === null ? "—" : share(audits.error_rate),
+          t("{n} asked again in seven days", { n: checked }),
+        ),
       ),
       h(
         "section.card",

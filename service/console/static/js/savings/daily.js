@@ -28,13 +28,21 @@ export function dailyChart(period, rows, unit) {
     return h(
       ".column",
       { title: [utcDay(day), ...values.map((value, place) => `${names[STACKED[place]]} ${exact(value)}`)].join("\n") },
-      values.map((value, place) => h("i", { "data-tone": STACKED[place], style: { height: percent(Math.max(0, value), top) } })),
+      values.map((value, place) =>
+        h("i", { "data-tone": STACKED[place], "style": { height: percent(Math.max(0, value), top) } }),
+      ),
     );
   };
-  const legend = h("ul.legend", STACKED.map((name) => h("li", h("i.swatch", { "data-tone": name }), h("span", names[name]))));
+  const legend = h(
+    "ul.legend",
+    STACKED.map((name) => h("li", h("i.swatch", { "data-tone": name }), h("span", names[name]))),
+  );
   return h(
     "section.card.padded.daily",
     heading(t("Spent and saved each day"), legend),
-    plot({ top, format: brief, ends: [period[0], period.at(-1)].map(utcDay) }, h(".columns", { "aria-hidden": "true" }, period.map(column))),
+    plot(
+      { top, format: brief, ends: [period[0], period.at(-1)].map(utcDay) },
+      h(".columns", { "aria-hidden": "true" }, period.map(column)),
+    ),
   );
 }

@@ -14,7 +14,15 @@ const TONES = { queued: "later", running: "verbatim", failed: "left_out" };
 function columns() {
   const states = { queued: t("Queued"), running: t("Running"), failed: t("Failed") };
   return [
-    [t("Session"), (job) => h("a.mono", { href: link(`sessions/${job.session_id}`, { tab: "summary" }), "data-key": job.id }, shortId(job.session_id))],
+    [
+      t("Session"),
+      (job) =>
+        h(
+          "a.mono",
+          { "href": link(`sessions/${job.session_id}`, { tab: "summary" }), "data-key": job.id },
+          shortId(job.session_id),
+        ),
+    ],
     [t("Job"), (job) => h("span.chip", job.kind)],
     [t("State"), (job) => h("span.badge", { "data-tone": TONES[job.state] }, states[job.state])],
     [t("Last error"), (job) => job.error, ".wrap.muted"],
@@ -33,11 +41,25 @@ export function jobsView() {
 
   function draw(page) {
     reloadSoon(list, 5000);
-    const onlyFailed = h("label.row", h("input", { type: "checkbox", checked: failed, "data-key": "failed", onchange: filter }), t("Only failed"));
+    const onlyFailed = h(
+      "label.row",
+      h("input", { "type": "checkbox", "checked": failed, "data-key": "failed", "onchange": filter }),
+      t("Only failed"),
+    );
     return h(
       ".sections",
-      h(".stats", stat(t("Jobs owed"), number(page.owed), t("Summaries, indexes and cache audits")), stat(t("Failed"), number(page.failed), t("Retried until they succeed"))),
-      h("section.card", heading(t("Jobs"), onlyFailed), page.data.length ? table(columns(), page.data) : empty(t("Nothing is waiting"), t("A job leaves this list when it succeeds."))),
+      h(
+        ".stats",
+        stat(t("Jobs owed"), number(page.owed), t("Summaries, indexes and cache audits")),
+        stat(t("Failed"), number(page.failed), t("Retried until they succeed")),
+      ),
+      h(
+        "section.card",
+        heading(t("Jobs"), onlyFailed),
+        page.data.length
+          ? table(columns(), page.data)
+          : empty(t("Nothing is waiting"), t("A job leaves this list when it succeeds.")),
+      ),
     );
   }
 

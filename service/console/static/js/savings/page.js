@@ -14,5 +14,11 @@ export function savingsPage(query) {
     cache: [t("Cache"), cacheView],
     jobs: [t("Jobs"), jobsView],
   };
-  return [h(".page-head", h("h1", t("Savings"))), h(".savings", tabbed(tabs, query.tab, (tab) => note({ tab })))];
+  return [
+    h(".page-head", h("h1", t("Savings"))),
+    h(
+      ".savings",
+      tabbed(tabs, query.tab, (tab) => note({ tab })),
+    ),
+  ];
 }

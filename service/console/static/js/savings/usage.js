@@ -14,15 +14,29 @@ const PERIODS = [7, 30, 90];
 const DAY = 86_400_000;
 
 const lastDays = (count) =>
-  Array.from({ length: count }, (_, place) => new Date(Date.now() - (count - 1 - place) * DAY).toISOString().slice(0, 10));
+  Array.from({ length: count }, (_, place) =>
+    new Date(Date.now() - (count - 1 - place) * DAY).toISOString().slice(0, 10),
+  );
 
 function figures({ spent, baseline, saved, cache_hits }, cache, jobs) {
   const to = (tab, text) => h("a", { href: link("savings", { tab }) }, text);
   return h(
     ".stats",
-    stat(t("Tokens saved"), compact(saved.tokens), t("{share} of resending everything", { share: share(saved.tokens / (baseline.tokens || 1)) })),
-    stat(t("Money saved"), money(saved.cost), t("{amount} without prefix caching", { amount: money(saved.cost_without_prefix_cache) })),
-    stat(t("Spent"), money(spent.cost), t("{tokens} tokens in {calls} calls", { tokens: compact(spent.tokens), calls: spent.calls })),
+    stat(
+      t("Tokens saved"),
+      compact(saved.tokens),
+      t("{share} of resending everything", { share: share(saved.tokens / (baseline.tokens || 1)) }),
+    ),
+    stat(
+      t("Money saved"),
+      money(saved.cost),
+      t("{amount} without prefix caching", { amount: money(saved.cost_without_prefix_cache) }),
+    ),
+    stat(
+      t("Spent"),
+      money(spent.cost),
+      t("{tokens} tokens in {calls} calls", { tokens: compact(spent.tokens), calls: spent.calls }),
+    ),
     stat(t("Cache hits"), number(cache_hits), to("cache", t("{n} entry|{n} entries", { n: cache.entries }))),
     stat(t("Jobs owed"), number(jobs.owed), to("jobs", t("{n} failed", { n: jobs.failed }))),
   );
@@ -35,8 +49,15 @@ function byCause({ saved }) {
     [t("Net tokens"), (cause) => number(saved[cause].tokens), ".num"],
     [t("Net money"), (cause) => money(saved[cause].cost), ".num"],
   ];
-  const explanation = t("Net of Longtalk's own calls, such as summaries. The baseline resends the whole history on every turn, at the price of the provider's prefix cache. Early stops are estimates.");
-  return h("section.card", heading(t("By cause")), table(columns, Object.keys(causeNames())), h("p.hint.footnote", explanation));
+  const explanation = t(
+    "Net of Longtalk's own calls, such as summaries. The baseline resends the whole history on every turn, at the price of the provider's prefix cache. Early stops are estimates.",
+  );
+  return h(
+    "section.card",
+    heading(t("By cause")),
+    table(columns, Object.keys(causeNames())),
+    h("p.hint.footnote", explanation),
+  );
 }
 
 function byDay(rows) {
@@ -69,9 +90,17 @@ export function usageView() {
     return h(
       ".sections",
       figures(totals, cache, jobs),
-      unpriced > 0 && notice(t("Calls with no known price: {n}. They count in tokens, but not in money. Set prices in longtalk.toml.", { n: unpriced })),
+      unpriced > 0 &&
+        notice(
+          t("Calls with no known price: {n}. They count in tokens, but not in money. Set prices in longtalk.toml.", {
+            n: unpriced,
+          }),
+        ),
       data.length
-        ? [dailyChart(period, data, choices.unit === "cost" ? "cost" : "tokens"), h(".pair", byCause(totals), byDay(data))]
+        ? [
+            dailyChart(period, data, choices.unit === "cost" ? "cost" : "tokens"),
+            h(".pair", byCause(totals), byDay(data)),
+          ]
         : h(".card", empty(t("No model was called in this period"))),
     );
   }
@@ -87,9 +116,28 @@ export function usageView() {
     ".sections",
     h(
       ".row",
-      select(PERIODS.map((n) => [n, t("Last {n} days", { n })]), choices.days, set("days"), { "aria-label": t("Period") }),
-      select([["", t("Chart tokens")], ["cost", t("Chart money")]], unit, set("unit"), { "aria-label": t("Unit") }),
-      h("input", { type: "search", value: tenant, placeholder: t("All tenants"), "aria-label": t("Tenant"), oninput: (event) => set("tenant")(event.target.value) }),
+      select(
+        PERIODS.map((n) => [n, t("Last {n} days", { n })]),
+        choices.days,
+        set("days"),
+        { "aria-label": t("Period") },
+      ),
+      select(
+        [
+          ["", t("Chart tokens")],
+          ["cost", t("Chart money")],
+        ],
+        unit,
+        set("unit"),
+        { "aria-label": t("Unit") },
+      ),
+      h("input", {
+        "type": "search",
+        "value": tenant,
+        "placeholder": t("All tenants"),
+        "aria-label": t("Tenant"),
+        "oninput": (event) => set("tenant")(event.target.value),
+      }),
     ),
     report,
   );

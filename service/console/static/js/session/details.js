@@ -8,14 +8,22 @@ import { surfaceNames } from "../pages/sessions.js";
 import { heading } from "../parts/controls.js";
 import { folded } from "../parts/message.js";
 
-const facts = (pairs) => h("dl.facts", pairs.map(([name, value]) => [h("dt", name), h("dd", value)]));
+const facts = (pairs) =>
+  h(
+    "dl.facts",
+    pairs.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 
 const raw = (values, prefix = "") =>
   Object.entries(values).map(([key, value]) => [h("code", prefix + key), h("code", JSON.stringify(value))]);
 
 export function details(session) {
-  const sharing = (name) => session[name] && h("a", { href: link("sessions", { tenant: session.tenant, [name]: session[name] }) }, session[name]);
-  const parent = session.parent_id && h("a.mono", { href: link(`sessions/${session.parent_id}`, { message: session.fork_seq }) }, session.parent_id);
+  const sharing = (name) =>
+    session[name] &&
+    h("a", { href: link("sessions", { tenant: session.tenant, [name]: session[name] }) }, session[name]);
+  const parent =
+    session.parent_id &&
+    h("a.mono", { href: link(`sessions/${session.parent_id}`, { message: session.fork_seq }) }, session.parent_id);
   const origin = [
     [t("Tenant"), sharing("tenant")],
     [t("User"), sharing("user")],
@@ -24,7 +32,11 @@ export function details(session) {
     [t("Created"), moment(session.created_at)],
     [t("Forked from"), parent],
   ];
-  const settings = [...raw(session.context, "context."), ...raw(session.cache, "cache."), ...raw({ early_stop: session.early_stop })];
+  const settings = [
+    ...raw(session.context, "context."),
+    ...raw(session.cache, "cache."),
+    ...raw({ early_stop: session.early_stop }),
+  ];
   return h(
     ".sections",
     facts(origin.filter(([, value]) => value)),

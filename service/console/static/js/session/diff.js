@@ -5,7 +5,8 @@ import { h } from "../core/dom.js";
 // The table below takes two bytes a cell. Texts too long for it are compared by sentences, or else shown as replaced.
 const MOST_CELLS = 9_000_000;
 
-const split = (text, granularity) => Array.from(new Intl.Segmenter("zh", { granularity }).segment(text), (each) => each.segment);
+const split = (text, granularity) =>
+  Array.from(new Intl.Segmenter("zh", { granularity }).segment(text), (each) => each.segment);
 
 export function diff(before, after) {
   for (const granularity of ["word", "sentence"]) {
@@ -27,15 +28,17 @@ function edits(old, fresh) {
   }
   const stretches = [];
   const extend = (kind, word) => {
-    if (!(kind in (stretches.at(-1) ?? {}))) stretches.push(kind === "same" ? { same: "" } : { removed: "", added: "" });
+    if (!(kind in (stretches.at(-1) ?? {})))
+      stretches.push(kind === "same" ? { same: "" } : { removed: "", added: "" });
     stretches.at(-1)[kind] += word;
   };
-  for (let i = 0, j = 0; i < old.length || j < fresh.length; ) {
+  for (let i = 0, j = 0; i < old.length || j < fresh.length;) {
     const at = i * width + j;
     if (old[i] === fresh[j]) {
       extend("same", old[i++]);
       j++;
-    } else if (j === fresh.length || (i < old.length && common[at + width] >= common[at + 1])) extend("removed", old[i++]);
+    } else if (j === fresh.length || (i < old.length && common[at + width] >= common[at + 1]))
+      extend("removed", old[i++]);
     else extend("added", fresh[j++]);
   }
   return stretches;
@@ -51,5 +54,7 @@ function readable(stretches) {
       joined.at(-1).added += ` ${stretch.added}`;
     } else joined.push(stretch);
   }
-  return joined.map(({ same, removed, added }) => same ?? [removed ? h("del", removed) : null, added ? h("ins", added) : null]);
+  return joined.map(
+    ({ same, removed, added }) => same ?? [removed ? h("del", removed) : null, added ? h("ins", added) : null],
+  );
 }

@@ -21,7 +21,7 @@ export class Entry {
     this.#chosen = chosen;
     this.#message = message;
     this.seq = message.seq;
-    this.element = h("li.entry", { "data-seq": message.seq, onclick: (event) => this.#clicked(event) });
+    this.element = h("li.entry", { "data-seq": message.seq, "onclick": (event) => this.#clicked(event) });
     this.draw();
   }
 
@@ -86,7 +86,10 @@ export class Entry {
   async #erase() {
     const content = [
       h("blockquote.excerpt", textOf(this.#message).slice(0, 600)),
-      h("p", t("It is erased for good: here, in every fork that shares it, and from summaries, the index and the cache.")),
+      h(
+        "p",
+        t("It is erased for good: here, in every fork that shares it, and from summaries, the index and the cache."),
+      ),
     ];
     if (!(await dialog(t("Erase message #{seq}?", { seq: String(this.seq) }), content, { yes: t("Erase") }))) return;
     await about(this.#session).own("DELETE", `/messages/${this.#message.id}`);

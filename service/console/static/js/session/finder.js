@@ -11,9 +11,14 @@ import { empty, region } from "../parts/states.js";
 const MATCHES = 8;
 
 export function finder(session, chosen, showMessage) {
-  const label = t("What did it forget? Search the history, or go to #number");
+  const label = t("What did it forget? Search, or go to #number");
   const results = h(".matches");
-  const input = h("input.grow", { type: "search", placeholder: label, "aria-label": label, oninput: debounced(search, 250) });
+  const input = h("input.grow", {
+    "type": "search",
+    "placeholder": label,
+    "aria-label": label,
+    "oninput": debounced(search, 250),
+  });
   const seqAsked = () => Number(/^#(\d{1,9})$/.exec(input.value.trim())?.[1]);
 
   function go(seq) {
@@ -26,7 +31,12 @@ export function finder(session, chosen, showMessage) {
     return h(
       "button.match",
       { type: "button", onclick: () => go(found.seq) },
-      h("span.row", speaker(found), h("span.hint.grow", `#${found.seq}`), turn.context && badge(fateOf(turn, found.seq))),
+      h(
+        "span.row",
+        speaker(found),
+        h("span.hint.grow", `#${found.seq}`),
+        turn.context && badge(fateOf(turn, found.seq)),
+      ),
       h("span.excerpt", found.passage.text),
       turn.context && h("span.hint", explain(turn, found.seq)),
     );
@@ -38,7 +48,10 @@ export function finder(session, chosen, showMessage) {
     const body = { query, session: session.id, limit: MATCHES };
     const list = region(
       (signal) => call("POST", "v1/search", { body, tenant: session.tenant, signal }),
-      ({ data }) => (data.length ? data.map(match) : empty(t("Nothing matches"), t("Recall uses this same search, so it would not find these words either."))),
+      ({ data }) =>
+        data.length
+          ? data.map(match)
+          : empty(t("Nothing matches"), t("Recall uses this same search, so it would not find these words either.")),
     );
     return fill(results, list);
   }

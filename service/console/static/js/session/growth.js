@@ -26,27 +26,37 @@ function chart(points, chosen) {
   const top = roundUp(Math.max(...points.flatMap((point) => [point.full_history_tokens, point.prompt_tokens])));
   const series = (name, tone) => {
     const line = points.map((point, place) => `${place},${top - point[name]}`).join(" ");
-    return svg("g", { "data-tone": tone }, svg("polygon", { points: `0,${top} ${line} ${last},${top}` }), svg("polyline", { points: line }));
+    return svg(
+      "g",
+      { "data-tone": tone },
+      svg("polygon", { points: `0,${top} ${line} ${last},${top}` }),
+      svg("polyline", { points: line }),
+    );
   };
   const cursor = h("i.cursor");
   const readout = h("ul.legend");
 
-  const choose = debounced(() => chosen.at(points[slider.value].seq).catch((error) => toast(error.message, { bad: true })), 120);
+  const choose = debounced(
+    () => chosen.at(points[slider.value].seq).catch((error) => toast(error.message, { bad: true })),
+    120,
+  );
   // An unseen slider over the plot gives it dragging, touch and arrow keys.
   const slider = h("input", {
-    type: "range",
-    max: last,
+    "type": "range",
+    "max": last,
     "aria-label": t("Chosen turn"),
-    oninput: () => {
+    "oninput": () => {
       point(Number(slider.value));
       choose();
     },
-    onpointermove: (event) => point(Math.max(0, Math.min(last, Math.round((event.offsetX / slider.offsetWidth) * last)))),
-    onpointerleave: follow,
+    "onpointermove": (event) =>
+      point(Math.max(0, Math.min(last, Math.round((event.offsetX / slider.offsetWidth) * last)))),
+    "onpointerleave": follow,
   });
 
   function point(place, sizes = points[place]) {
-    const entry = (tone, label, tokens) => h("li", h("i.swatch", { "data-tone": tone }), h("span", label), h("b", number(tokens)));
+    const entry = (tone, label, tokens) =>
+      h("li", h("i.swatch", { "data-tone": tone }), h("span", label), h("b", number(tokens)));
     const saved = 1 - sizes.prompt_tokens / sizes.full_history_tokens;
     cursor.style.left = percent(place, last);
     fill(
@@ -68,10 +78,10 @@ function chart(points, chosen) {
   follow();
   const drawing = svg(
     "svg",
-    { viewBox: `0 0 ${last} ${top}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    { "viewBox": `0 0 ${last} ${top}`, "preserveAspectRatio": "none", "aria-hidden": "true" },
     series("full_history_tokens", "overhead"),
     series("prompt_tokens", "recent"),
   );
   const ends = [points[0], points[last]].map((end) => `#${end.seq} · ${moment(end.created_at)}`);
-  return [plot({ top, ends }, drawing, cursor, slider), readout];
+  return [readout, plot({ top, ends }, drawing, cursor, slider)];
 }

@@ -14,7 +14,9 @@ export async function fork(session, through_seq) {
 }
 
 async function erase(session) {
-  const warning = t("Its messages, summaries and cache entries are erased for good. Messages that a fork shares stay with that fork.");
+  const warning = t(
+    "Its messages, summaries and cache entries are erased for good. Messages that a fork shares stay with that fork.",
+  );
   if (!(await dialog(t("Erase this session?"), h("p", warning), { yes: t("Erase") }))) return;
   await about(session).own("DELETE", "");
   toast(t("Erased"));
@@ -33,7 +35,12 @@ export function header(session) {
     ".page-head",
     h(
       ".grow",
-      h("h1", h("a.muted", { href: link("sessions") }, t("Sessions")), h("span.muted", " / "), session.user ?? shortId(session.id)),
+      h(
+        "h1",
+        h("a.muted", { href: link("sessions") }, t("Sessions")),
+        h("span.muted", " / "),
+        session.user ?? shortId(session.id),
+      ),
       h("p.muted", facts.filter(Boolean).join(" · ")),
     ),
     h(

@@ -18,7 +18,11 @@ function verdict(report) {
   if (summarised) {
     const title = t("{n} message stood only in the summary|{n} messages stood only in the summary", { n: summarised });
     const version = report.summary_version;
-    return ["summarised", title, t("Nothing was left out, but the model cannot know a detail that summary v{version} dropped.", { version })];
+    return [
+      "summarised",
+      title,
+      t("Nothing was left out, but the model cannot know a detail that summary v{version} dropped.", { version }),
+    ];
   }
   return ["verbatim", t("Nothing was forgotten"), t("Every message was in the prompt.")];
 }
@@ -29,11 +33,19 @@ function remarks({ context: report, cache, finish_reason }) {
     cache?.hit && t("The reply came from the cache, so this prompt was not sent."),
     finish_reason === "low_confidence" && t("The reply was stopped early for low confidence."),
     finish_reason === "length" && t("The reply ran into its output limit."),
-    report.strategy === "tail" && !report.tokens.system && report.left_out.length > 0 && t("Under tail, any system prompt is the first to go."),
-    report.clipped.length > 0 && t("{n} message was clipped to fit.|{n} messages were clipped to fit.", { n: report.clipped.length }),
+    report.strategy === "tail" &&
+      !report.tokens.system &&
+      report.left_out.length > 0 &&
+      t("Under tail, any system prompt is the first to go."),
+    report.clipped.length > 0 &&
+      t("{n} message was clipped to fit.|{n} messages were clipped to fit.", { n: report.clipped.length }),
     report.summary_clipped_to !== null && t("The summary was clipped to fit."),
     report.background_clipped_to !== null && t("The background was clipped to fit."),
-    foreign > 0 && t("{n} passage was recalled from this user's other sessions.|{n} passages were recalled from this user's other sessions.", { n: foreign }),
+    foreign > 0 &&
+      t(
+        "{n} passage was recalled from this user's other sessions.|{n} passages were recalled from this user's other sessions.",
+        { n: foreign },
+      ),
   ].filter(Boolean);
 }
 
@@ -47,7 +59,11 @@ export function overview(chosen, showMessage) {
       element,
       h(".verdict", { "data-tone": tone }, h("strong", title), h("p", cause)),
       remarks(chosen.turn).map((remark) => notice(remark)),
-      h("section", heading(t("What the model saw"), h("span.chip", report.strategy)), historyMap(report, { onpick: showMessage })),
+      h(
+        "section",
+        heading(t("What the model saw"), h("span.chip", report.strategy)),
+        historyMap(report, { onpick: showMessage }),
+      ),
       h("section", heading(t("Budget")), budgetBar(report)),
     );
   }

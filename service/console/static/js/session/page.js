@@ -54,7 +54,12 @@ function layout(session, chosen, query) {
     header(session),
     h(
       ".split",
-      h("section.card.conversation", { "aria-label": t("Transcript") }, finder(session, chosen, showMessage), transcript.element),
+      h(
+        "section.card.conversation",
+        { "aria-label": t("Transcript") },
+        finder(session, chosen, showMessage),
+        transcript.element,
+      ),
       h("section.card.inspector", { "aria-label": t("Chosen turn") }, stepper(chosen), tabs),
     ),
   ];

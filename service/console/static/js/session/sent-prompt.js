@@ -16,13 +16,20 @@ const caveatTexts = () => ({
 
 function fidelity({ exact, caveats }, turn) {
   if (!exact) {
-    return h(".notice.warn", h("strong", t("This is not exactly what was sent")), h("ul", caveats.map((caveat) => h("li", caveatTexts()[caveat]))));
+    return h(
+      ".notice.warn",
+      h("strong", t("This is not exactly what was sent")),
+      h(
+        "ul",
+        caveats.map((caveat) => h("li", caveatTexts()[caveat])),
+      ),
+    );
   }
   return h(
     ".notice",
     turn.cache.hit
       ? t("The reply came from the cache, so this prompt was not sent.")
-      : t("These are the messages that were sent, rebuilt from the log. Tool definitions are not stored."),
+      : t("The exact messages, rebuilt from the log. Tool definitions are not stored."),
   );
 }
 

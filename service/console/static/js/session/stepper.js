@@ -13,8 +13,18 @@ export function stepper(chosen) {
 
   function asking() {
     const label = t("What if the user asks…");
-    const input = h("input.grow", { value: chosen.question, placeholder: label, "aria-label": label, "data-key": "ask" });
-    return form(".row.asking", () => chosen.next(input.value.trim()), input, h("button", { "data-key": "preview" }, t("Preview")));
+    const input = h("input.grow", {
+      "value": chosen.question,
+      "placeholder": label,
+      "aria-label": label,
+      "data-key": "ask",
+    });
+    return form(
+      ".row.asking",
+      () => chosen.next(input.value.trim()),
+      input,
+      h("button", { "data-key": "preview" }, t("Preview")),
+    );
   }
 
   function draw() {
@@ -25,10 +35,15 @@ export function stepper(chosen) {
       element,
       h(
         ".row",
-        action("‹", earlier, { kind: ".step", "aria-label": t("Earlier turn"), "data-key": "earlier" }),
-        action("›", later, { kind: ".step", "aria-label": t("Later turn"), "data-key": "later", "aria-disabled": String(isPreview) }),
+        action("‹", earlier, { "kind": ".step", "aria-label": t("Earlier turn"), "data-key": "earlier" }),
+        action("›", later, {
+          "kind": ".step",
+          "aria-label": t("Later turn"),
+          "data-key": "later",
+          "aria-disabled": String(isPreview),
+        }),
         h(".grow", { "aria-live": "polite" }, h("h2", title), h("p.hint", detail)),
-        !isPreview && action(t("Preview next turn"), () => chosen.next(), { "data-key": "ask" }),
+        !isPreview && action(t("Preview next"), () => chosen.next(), { "data-key": "ask" }),
       ),
       isPreview && asking(),
     );

@@ -32,7 +32,9 @@ export function summaries(session, chosen) {
   }
 
   async function rebuild() {
-    const warning = t("The model reads the whole history again, which costs tokens. Corrections made by hand are not carried over.");
+    const warning = t(
+      "The model reads the whole history again, which costs tokens. Corrections made by hand are not carried over.",
+    );
     if (!(await dialog(t("Rebuild the summary?"), h("p", warning), { yes: t("Rebuild") }))) return;
     await api.admin("POST", "/summary/rebuild");
     await open(Infinity);
@@ -40,14 +42,17 @@ export function summaries(session, chosen) {
 
   function edit(current) {
     clearTimeout(element.timer);
-    const text = h("textarea", { rows: 14, "aria-label": t("Summary") }, current.text);
+    const text = h("textarea", { "rows": 14, "aria-label": t("Summary") }, current.text);
     async function save() {
       await api.admin("PUT", "/summary", { body: { text: text.value, version: current.version } });
       toast(t("Saved as a new version"));
       await Promise.all([open(Infinity), chosen.sessionChanged()]);
     }
     const buttons = h(".row.end", action(t("Cancel"), element.reload), action(t("Save"), save, { kind: ".primary" }));
-    fill(element, h(".sections", h("p.hint", t("Your text becomes the next version. Later summaries build on it.")), text, buttons));
+    fill(
+      element,
+      h(".sections", h("p.hint", t("Your text becomes the next version. Later summaries build on it.")), text, buttons),
+    );
     text.focus();
   }
 
@@ -55,7 +60,12 @@ export function summaries(session, chosen) {
     const sources = { rolling: t("Rolling"), rebuild: t("Rebuilt"), manual: t("Corrected by hand") };
     const isCurrent = shown.version === current.version;
     const step = (label, name, target, enabled) =>
-      action(label, () => enabled && open(target), { kind: ".step", "aria-label": name, "data-key": label, "aria-disabled": String(!enabled) });
+      action(label, () => enabled && open(target), {
+        "kind": ".step",
+        "aria-label": name,
+        "data-key": label,
+        "aria-disabled": String(!enabled),
+      });
     const text = h(".text.summary-text", { dir: "auto" });
     const write = () => fill(text, comparing && previous ? diff(previous.text, shown.text) : shown.text);
     const compare = (event) => {
@@ -70,13 +80,29 @@ export function summaries(session, chosen) {
         h(
           ".grow",
           h("h2", t("Version {version} of {latest}", { version: shown.version, latest: current.version })),
-          h("p.hint", [sources[shown.source], `#1–${shown.through_seq}`, t("{n} token|{n} tokens", { n: shown.tokens }), moment(shown.created_at)].join(" · ")),
+          h(
+            "p.hint",
+            [
+              sources[shown.source],
+              `#1–${shown.through_seq}`,
+              t("{n} token|{n} tokens", { n: shown.tokens }),
+              moment(shown.created_at),
+            ].join(" · "),
+          ),
         ),
       ),
       write(),
       h(
         ".row",
-        h(".grow", previous && h("label.row", h("input", { type: "checkbox", checked: comparing, "data-key": "compare", onchange: compare }), t("Show changes"))),
+        h(
+          ".grow",
+          previous &&
+            h(
+              "label.row",
+              h("input", { "type": "checkbox", "checked": comparing, "data-key": "compare", "onchange": compare }),
+              t("Show changes"),
+            ),
+        ),
         action(t("Rebuild"), rebuild, { "data-key": "rebuild" }),
         action(isCurrent ? t("Edit") : t("Edit the latest"), () => edit(current), { "data-key": "edit" }),
       ),
@@ -91,7 +117,9 @@ export function summaries(session, chosen) {
       failure
         ? h(".notice.bad", t("Background work is failing and will be retried: {error}", failure))
         : current.pending && notice(t("Background work is under way.")),
-      shown ? version(state) : empty(t("No summary yet"), t("Under summary and memory, one is written when the history nears its budget.")),
+      shown
+        ? version(state)
+        : empty(t("No summary yet"), t("Under summary and memory, one is written when the history nears its budget.")),
     );
   }
 

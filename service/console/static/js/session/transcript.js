@@ -22,13 +22,19 @@ export class Transcript {
   constructor(session, chosen, seq) {
     this.#session = session;
     this.#chosen = chosen;
-    const attributes = { tabindex: 0, role: "group", "aria-label": t("Messages"), onscroll: () => this.#extend() };
+    const attributes = {
+      "tabindex": 0,
+      "role": "group",
+      "aria-label": t("Messages"),
+      "onscroll": () => this.#extend(),
+    };
     this.element = h(".transcript", attributes, this.#list);
     let followed = chosen.turn.seq;
     chosen.watch(() => {
       for (const entry of this.#entries) entry.draw();
       // A reader who has opened a message is asking about that one, so it stays in view.
-      if (followed !== chosen.turn.seq && !this.#list.querySelector(".open")) this.show(chosen.turn.seq ?? session.last_seq);
+      if (followed !== chosen.turn.seq && !this.#list.querySelector(".open"))
+        this.show(chosen.turn.seq ?? session.last_seq);
       followed = chosen.turn.seq;
     });
     this.show(Math.min(seq ?? chosen.turn.seq ?? Infinity, session.last_seq), { single: seq > 0 });
@@ -57,7 +63,10 @@ export class Transcript {
       const [before, after] = pages;
       this.#entries = [...before.entries.reverse(), ...after.entries];
       this.#more = { desc: before.more, asc: after.more };
-      fill(this.#list, this.#entries.map((entry) => entry.element));
+      fill(
+        this.#list,
+        this.#entries.map((entry) => entry.element),
+      );
       return true;
     } catch (error) {
       this.#entries = [];
@@ -113,6 +122,9 @@ export class Transcript {
 
   async #page(order, after) {
     const page = await about(this.#session).own("GET", "/messages", { query: { order, after, limit: PAGE } });
-    return { more: page.has_more, entries: page.data.map((message) => new Entry(this.#session, this.#chosen, message)) };
+    return {
+      more: page.has_more,
+      entries: page.data.map((message) => new Entry(this.#session, this.#chosen, message)),
+    };
   }
 }

@@ -1,0 +1,33 @@
+from playwright.async_api import expect
+
+from tests.console.browser.steps import IN_BROWSER, button, confirm, forgetful_session
+from tests.support.model import Failure
+
+pytestmark = IN_BROWSER
+
+
+async def test_savings_cache_entries_and_failed_jobs(api, model, visit):
+    session = await forgetful_session(api)
+    for _ in range(3):
+        await api.turn(await api.session(cache={"mode": "exact", "scope": "tenant"}), "When are you open?")
+    saved = (await api.ok("GET", "/admin/usage"))["totals"]["saved"]
+    page = await visit("savings")
+    for cause, name in [("context", "Shorter prompts"), ("cache", "Response cache")]:
+        await expect(page.get_by_role("row", name=name).get_by_role("cell").nth(2)).to_have_text(
+            f"{saved[cause]['tokens']:,}"
+        )
+    await expect(page.locator(".stat", has_text="Cache hits").locator("strong")).to_have_text("2")
+
+    await page.get_by_role("link", name="1 entry").click()
+    await button(page.get_by_role("row", name="When are you open?"), "Mark wrong").click()
+    await confirm(page, "Mark wrong")
+    await expect(page.locator(".badge")).to_have_text("Wrong")
+    await button(page, "Empty the cache").click()
+    await confirm(page, "Erase")
+    await expect(page.get_by_text("The cache is empty")).to_be_visible()
+
+    model.summarise = lambda body: Failure(400)
+    await api.ok("POST", f"/admin/sessions/{session}/summary/rebuild")
+    await page.get_by_role("tab", name="Jobs").click()
+    await page.get_by_role("row", name="Failed").get_by_role("link").click()
+    await expect(page.get_by_text("Background work is failing")).to_be_visible()
