@@ -1,0 +1,59 @@
+"""Closed-loop load: each session sends its next turn when the last one is answered."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TypeVar
+
+from benchmarks.speed.client import Failed, Reply
+from benchmarks.speed.lab import Lab, ask_postgres
+from benchmarks.speed.systems import System
+
+T = TypeVar("T")
+Send = Callable[[str, str], Awaitable[Reply]]
+
+WARM_UP_TURNS = 2
+
+
+@asynccontextmanager
+async def chosen_systems(lab: Lab) -> AsyncIterator[dict[str, System]]:
+    async with AsyncExitStack() as stack:
+        yield {key: await stack.enter_async_context(lab.system(key)) for key in lab.plan.systems}
+
+
+def interleaved(items: Sequence[T], rounds: int) -> Iterator[T]:
+    """Each item once a round, in an order that rotates, so that drift in the machine favours none."""
+    for done in range(rounds):
+        first = done % len(items)
+        yield from (*items[first:], *items[:first])
+
+
+async def steady_sessions(lab: Lab, system: System, count: int) -> list[str]:
+    """New sessions with their history stored, their summaries and indexes caught up, and their caches warm."""
+    sessions = [await system.open_session(lab.writer, lab.plan.messages) for _ in range(count)]
+    await system.settle()
+    await converse(system.turn, system.script(lab.writer, sessions, WARM_UP_TURNS))
+    await system.settle()
+    return sessions
+
+
+async def converse(send: Send, lines: dict[str, list[str]]) -> list[Reply]:
+    async def one(session: str) -> list[Reply]:
+        return [await send(session, content) for content in lines[session]]
+
+    return [reply for replies in await asyncio.gather(*map(one, lines)) for reply in replies]
+
+
+@asynccontextmanager
+async def checking_stored(system: System, turns: int) -> AsyncIterator[None]:
+    """Fail unless the block leaves exactly that many turns in Postgres."""
+    count = f"SELECT count(*) FROM {system.log_table}"
+    before = await ask_postgres(system, count)
+    yield
+    stored = (await ask_postgres(system, count) - before) / system.rows_a_turn
+    if stored != turns:
+        raise Failed(f"{system.name} stored {stored:g} of {turns} turns.")
+
+
+def milliseconds(replies: Sequence[Reply]) -> list[float]:
+    return [1000 * reply.seconds for reply in replies]

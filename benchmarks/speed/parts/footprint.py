@@ -1,0 +1,75 @@
+"""Time to ready, memory, idle CPU, and how memory and the database grow over a soak."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+from benchmarks.speed.lab import Lab, ask_postgres
+from benchmarks.speed.load import converse, steady_sessions
+from benchmarks.speed.processes import resident_mb
+from benchmarks.speed.report import progress, spread, table
+from benchmarks.speed.systems import Longtalk
+
+_SESSION_TURNS = 100
+_CHECKPOINTS = 10
+
+
+async def run(lab: Lab) -> None:
+    times = ("first start, s", "later starts, s", "then the first turn, s")
+    head = ("store", *times, "MB when ready", "MB after some turns", "idle, % of a core")
+    table("Starting and idling", head, [await _at_rest(lab, store) for store in lab.plan.stores])
+    for store in lab.plan.stores:
+        async with lab.longtalk(store) as longtalk:
+            await _soak(lab, longtalk, store)
+
+
+async def _at_rest(lab: Lab, store: str) -> tuple[object, ...]:
+    async with lab.longtalk(store) as first:
+        ready_mb = resident_mb(first.pid)
+        turn = await first.turn(await first.open_session(lab.writer, 0), lab.writer.text())
+        await steady_sessions(lab, first, 4)
+        with lab.measuring(first, f"idle-{store}") as idle:
+            await asyncio.sleep(lab.plan.hold)
+        used_mb = resident_mb(first.pid)
+    later = []
+    for _ in range(lab.plan.rounds):
+        async with lab.longtalk(after=first) as again:
+            later.append(again.ready_seconds)
+    idle_share = 100 * idle.cpu["server"] / idle.seconds
+    return store, first.ready_seconds, spread(later), turn.seconds, ready_mb, used_mb, idle_share
+
+
+async def _soak(lab: Lab, longtalk: Longtalk, store: str) -> None:
+    """Sessions keep arriving, so that whatever is kept for each of them shows."""
+    plan, rows = lab.plan, []
+    await steady_sessions(lab, longtalk, 1)
+    empty, turns, text_bytes = await _database_bytes(longtalk), 0, 0
+    while turns < plan.soak:
+        goal, began_at = min(plan.soak, turns + max(plan.soak // _CHECKPOINTS, 1)), turns
+        with lab.measuring(longtalk, f"soak-{store}") as spent:
+            while turns < goal:
+                each = min(_SESSION_TURNS, -((turns - goal) // plan.sessions))
+                sessions = [await longtalk.open_session(lab.writer, 0) for _ in range(plan.sessions)]
+                lines = longtalk.script(lab.writer, sessions, each)
+                replies = await converse(longtalk.turn, lines)
+                texts = [line for said in lines.values() for line in said]
+                texts += [reply.json()["message"]["content"] for reply in replies]
+                text_bytes += len("".join(texts).encode())
+                turns += len(replies)
+            await longtalk.settle()
+        done, stored = turns - began_at, await _database_bytes(longtalk) - empty
+        speed = (done / spent.seconds, 1000 * spent.cpu["server"] / done)
+        rows.append((turns, *speed, resident_mb(longtalk.pid), text_bytes / 1e6, stored / 1e6, stored / text_bytes))
+        progress(f"soak on {store}: {turns:,} turns, {resident_mb(longtalk.pid):.0f} MB")
+    head = ("turns", "turns/s", "CPU ms a turn", "resident MB", "text MB", "database MB", "database over text")
+    table(f"Soak on {store}: {plan.sessions} sessions at a time, of up to {_SESSION_TURNS} turns", head, rows)
+
+
+async def _database_bytes(longtalk: Longtalk) -> int:
+    """Tables and indexes, without the write-ahead log."""
+    if longtalk.database_url.startswith("postgresql"):
+        return int(await ask_postgres(longtalk, "SELECT pg_database_size(current_database())"))
+    with closing(sqlite3.connect(longtalk.folder / "longtalk.db")) as database:
+        return int(
+            database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+        )

@@ -1,0 +1,60 @@
+"""What a run measures. The defaults are the sizes of the published figures."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Language = Literal["en", "zh"]
+
+BUDGET = 4000
+SYSTEM_PROMPT = "You are a helpful assistant."
+STRATEGIES = ("memory", "summary", "window", "system_first", "tail")
+SURFACES = {
+    "chat": "Chat Completions with `X-Session-Id`",
+    "conversation": "Responses with `conversation`",
+    "previous": "Responses with `previous_response_id`",
+    "resent": "Chat Completions, whole history resent",
+}
+RECALL = "recall"
+"""The `memory` strategy at its worst: every turn asks about the past."""
+PEERS = ("langchain", "agents")
+
+
+def strategy_of(case: str) -> str:
+    return case if case in STRATEGIES else "memory"
+
+
+def describe(case: str) -> str:
+    return "`memory`, every turn recalling" if case == RECALL else SURFACES.get(case, f"`{case}`")
+
+
+def _option(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:
+    return field(default=default, metadata={"help": help, "choices": choices})
+
+
+def _some_of(choices: tuple[str, ...], help: str) -> Any:
+    return _option(choices, help, choices)
+
+
+@dataclass(frozen=True)
+class Plan:
+    language: Language = _option("en", "the language of all text", ("en", "zh"))
+    rounds: int = _option(5, "interleaved rounds, or repeats of a route")
+    systems: tuple[str, ...] = _some_of(("memory", RECALL, "window", "bare", *PEERS), "peers, streams: what to run")
+    sessions: int = _option(32, "peers, streams, footprint: sessions that take turns at once")
+    messages: int = _option(200, "peers, streams: messages in each session at the start of a round")
+    turns: int = _option(32, "turns of each session in a round")
+    asking: int = _option(25, "turns in a hundred that ask about an earlier message, and so recall")
+    lengths: tuple[int, ...] = _option((800, 20_000, 200_000), "history: messages in the session")
+    cases: tuple[str, ...] = _some_of((*STRATEGIES, RECALL, *SURFACES), "history: strategies and surfaces")
+    chunks: int = _option(400, "streams: chunks in a long reply")
+    streams: int = _option(1000, "streams: how many are open at once")
+    hold: float = _option(10.0, "streams, footprint: seconds of holding streams open, and of idling")
+    soak: int = _option(100_000, "footprint: turns in the soak")
+    stores: tuple[str, ...] = _some_of(("sqlite", "postgres"), "footprint, routes: where Longtalk keeps its data")
+    stored: tuple[int, ...] = _option((100_000, 1_000_000), "routes: messages in the database")
+    only: str = _option("", "routes: time only those whose name matches this regular expression")
+    profile: Path | None = _option(None, "a folder for py-spy profiles of Longtalk's timed work, which they slow")
+
+    def asking_in(self, case: str) -> int:
+        return 100 if case == RECALL else self.asking

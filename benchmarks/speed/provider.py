@@ -1,0 +1,166 @@
+"""A Chat Completions provider that answers at once, at as little cost as possible: it never parses a prompt.
+
+Run as `python -m benchmarks.speed.provider PORT LANGUAGE`. `POST /pace` shapes streams, `POST /release` ends those that
+are held, and `GET /seen` gives and resets the counts of what was asked.
+"""
+
+import asyncio
+import re
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from itertools import cycle
+from typing import cast
+
+import orjson
+import uvloop
+
+from benchmarks.speed.plan import Language
+from benchmarks.speed.text import MESSAGE_TOKENS, Writer
+
+MODEL = "gpt-4o-mini"
+WINDOW = 128_000
+
+_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+_SUMMARY_LENGTH = re.compile(rb"at most (\d+) tokens")
+_STREAM = re.compile(rb'"stream": ?true')
+_ENVELOPE = b'{"id":"chatcmpl-%010d","object":"%s","created":1700000000,"model":"gpt-4o-mini","choices":[%s]%s}'
+_USAGE = b',"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}'
+_WHOLE = b'{"index":0,"message":{"role":"assistant","content":%s},"logprobs":null,"finish_reason":"stop"}'
+_DELTA = b'{"index":0,"delta":%s,"logprobs":null,"finish_reason":%s}'
+_JSON_HEAD = b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+_STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_LISTING = {"object": "list", "data": [{"id": MODEL, "object": "model", "context_window": WINDOW}]}
+
+
+@dataclass(frozen=True)
+class Pace:
+    chunks: int = MESSAGE_TOKENS
+    gap: float = 0
+    """Seconds between chunks. With none, the stream is one write."""
+    hold: bool = False
+    """Stop after the first chunk, until released."""
+
+
+def _prompt_tokens(body: bytes, messages: int) -> int:
+    """Close enough for `Writer`'s text that no client takes it for truncation: ten tokens a sentence."""
+    sentences = body.count(b".") + body.count("。".encode()) + body.count(b"\\u3002")
+    return 10 * sentences + 4 * messages + 3
+
+
+def _frame(data: bytes) -> bytes:
+    return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
+
+
+def _chunk(choice: bytes, usage: bytes = b"") -> bytes:
+    return _frame(_ENVELOPE % (0, b"chat.completion.chunk", choice, usage))
+
+
+def _json(body: bytes, status: bytes = b"200 OK") -> bytes:
+    return _JSON_HEAD % (status, len(body)) + body
+
+
+class Provider:
+    def __init__(self, language: Language) -> None:
+        self._writer = Writer(language, seed=1)
+        self._replies = cycle([orjson.dumps(self._writer.text()) for _ in range(5003)])
+        deltas = (orjson.dumps({"content": piece}) for piece in self._writer.pieces(20_011))
+        self._chunks = cycle([_chunk(_DELTA % (delta, b"null")) for delta in deltas])
+        self._pace = Pace()
+        self._released = asyncio.Event()
+        self._seen: Counter[str] = Counter()
+        self._calls = 0
+        self._last_prompt = b"null"
+        self._streams: set[asyncio.Task[None]] = set()
+
+    def answer(self, path: bytes, body: bytes, out: asyncio.Transport) -> None:
+        match path:
+            case b"/v1/chat/completions":
+                self._complete(body, out)
+            case b"/v1/models":
+                out.write(_json(orjson.dumps(_LISTING)))
+            case b"/pace":
+                self._pace, self._released = Pace(**orjson.loads(body)), asyncio.Event()
+                out.write(_json(b"{}"))
+            case b"/release":
+                self._released.set()
+                out.write(_json(b"{}"))
+            case b"/seen":
+                out.write(_json(orjson.dumps({"counts": self._seen, "last": orjson.Fragment(self._last_prompt)})))
+                self._seen.clear()
+            case _:
+                out.write(_json(b"{}", b"404 Not Found"))
+
+    def _complete(self, body: bytes, out: asyncio.Transport) -> None:
+        self._calls += 1
+        read = _prompt_tokens(body, body.count(b'"role"'))
+        if asked := _SUMMARY_LENGTH.search(body, 0, 1000):
+            self._seen["summaries"] += 1
+            # A tenth less, since rare words take more than one token.
+            reply, written = orjson.dumps(self._writer.text(int(asked[1]) * 9 // 10)), int(asked[1])
+        else:
+            self._seen["turns"] += 1
+            self._seen["prompt_tokens"] += read
+            self._last_prompt = body
+            if _STREAM.search(body):
+                return self._stream(read, out)
+            reply, written = next(self._replies), MESSAGE_TOKENS
+        usage = _USAGE % (read, written, read + written)
+        return out.write(_json(_ENVELOPE % (self._calls, b"chat.completion", _WHOLE % reply, usage)))
+
+    def _stream(self, read: int, out: asyncio.Transport) -> None:
+        pace = self._pace
+        # Clients take a completion's id for the message's, so each stream needs its own.
+        named = b"chatcmpl-%010d" % self._calls
+        writes = [next(self._chunks) for _ in range(pace.chunks)]
+        writes[0] = _STREAM_HEAD + _chunk(_DELTA % (b'{"role":"assistant","content":""}', b"null")) + writes[0]
+        usage = _USAGE % (read, pace.chunks, read + pace.chunks)
+        writes[-1] += _chunk(_DELTA % (b"{}", b'"stop"')) + _chunk(b"", usage) + _frame(b"[DONE]") + b"0\r\n\r\n"
+        writes = [each.replace(b"chatcmpl-0000000000", named) for each in writes]
+        if pace.gap or pace.hold:
+            task = asyncio.create_task(self._trickle(writes, pace, out))
+            self._streams.add(task)
+            task.add_done_callback(self._streams.discard)
+        else:
+            out.write(b"".join(writes))
+
+    async def _trickle(self, writes: list[bytes], pace: Pace, out: asyncio.Transport) -> None:
+        out.write(writes[0])
+        if pace.hold:
+            await self._released.wait()
+        for each in writes[1:]:
+            await asyncio.sleep(pace.gap)
+            if out.is_closing():
+                return
+            out.write(each)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._buffer = bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._out = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        start = buffer.find(b"\r\n\r\n") + 4
+        if start < 4:
+            return
+        length = _LENGTH.search(buffer, 0, start)
+        if len(buffer) >= start + (int(length[1]) if length else 0):
+            self._buffer = bytearray()
+            self._provider.answer(bytes(buffer[:start].split(b" ", 2)[1]), bytes(buffer[start:]), self._out)
+
+
+async def _serve(port: int, language: Language) -> None:
+    provider = Provider(language)
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(lambda: _Connection(provider), "127.0.0.1", port, backlog=4096)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(int(sys.argv[1]), cast(Language, sys.argv[2])))
