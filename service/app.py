@@ -33,6 +33,7 @@ from service.turns.committer import Committer
 from service.turns.composer import Composer
 from service.turns.histories import Histories
 from service.turns.pipeline import Turns
+from service.turns.responses import Responses
 from service.turns.services import Services
 from service.turns.tails import Tails
 from service.turns.worker import Worker
@@ -98,6 +99,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             turns=turns,
             branches=branches,
             histories=Histories(database, branches),
+            responses=Responses(database, log, eraser),
         )
         await stack.enter_async_context(_in_background(models.warm()))
         if worker:

@@ -42,8 +42,11 @@ class PlaceGone(NotFound):
         super().__init__("The history that this request continues has been erased, or has expired.")
 
 
-class _Unsaved(Lease):
+class Unsaved(Lease):
     """Nobody else knows of a new session, so it needs no claim."""
+
+    def __init__(self, database: Database, session: Session) -> None:
+        super().__init__(database, session, token="")
 
     async def commit(self, after: Session, new: Sequence[StoredMessage], *also: Write) -> None:
         await self._database.write(creating(after), *appending(after.tenant, new), *also)
@@ -66,7 +69,7 @@ class Branches:
         async with AsyncExitStack() as stack:
             lease: Lease | None
             if place is None:
-                lease = _Unsaved(self._database, await self._blank(caller, surface, request), "")
+                lease = Unsaved(self._database, await self._blank(caller, surface, request))
             elif not (lease := await self._claim_end(stack, caller, surface, place)):
                 branch = await stack.enter_async_context(self.stored(caller, surface, place, request))
                 lease = await stack.enter_async_context(self._leases.hold(caller.tenant, branch.id))

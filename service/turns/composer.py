@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 
+import orjson
 from cachetools import LRUCache
 
 from service.context.budget import plan_budget
@@ -11,10 +12,10 @@ from service.context.builder import build
 from service.context.pins import notice
 from service.context.values import Ingredients, Prompt
 from service.conversation.errors import InvalidRequest
-from service.conversation.messages import RESULT_ROLES, Message, Passage, StoredMessage
+from service.conversation.messages import RESULT_ROLES, Message, NewMessage, Passage, StoredMessage
 from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
-from service.conversation.sessions import MAX_PINS, Pin, Session
+from service.conversation.sessions import MAX_PINS, Pin, Session, now
 from service.conversation.settings import Settings
 from service.providers.model import Model
 from service.providers.models import Models
@@ -56,6 +57,7 @@ class Composer:
         self._summaries = summaries
         self._memory = memory
         self._system_tokens: LRUCache[tuple[str, int], int] = LRUCache(4096)
+        self._earlier_tokens: LRUCache[tuple[str, int], int] = LRUCache(50_000)
 
     async def compose(self, session: Session, request: TurnRequest) -> Draft:
         options = self._settings.options_for(session.tenant, session.options, request.options)
@@ -68,8 +70,9 @@ class Composer:
         unsummarised = session.history_tokens - session.summary_covered_tokens if request.keep_unsummarised else 0
         tail = await self._tails.load(session, counter, max(room, min(unsummarised, ceiling), SHORTEST_TAIL))
 
-        arrived = await numbered(session.id, session.last_seq, [*request.earlier, *request.messages], counter)
-        earlier, new = arrived[: len(request.earlier)], arrived[len(request.earlier) :]
+        earlier = await self._earlier(session, request.earlier, counter) if request.earlier else []
+        new = await numbered(session.id, session.last_seq + len(earlier), request.messages, counter)
+        arrived = earlier + new
         recent = tail.messages + earlier if earlier else tail.messages
         asked = new
         if session.surface == "conversations":
@@ -114,6 +117,21 @@ class Composer:
         prompt = await sparing_the_loop(uncounted, lambda: build(ingredients, counter))
         call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap)
         return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
+
+    async def _earlier(
+        self, session: Session, earlier: Sequence[NewMessage], counter: TokenCounter
+    ) -> list[StoredMessage]:
+        """Their counts are remembered, since a client that stores nothing brings the same history every turn."""
+        keys = [(counter.name, hash(orjson.dumps(message.body))) for message in earlier]
+        tokens = {key: self._earlier_tokens.get(key, 0) for key in keys}
+        unknown = {key: message for key, message in zip(keys, earlier, strict=True) if not tokens[key]}
+        for key, counted in zip(unknown, await numbered(session.id, 0, list(unknown.values()), counter), strict=True):
+            tokens[key] = self._earlier_tokens[key] = counted.tokens
+        moment = now()
+        return [
+            StoredMessage(session.id, seq, each.body, tokens[key], counter.name, each.created_at or moment, each.status)
+            for seq, (key, each) in enumerate(zip(keys, earlier, strict=True), session.last_seq + 1)
+        ]
 
     async def _count_system(self, system: Message, counter: TokenCounter) -> int:
         key = (counter.name, hash(system["content"]))

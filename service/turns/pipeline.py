@@ -33,6 +33,9 @@ from service.usage.ledger import Ledger, Savings
 OVERFLOW_RETRIES = 3
 NOBODY = Listener()
 
+Also = Callable[[Session, Sequence[StoredMessage]], Sequence[Write]]
+"""More to commit with these messages."""
+
 _CARRIED = ("pinned", "summary", "recent", "recalled")
 
 
@@ -118,20 +121,26 @@ class Turns:
         *,
         expected_seq: int | None = None,
         idempotency: Idempotency | None = None,
-        also: Callable[[Session, Sequence[StoredMessage]], Sequence[Write]] = lambda *_: (),
+        also: Also = lambda *_: (),
     ) -> list[dict[str, Any]]:
         """Store messages without calling a model, and give them as clients read them."""
         async with self.leases.hold(tenant, session_id) as lease:
-            session = lease.session
             if first := await self.replays.find(idempotency):
                 return cast(list[dict[str, Any]], first)
-            _check_position(session, expected_seq)
-            options = self.settings.options_for(tenant, session.options).context
-            new = await numbered(session.id, session.last_seq, messages, await self.models.counter(session.model))
-            views = [message.view() for message in new]
-            writes = [*self.replays.keeping(idempotency, session, views), *also(session, new)]
-            await self.committer.commit(lease, new, pins_after(session, new, options), options, writes)
-            return views
+            _check_position(lease.session, expected_seq)
+
+            def writes(session: Session, new: Sequence[StoredMessage]) -> list[Write]:
+                views = [message.view() for message in new] if idempotency else None
+                return [*self.replays.keeping(idempotency, session, views), *also(session, new)]
+
+            return [message.view() for message in await self.append_held(lease, messages, writes)]
+
+    async def append_held(self, lease: Lease, messages: Sequence[NewMessage], also: Also) -> list[StoredMessage]:
+        session = lease.session
+        options = self.settings.options_for(session.tenant, session.options).context
+        new = await numbered(session.id, session.last_seq, messages, await self.models.counter(session.model))
+        await self.committer.commit(lease, new, pins_after(session, new, options), options, also(session, new))
+        return new
 
     async def _completed(self, session: Session, request: TurnRequest) -> Session:
         """OpenAI's conversations are made without a model or a user, and take those of the first turn to name them."""

@@ -22,6 +22,7 @@ from service.turns.branches import Branches
 from service.turns.composer import Composer
 from service.turns.histories import Histories
 from service.turns.pipeline import Turns
+from service.turns.responses import Responses
 from service.usage.allowances import Allowances
 from service.usage.ledger import Ledger
 
@@ -50,3 +51,4 @@ class Services:
     turns: Turns
     branches: Branches
     histories: Histories
+    responses: Responses

@@ -19,6 +19,7 @@ from service.api.openai.common import (
     count_instructions,
     report_of,
     role_of,
+    written_at,
 )
 from service.api.routing import ApiRequest, make_router
 from service.api.shapes import examples
@@ -114,7 +115,7 @@ class _Chat(ReportingPresenter):
         choice = {"index": 0, "message": message, "logprobs": _logprobs(answer["logprobs"])}
         choices = [choice | {"finish_reason": _finish_reason(answer)}]
         body = {"object": "chat.completion", "choices": choices, "usage": _usage(answer), "longtalk": report_of(answer)}
-        return self.reported(self._head | body, answer)
+        return self.reported(self._head | {"created": written_at(answer)} | body, answer)
 
     def deltas(self, chunks: list[Chunk]) -> bytes:
         events = [self._first()]

@@ -1,6 +1,7 @@
 """What Chat Completions and Responses share: the `longtalk` field both ways, and the report's headers."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi.exceptions import RequestValidationError
@@ -20,6 +21,10 @@ T = TypeVar("T")
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 
 User = Annotated[Name | Literal[""] | None, Field(description="The end user, for erasing and recall.")]
+
+Labels = Annotated[
+    dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], Field(max_length=16)
+]
 
 
 class TurnOptions(Options):
@@ -59,6 +64,10 @@ def report_of(answer: Answer, *, stored: bool = True) -> dict[str, Any]:
         "early_stop": answer["early_stop"],
         "context": answer["context"],
     }
+
+
+def written_at(answer: Answer) -> int:
+    return int(datetime.fromisoformat(answer["message"]["created_at"]).timestamp())
 
 
 class ReportingPresenter(Presenter):
