@@ -15,7 +15,7 @@ from redis import Redis
 from redis.exceptions import AuthenticationError, RedisError
 from sqlalchemy.exc import DBAPIError
 
-from service.conversation.errors import LongtalkError
+from service.conversation.errors import LongtalkError, Unavailable
 from service.conversation.messages import Message
 from service.conversation.replies import Call, Usage
 from service.conversation.settings import Settings
@@ -63,11 +63,10 @@ async def _database(settings: Settings) -> Finding:
     try:
         async with aclosing(Database(settings)) as database, database.engine.connect() as connection:
             revision = await connection.run_sync(lambda sync: MigrationContext.configure(sync).get_current_revision())
-    except Exception as error:  # The driver has many ways to refuse an address, and all are the user's to mend.
-        cause = error.orig if isinstance(error, DBAPIError) else error
+    except (Unavailable, DBAPIError) as error:
+        cause = error.__cause__ or error
         advice = _POSTGRES_ADVICE.get(str(getattr(cause, "sqlstate", ""))[:2])
-        seen = f"{name}: {cause if advice else type(cause).__name__}"
-        return Finding("FAIL", seen, advice or "Start Postgres, or correct LONGTALK_DATABASE_URL.")
+        return Finding("FAIL", f"{name}: {cause}", advice or "Start Postgres, or correct LONGTALK_DATABASE_URL.")
     return _schema(name, revision)
 
 

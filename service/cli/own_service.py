@@ -13,7 +13,6 @@ from pydantic import SecretStr
 
 from service.api.application import make_application
 from service.app import open_services
-from service.conversation.errors import Misconfigured
 from service.conversation.settings import Settings
 from service.storage.database import database_url
 from service.storage.keys import read_admin_key
@@ -38,20 +37,13 @@ def own_service(settings: Settings) -> Iterator[tuple[str, str]]:
 
 @asynccontextmanager
 async def _serving(settings: Settings) -> AsyncIterator[str]:
-    opened = False
-    try:
-        async with open_services(settings) as services:
-            opened = True
-            application = make_application(lambda: nullcontext(services))
-            server = uvicorn.Server(uvicorn.Config(application, log_config=None, access_log=False, ws="none"))
-            with socket.create_server(("127.0.0.1", 0)) as listener:
-                serving = asyncio.create_task(server.serve([listener]))
-                try:
-                    yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-                finally:
-                    server.should_exit = True
-                    await serving
-    except RuntimeError as error:
-        if opened:
-            raise
-        raise Misconfigured(f"Cannot open {store_name(settings)}. `longtalk doctor` says why.") from error
+    async with open_services(settings) as services:
+        application = make_application(lambda: nullcontext(services))
+        server = uvicorn.Server(uvicorn.Config(application, log_config=None, access_log=False, ws="none"))
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            finally:
+                server.should_exit = True
+                await serving

@@ -43,9 +43,14 @@ class Conversation:
             raise BadLine(line, f"{cause}. Use user, assistant, system or tool.")
         message = message | {"role": known, "created_at": self._dates.read(message.get("created_at"), line)}
         self._count += 1
-        is_prompt = known == "system" and isinstance(message.get("content"), str) and message.keys() <= _PLAIN
+        # A message with a `seq` was one in Longtalk, and stays one.
+        is_prompt = (
+            known in ("system", "developer") and isinstance(message.get("content"), str) and "seq" not in message
+        )
         if self._count == 1 and is_prompt:
             self._opening = message["content"]
+            for key in message.keys() - _PLAIN:
+                self.spool.note(f"Left out: the field {quoted(key)} of a system prompt")
         else:
             self.spool.add(self._number, line, message)
 

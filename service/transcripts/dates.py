@@ -14,7 +14,7 @@ from service.transcripts.source import quoted
 _ORDERS = ("dmy", "mdy", "ymd")
 _NUMERIC = re.compile(r"(\d{1,4}) ?[-/.年] ?(\d{1,2}) ?[-/.月] ?(\d{1,4})(?![\d:])[日号.,]?[T\s]*(.*)", re.DOTALL)
 _HALF_DAY = re.compile(r"(上午|下午)\s*(\S+)")
-_EPOCH = re.compile(r"(\d{9,10}(\.\d+)?)|\d{13}")
+_EPOCH = re.compile(r"(?:(\d{9,10})|\d{13})(?:\.\d+)?")
 _SERIAL = re.compile(r"\d{5}([.,]\d+)?")
 _SERIAL_START = datetime(1899, 12, 30)
 _UNLIKE_DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 3))

@@ -1,6 +1,7 @@
 """Turns a stream of records into sessions: all of them or none."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -227,19 +228,20 @@ class Import:
 
 async def _batches(body: AsyncIterator[bytes], longest_line: int) -> AsyncIterator[list[bytes]]:
     """Whole lines, a short transaction's worth at a time."""
-    held = bytearray()
-    searched = _BATCH_BYTES
+    batch: list[bytes] = []
+    line, size = bytearray(), 0
     async for chunk in body:
-        held += chunk
-        while (end := held.find(b"\n", searched)) >= 0 or len(held) > _BATCH_BYTES + longest_line:
-            lines = bytes(held[:end]).split(b"\n")
-            if max(map(len, lines)) > longest_line or end < 0:
+        for piece in io.BytesIO(chunk):
+            line += piece
+            if len(line) > longest_line:
                 raise TooLarge(f"A message is larger than {longest_line} bytes (LONGTALK_MAX_BODY_BYTES).")
-            yield lines
-            del held[: end + 1]
-            searched = _BATCH_BYTES
-        searched = max(searched, len(held))
-    yield bytes(held).split(b"\n")
+            if line.endswith(b"\n"):
+                batch.append(bytes(line))
+                line, size = bytearray(), size + len(line)
+            if size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    yield [*batch, bytes(line)]
 
 
 def _sorted_pins(head: SessionRecord) -> list[Pin]:

@@ -70,6 +70,8 @@ class JsonCursor:
             self._expect("," + closing, step=0)
             if more := self.peek() == ",":
                 self._at += 1
+                if self.peek() == closing:
+                    raise BadLine(self.line, f"not valid JSON: a comma stands before {closing!r}")
         self._at += 1
 
     def _expect(self, choices: str, step: int = 1) -> None:

@@ -26,8 +26,9 @@ def read_json(source: Source, spool: Spool, dates: Dates, *, one_a_line: bool) -
             walk.entry(loose, 0)
         except BadLine as error:
             # A line that is cut short shows only as a fault in the next.
-            is_syntax = error.cause.startswith("not valid JSON")
-            raise BadLine(line, error.cause) if one_a_line and is_syntax else error from None
+            if one_a_line and error.line > line:
+                raise BadLine(line, f"not valid JSON Lines: the line ends before its JSON ({error.message})") from None
+            raise
         one_a_line = one_a_line or cursor.line == line
     loose.close({})
 

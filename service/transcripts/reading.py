@@ -27,6 +27,8 @@ _PACKED = {
 def read_transcripts(file: BinaryIO, suffix: str, spool: Spool, dates: Dates, encoding: str | None = None) -> None:
     """`file` must be seekable."""
     sample = _whole_lines(file)
+    if not sample.strip():
+        raise InvalidRequest("The file is empty.")
     for signature, advice in _PACKED.items():
         if sample.startswith(signature):
             raise InvalidRequest(advice)

@@ -25,6 +25,7 @@ class BadLine(InvalidRequest):
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(f"line {line}: {cause}")
+        self.line = line
         self.cause = cause
 
 

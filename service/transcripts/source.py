@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from service.conversation.errors import InvalidRequest
-from service.transcripts.records import BadLine
 
 LONGEST_VALUE = 32 * 2**20
 """Characters in one message or row."""
@@ -31,7 +30,9 @@ class Source:
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 number += error.object[: error.start].count(b"\n")
-            raise BadLine(number, f"this is not {encoding} text. Name the file's encoding with --encoding.") from None
+            raise InvalidRequest(
+                f"line {number}: this is not {encoding} text. Name the encoding with --encoding."
+            ) from None
 
 
 def quoted(value: object) -> str:

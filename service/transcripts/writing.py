@@ -21,16 +21,19 @@ _CSV_HEADER = ("session", "role", "name", "content", "created_at", EXTRA_COLUMN)
 
 def transcripts(records: Iterable[Fields]) -> Iterator[Transcript]:
     """Each must be read to its end before the next."""
-    head: Fields = {}
+    begun = 0
 
-    def head_of(record: Fields) -> Fields:
-        nonlocal head
-        if "session" in record:
-            head = record["session"]
-        return head
+    def number(record: Fields) -> int:
+        nonlocal begun
+        begun += "session" in record
+        return begun
 
-    for session, run in groupby(records, key=head_of):
-        yield session, (record["message"] for record in run if "message" in record)
+    for _, run in groupby(records, key=number):
+        yield _transcript(run)
+
+
+def _transcript(records: Iterator[Fields]) -> Transcript:
+    return next(records)["session"], (record["message"] for record in records)
 
 
 def _json(value: Any) -> str:

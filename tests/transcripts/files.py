@@ -1,0 +1,34 @@
+import io
+from contextlib import closing
+from pathlib import Path
+
+import orjson
+
+from service.transcripts.dates import Dates
+from service.transcripts.reading import read_transcripts
+from service.transcripts.spool import Spool
+from service.transcripts.writing import transcripts
+
+SAMPLES = Path(__file__).with_name("samples")
+
+SAID = [
+    ("user", 'Where is order 48213, "the blue one"?'),
+    ("assistant", "It left Shanghai today.\nExpect it on Friday."),
+    ("user", "好的，谢谢！可以退货吗？"),
+    ("assistant", "可以，七天内都可以。"),
+]
+
+
+def read(content, suffix="", *, encoding=None, notes=None, **dates):
+    """The file's sessions, each with its `messages`."""
+    with closing(Spool({})) as spool:
+        raw = content.encode() if isinstance(content, str) else content
+        read_transcripts(io.BytesIO(raw), suffix, spool, Dates(**dates), encoding)
+        if notes is not None:
+            notes.update(spool.notes)
+        records = map(orjson.loads, b"".join(spool.chunks()).splitlines())
+        return [head | {"messages": list(messages)} for head, messages in transcripts(records)]
+
+
+def said(session):
+    return [(message["role"], message["content"]) for message in session["messages"]]
