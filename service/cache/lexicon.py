@@ -22,6 +22,7 @@ FILLERS = _words("""
 
 HAN_ASKING = _words("怎么 什么 为什么 何时 哪里 哪个 哪些 谁 多少 多久")
 ASKING = _words("how what which why when where who whose much mani") | HAN_ASKING
+MEASURES = _words("long big far old fast often soon")
 
 NEGATIONS = _words("not no never none nothing nobody nowhere neither nor without unable except excluding non")
 HAN_NEGATIONS = "不没无未别非勿否"

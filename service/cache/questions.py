@@ -9,7 +9,7 @@ from typing import Any, Literal
 import orjson
 
 from service.cache import lexicon
-from service.cache.reading import normalise, read, stem
+from service.cache.reading import HAN, normalise, read, stem
 from service.conversation.messages import PRIVATE_FIELD, StoredMessage, text_of
 from service.conversation.options import CacheOptions
 from service.conversation.replies import Call, Reply
@@ -28,6 +28,8 @@ _ONE_QUESTION = re.compile(
     rf"{lexicon.OPENS_A_QUESTION}[^.?!]*|[^.?!。,]*(?:吗|{'|'.join(lexicon.HAN_ASKING)})[^.?!。,]*"
 )
 _SPACED_WORD = re.compile(r"\w+", re.ASCII)
+_ENGLISH = lexicon.FILLERS | lexicon.ASKING
+_CHINESE, _KANA = re.compile(f"[{HAN}]"), re.compile("[\u3040-\u30ff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,10 +93,12 @@ def place(question: Question) -> Placing | str:
         shared = within("user", session.user) if session.user else within("session", session.id)
     if not question.has_history:
         return Placing(shared, shared)
-    told = _told(question.call, text)
-    if not stands_alone(text, told):
+    heard, same = _heard(question.call, text), normalise(text)
+    others = [said for said in heard if said != same]
+    if not stands_alone(text, only_repeated=bool(heard) and not others):
         return "depends_on_history"
-    return Placing(None if session.pins or _bears_on(told, text) else shared, within("session", session.id, told))
+    general = not session.pins and not _bears_on(list(filter(_tells, others)), text)
+    return Placing(shared if general else None, within("session", session.id, others))
 
 
 def unfit(reply: Reply) -> str | None:
@@ -109,13 +113,18 @@ def unfit(reply: Reply) -> str | None:
     return "too_long" if len(text_of(message)) > LONGEST_TEXT else None
 
 
-def stands_alone(text: str, told: Sequence[str]) -> bool:
+def stands_alone(text: str, *, only_repeated: bool = False) -> bool:
     """Whether a question means the same in any conversation. "Why?" and "How much is it?" do not."""
-    if len(text) > LONGEST_QUESTION or _points_back(normalise(text)):
+    if len(text) > LONGEST_QUESTION or _points_back(normalised := normalise(text)):
         return False
     reading = read(text)
-    # A bare topic, "the price", takes its subject from what the user has said.
-    return len(reading.content - lexicon.ASKING) >= (2 if told else 1)
+    topic = reading.content - lexicon.ASKING
+    if only_repeated:
+        return bool(topic)
+    # One bare topic takes its subject from the conversation: "What is the price?", "How long is the warranty?"
+    if "the" in reading.words:
+        topic -= lexicon.MEASURES
+    return len(topic) >= 2 and _in_known_language(normalised)
 
 
 def _refusal(question: Question) -> str | None:
@@ -139,14 +148,21 @@ def _points_back(normalised: str) -> bool:
     return bool(_POINTING.search(_NOT_POINTING.sub("", normalised)))
 
 
-def _told(call: Call, text: str) -> list[str]:
-    """What the prompt holds from the user and from tools, apart from this question and other plain questions."""
-    heard = [text_of(message) for message in call.messages if message["role"] not in ("system", "assistant")]
-    same = normalise(text)
-    return [said for each in heard if (said := normalise(each.removesuffix(text))) not in ("", same) and _tells(said)]
+def _in_known_language(normalised: str) -> bool:
+    """In any other, words that point back would go unseen."""
+    if _CHINESE.search(normalised):
+        return not _KANA.search(normalised)
+    return len(_ENGLISH.intersection(_SPACED_WORD.findall(normalised))) >= 2
+
+
+def _heard(call: Call, text: str) -> list[str]:
+    """What the prompt holds from the user and from tools, before this question."""
+    *earlier, last = (text_of(message) for message in call.messages if message["role"] not in ("system", "assistant"))
+    return [normalise(said) for said in (*earlier, last.removesuffix(text)) if said.strip()]
 
 
 def _tells(said: str) -> bool:
+    """Anything but one plain question may state a fact."""
     return len(said) > LONGEST_QUESTION or not _ONE_QUESTION.fullmatch(said) or _points_back(said)
 
 

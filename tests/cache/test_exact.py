@@ -116,7 +116,7 @@ async def test_an_answer_that_saw_history_stays_in_its_session_until_the_user_sa
     await api.turn(session, question)
     assert (await api.turn(session, question))["cache"]["hit"]
     assert not (await ask(api, question))["cache"]["hit"]
-    await api.append(session, "I have moved to Oslo.", "Noted.")
+    await api.append(session, "Do you deliver to Oslo?", "We do.")
     assert "Berlin" not in (await api.turn(session, question))["message"]["content"]
 
 

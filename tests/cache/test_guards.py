@@ -68,11 +68,12 @@ def test_exact_keeps_all_else(one, other):
     [
         *("why?", "Yes", "And in Paris?", "What about Berlin?", "How much is it?", "Tell me more", "The second one"),
         *("What is my name?", "What did I order?", "Where do I live?", "How much?", "What is the price?"),
+        *("How long is the warranty?", "Blue", "Combien ça coûte ?", "それはいくらですか、値段と送料"),
         *("为什么？", "那上海呢", "上海呢？", "这个多少钱", "我叫什么名字", "我的订单号是多少", "再说一遍", "好的"),
     ],
 )
 def test_a_question_that_leans_on_the_conversation_does_not_stand_alone(text):
-    assert not stands_alone(text, ["i want the blue jacket"])
+    assert not stands_alone(text)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_a_question_that_leans_on_the_conversation_does_not_stand_alone(text):
     ],
 )
 def test_a_whole_question_stands_alone(text):
-    assert stands_alone(text, ["i want the blue jacket"])
+    assert stands_alone(text)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
