@@ -16,7 +16,7 @@ async def test_each_message_shows_its_fate_in_the_chosen_turn(api, visit):
     session = await forgetful_session(api)
     await api.turn(session, "And now?", context={"strategy": "window"})
     page = await visit(f"sessions/{session}")
-    await expect(page.locator(".verdict")).to_contain_text(re.compile(r"were left out.*strategy window"))
+    await expect(page.locator(".verdict")).to_contain_text(re.compile(r"were left out.*“window” strategy"))
     await page.get_by_role("searchbox").fill("gate code 7741")
     match = page.locator(".match", has_text="7741")
     await expect(match).to_contain_text("Left out")

@@ -70,7 +70,7 @@ export default {
   "The model saw only what summary v{version} kept of it.": "模型只看到了摘要 v{version} 为它保留的内容。",
   "The tool loop outgrew the budget, and its oldest steps were dropped.": "工具调用循环超出了预算，最早的步骤被舍弃。",
   "A tool result cannot be sent without its call.": "工具结果缺少对应的调用，无法发送。",
-  "The strategy {strategy} keeps only the newest messages that fit, with no summary and no recall.":
+  "The “{strategy}” strategy keeps only the newest messages that fit: no summary, no recall.":
     "{strategy} 策略只保留放得下的最新消息，不做摘要，也不召回。",
   "The budget was full, and the summary had not reached that far yet.": "预算已满，而摘要还没有覆盖到那里。",
   "The budget was full, and no summary was ready or had room.": "预算已满，而摘要尚未生成或放不下。",
@@ -227,14 +227,14 @@ export default {
   "Compare strategies": "对比策略",
   "{n} message was left out of the prompt|{n} messages were left out of the prompt": "有 {n} 条消息没有带入提示词",
   "{n} message stood only in the summary|{n} messages stood only in the summary": "有 {n} 条消息只以摘要形式出现",
-  "Nothing was left out, but the model cannot know a detail that summary v{version} dropped.":
+  "None was left out, but the model cannot know what summary v{version} omits.":
     "没有消息被舍弃，但摘要 v{version} 省略的细节，模型无从得知。",
   "Nothing was forgotten": "没有任何遗忘",
   "Every message was in the prompt.": "每条消息都在提示词中。",
   "The reply came from the cache, so this prompt was not sent.": "回复来自缓存，这份提示词没有发送。",
   "The reply was stopped early for low confidence.": "回复因置信度过低而提前停止。",
   "The reply ran into its output limit.": "回复达到了输出上限。",
-  "Under tail, any system prompt is the first to go.": "在 tail 策略下，系统提示词最先被舍弃。",
+  "Under “tail”, any system prompt is the first to go.": "在 tail 策略下，系统提示词最先被舍弃。",
   "{n} message was clipped to fit.|{n} messages were clipped to fit.": "有 {n} 条消息因预算不足被截断。",
   "The summary was clipped to fit.": "摘要因预算不足被截断。",
   "The background was clipped to fit.": "背景资料因预算不足被截断。",
@@ -285,7 +285,7 @@ export default {
   "Edit the latest": "编辑最新版本",
   "Background work is failing and will be retried: {error}": "后台任务失败，稍后会重试：{error}",
   "No summary yet": "还没有摘要",
-  "Under summary and memory, one is written when the history nears its budget.":
+  "Under “summary” and “memory”, one is written when the history nears its budget.":
     "在 summary 和 memory 策略下，历史接近预算时会生成摘要。",
   "No messages yet": "还没有消息",
 };

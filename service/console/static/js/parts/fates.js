@@ -86,7 +86,7 @@ export function whyLeftOut(report, seq) {
   if (seq >= report.turn_seq) return t("The tool loop outgrew the budget, and its oldest steps were dropped.");
   if (report.verbatim.some(([first]) => first < seq)) return t("A tool result cannot be sent without its call.");
   if (!["summary", "memory"].includes(report.strategy)) {
-    return t("The strategy {strategy} keeps only the newest messages that fit, with no summary and no recall.", report);
+    return t("The “{strategy}” strategy keeps only the newest messages that fit: no summary, no recall.", report);
   }
   return report.summary_version
     ? t("The budget was full, and the summary had not reached that far yet.")

@@ -13,7 +13,7 @@ export function historyMap(report, { onpick } = {}) {
   const [ranges, names] = [fateRanges(report), fateNames()];
   const length = Math.max(0, ...Object.values(ranges).flat(2));
   const mark = (fate, [first, last]) => {
-    const width = `max(3px, ${percent(last - first + 1, length)})`;
+    const width = `max(4px, ${percent(last - first + 1, length)})`;
     const left = `min(${percent(first - 1, length)}, 100% - ${width})`;
     const title = `${names[fate]} #${first}${last > first ? `–${last}` : ""}`;
     const pick = (event) => {

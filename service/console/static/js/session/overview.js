@@ -21,7 +21,7 @@ function verdict(report) {
     return [
       "summarised",
       title,
-      t("Nothing was left out, but the model cannot know a detail that summary v{version} dropped.", { version }),
+      t("None was left out, but the model cannot know what summary v{version} omits.", { version }),
     ];
   }
   return ["verbatim", t("Nothing was forgotten"), t("Every message was in the prompt.")];
@@ -36,7 +36,7 @@ function remarks({ context: report, cache, finish_reason }) {
     report.strategy === "tail" &&
       !report.tokens.system &&
       report.left_out.length > 0 &&
-      t("Under tail, any system prompt is the first to go."),
+      t("Under “tail”, any system prompt is the first to go."),
     report.clipped.length > 0 &&
       t("{n} message was clipped to fit.|{n} messages were clipped to fit.", { n: report.clipped.length }),
     report.summary_clipped_to !== null && t("The summary was clipped to fit."),

@@ -54,13 +54,14 @@ function layout(session, chosen, query) {
     header(session),
     h(
       ".split",
+      // First in the order of the Tab key, since the transcript may have no end in reach.
+      h("section.card.inspector", { "aria-label": t("Chosen turn") }, stepper(chosen), tabs),
       h(
         "section.card.conversation",
         { "aria-label": t("Transcript") },
         finder(session, chosen, showMessage),
         transcript.element,
       ),
-      h("section.card.inspector", { "aria-label": t("Chosen turn") }, stepper(chosen), tabs),
     ),
   ];
 }

@@ -119,7 +119,10 @@ export function summaries(session, chosen) {
         : current.pending && notice(t("Background work is under way.")),
       shown
         ? version(state)
-        : empty(t("No summary yet"), t("Under summary and memory, one is written when the history nears its budget.")),
+        : empty(
+            t("No summary yet"),
+            t("Under “summary” and “memory”, one is written when the history nears its budget."),
+          ),
     );
   }
 
