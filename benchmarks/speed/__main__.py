@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -29,7 +28,8 @@ def main(arguments: Sequence[str]) -> None:
     parts = options.pop("parts") or list(PARTS)
     if unknown := set(parts) - set(PARTS):
         parser.error(f"unknown part {', '.join(unknown)}; choose from {', '.join(PARTS)}")
-    plan = Plan(**{name: tuple(value) if isinstance(value, list) else value for name, value in options.items()})
+    options |= {name: tuple(value) for name, value in options.items() if isinstance(value, list)}
+    plan = Plan(**options)
     if not all((plan.rounds, plan.sessions, plan.turns, plan.streams, plan.soak, *plan.lengths, *plan.stored)):
         parser.error("sizes and rounds must be above 0")
     _allow_files(4 * plan.streams + 1024)
@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         shown = f" (default: {' '.join(map(str, values))})" if default else ""
         parser.add_argument(
             f"--{option.name}",
-            type=Path if default is None else _count if isinstance(values[0], int) else type(values[0]),
+            type=_count if isinstance(values[0], int) else type(values[0]),
             nargs="+" if isinstance(default, tuple) else None,
             default=default,
             choices=option.metadata["choices"],

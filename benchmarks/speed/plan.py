@@ -1,7 +1,6 @@
 """What a run measures. The defaults are the sizes of the published figures."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 Language = Literal["en", "zh"]
@@ -38,7 +37,7 @@ def _some_of(choices: tuple[str, ...], help: str) -> Any:
 
 @dataclass(frozen=True)
 class Plan:
-    language: Language = _option("en", "the language of all text", ("en", "zh"))
+    language: Language = field(default="en", metadata={"help": "the language of all text", "choices": ("en", "zh")})
     rounds: int = _option(5, "interleaved rounds, or repeats of a route")
     systems: tuple[str, ...] = _some_of(("memory", RECALL, "window", "bare", *PEERS), "peers, streams: what to run")
     sessions: int = _option(32, "peers, streams, footprint: sessions that take turns at once")
@@ -54,7 +53,7 @@ class Plan:
     stores: tuple[str, ...] = _some_of(("sqlite", "postgres"), "footprint, routes: where Longtalk keeps its data")
     stored: tuple[int, ...] = _option((100_000, 1_000_000), "routes: messages in the database")
     only: str = _option("", "routes: time only those whose name matches this regular expression")
-    profile: Path | None = _option(None, "a folder for py-spy profiles of Longtalk's timed work, which they slow")
+    profile: str = _option("", "a folder for py-spy profiles of Longtalk's timed work, which they slow")
 
     def asking_in(self, case: str) -> int:
         return 100 if case == RECALL else self.asking

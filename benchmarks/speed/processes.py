@@ -23,7 +23,8 @@ def serving(command: Sequence[str], port: int, folder: Path, environment: Mappin
         wait_for_port(port, process)
         yield process.pid
     except (Failed, OSError, RuntimeError, EOFError) as error:
-        error.add_note(f"The output of `{' '.join(command[1:4])}` ends:\n{log.read_text(errors='replace')[-1500:]}")
+        if said := log.read_text(errors="replace")[-1500:]:
+            error.add_note(f"The output of `{' '.join(command[1:4])}` ends:\n{said}")
         raise
     finally:
         process.kill()

@@ -19,8 +19,8 @@ _PLACE = re.compile(r"\((.*?)[/:)]")
 
 
 class Profiles:
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder) if folder else None
         self._stacks: dict[str, Counter[str]] = {}
 
     @contextmanager

@@ -24,6 +24,7 @@ WINDOW = 128_000
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _SUMMARY_LENGTH = re.compile(rb"at most (\d+) tokens")
 _STREAM = re.compile(rb'"stream": ?true')
+_SENTENCE_ENDS = [end.encode() for end in ".?。？"]
 _ENVELOPE = b'{"id":"chatcmpl-%010d","object":"%s","created":1700000000,"model":"gpt-4o-mini","choices":[%s]%s}'
 _USAGE = b',"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}'
 _WHOLE = b'{"index":0,"message":{"role":"assistant","content":%s},"logprobs":null,"finish_reason":"stop"}'
@@ -44,7 +45,7 @@ class Pace:
 
 def _prompt_tokens(body: bytes, messages: int) -> int:
     """Close enough for `Writer`'s text that no client takes it for truncation: ten tokens a sentence."""
-    sentences = body.count(b".") + body.count("。".encode()) + body.count(b"\\u3002")
+    sentences = sum(map(body.count, _SENTENCE_ENDS))
     return 10 * sentences + 4 * messages + 3
 
 
@@ -96,8 +97,7 @@ class Provider:
         read = _prompt_tokens(body, body.count(b'"role"'))
         if asked := _SUMMARY_LENGTH.search(body, 0, 1000):
             self._seen["summaries"] += 1
-            # A tenth less, since rare words take more than one token.
-            reply, written = orjson.dumps(self._writer.text(int(asked[1]) * 9 // 10)), int(asked[1])
+            reply, written = orjson.dumps(self._writer.text(int(asked[1]))), int(asked[1])
         else:
             self._seen["turns"] += 1
             self._seen["prompt_tokens"] += read

@@ -19,6 +19,7 @@ _COMMON_WORDS = 30_000
 _RARE_WORDS = 20_000
 _WORD = {"en": re.compile(r" [a-z]{2,9}"), "zh": re.compile(r"[\u4e00-\u9fff]{2}")}
 _ASKING = {"en": "What did we say earlier about {}?", "zh": "我们之前说过{}吗？"}
+_PIECES_A_TOKEN = {"en": 0.95, "zh": 0.83}
 _STOP = {"en": ".", "zh": "。"}
 
 
@@ -40,6 +41,7 @@ class Writer:
         self._words, self._odds = _vocabulary(language)
         self._stop = _STOP[language]
         self._asking = _ASKING[language]
+        self._pieces_a_token = _PIECES_A_TOKEN[language]
         self._random = np.random.default_rng(seed)
 
     def pieces(self, count: int) -> list[str]:
@@ -48,8 +50,8 @@ class Writer:
         pieces[:: -_SENTENCE_WORDS - 1] = self._stop
         return list(pieces)
 
-    def text(self, tokens: int = MESSAGE_TOKENS - 2) -> str:
-        return "".join(self.pieces(tokens)).strip()
+    def text(self, tokens: int = MESSAGE_TOKENS) -> str:
+        return "".join(self.pieces(round(tokens * self._pieces_a_token))).strip()
 
     def lines(self, count: int, past: Sequence[str], asking: int) -> list[str]:
         """A user's next messages. `asking` in a hundred ask about a sentence from `past`, or from earlier lines."""

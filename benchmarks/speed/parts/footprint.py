@@ -15,15 +15,12 @@ _CHECKPOINTS = 10
 
 
 async def run(lab: Lab) -> None:
-    times = ("first start, s", "later starts, s", "then the first turn, s")
-    head = ("store", *times, "MB when ready", "MB after some turns", "idle, % of a core")
-    table("Starting and idling", head, [await _at_rest(lab, store) for store in lab.plan.stores])
-    for store in lab.plan.stores:
-        async with lab.longtalk(store) as longtalk:
-            await _soak(lab, longtalk, store)
+    rows = [await _on_store(lab, store) for store in lab.plan.stores]
+    times = ("first start, s", "then the first turn, s", "restart after the soak, s")
+    table("Starting and idling", ("store", *times, "MB when ready", "MB after some turns", "idle, % of a core"), rows)
 
 
-async def _at_rest(lab: Lab, store: str) -> tuple[object, ...]:
+async def _on_store(lab: Lab, store: str) -> tuple[object, ...]:
     async with lab.longtalk(store) as first:
         ready_mb = resident_mb(first.pid)
         turn = await first.turn(await first.open_session(lab.writer, 0), lab.writer.text())
@@ -31,18 +28,18 @@ async def _at_rest(lab: Lab, store: str) -> tuple[object, ...]:
         with lab.measuring(first, f"idle-{store}") as idle:
             await asyncio.sleep(lab.plan.hold)
         used_mb = resident_mb(first.pid)
-    later = []
+        await _soak(lab, first, store)
+    restarts = []
     for _ in range(lab.plan.rounds):
         async with lab.longtalk(after=first) as again:
-            later.append(again.ready_seconds)
+            restarts.append(again.ready_seconds)
     idle_share = 100 * idle.cpu["server"] / idle.seconds
-    return store, first.ready_seconds, spread(later), turn.seconds, ready_mb, used_mb, idle_share
+    return store, first.ready_seconds, turn.seconds, spread(restarts), ready_mb, used_mb, idle_share
 
 
 async def _soak(lab: Lab, longtalk: Longtalk, store: str) -> None:
     """Sessions keep arriving, so that whatever is kept for each of them shows."""
     plan, rows = lab.plan, []
-    await steady_sessions(lab, longtalk, 1)
     empty, turns, text_bytes = await _database_bytes(longtalk), 0, 0
     while turns < plan.soak:
         goal, began_at = min(plan.soak, turns + max(plan.soak // _CHECKPOINTS, 1)), turns

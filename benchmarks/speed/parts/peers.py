@@ -86,7 +86,7 @@ async def _round(lab: Lab, system: System, label: str) -> Round:
 def _report_figures(lab: Lab, names: dict[str, str], rounds: dict[str, list[Round]]) -> None:
     plan = lab.plan
     table(
-        f"{plan.sessions} sessions of {plan.messages} messages, {plan.turns} turns each, a budget of {BUDGET:,} tokens; "
+        f"{plan.sessions} sessions of {plan.messages} messages, {plan.turns} turns each, {BUDGET:,}-token budget; "
         f"median (range) of {plan.rounds} rounds",
         ("system", "turns/s", "CPU ms a turn", "Postgres CPU ms", "Redis CPU ms", "p50 ms", "p99 ms"),
         (

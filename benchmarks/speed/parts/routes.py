@@ -40,7 +40,7 @@ class Tour:
             body = step.body(self._names) if callable(step.body) else step.body
             verb, *words = step.action.format_map(self._names).split()
             seconds, answer = await (
-                self._command(words, body) if verb == "longtalk" else self._call(verb, *words, body)
+                self._command(words, body) if verb == "longtalk" else self._call(verb, words[0], body)
             )
             self._names |= {name: take(orjson.loads(answer)) for name, take in step.keeps.items()}
         except (Failed, LookupError) as error:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import nullcontext, suppress
+from functools import partial
 from statistics import median
 
 import orjson
@@ -111,7 +112,7 @@ async def _many_open(lab: Lab, longtalk: Longtalk) -> None:
 
     async with checking_stored(longtalk, plan.streams + plan.turns), asyncio.TaskGroup() as streams:
         with lab.measuring(longtalk, "opening") as opening:
-            streams.create_task(converse(lambda *turn: longtalk.stream(*turn, count_open), lines))
+            streams.create_task(converse(partial(longtalk.stream, on_first_token=count_open), lines))
             await all_open.wait()
         with lab.measuring(longtalk, "holding") as holding:
             await asyncio.sleep(plan.hold)
@@ -145,9 +146,8 @@ async def _heavy_neighbour(lab: Lab, longtalk: Longtalk) -> None:
         own = await longtalk.open_session(lab.writer, 0)
         until = time.monotonic() + lab.plan.hold / 2
         with lab.measuring(longtalk, "heavy-neighbour"):
-            heavy, *light = await asyncio.gather(
-                _send_heavy(longtalk, own, load, until), *(_chat(lab, longtalk, each, until) for each in sessions)
-            )
+            chats = asyncio.gather(*(_chat(lab, longtalk, each, until) for each in sessions))
+            heavy, light = await asyncio.gather(_send_heavy(longtalk, own, load, until), chats)
         times = milliseconds([reply for replies in light for reply in replies])
         rows.append((name, heavy, median(times), percentile(times, 0.99), max(times)))
         await longtalk.client.send("DELETE", f"/v1/sessions/{own}")

@@ -45,7 +45,7 @@ class Bare:
 
     async def _request(self, session: str, content: str, *, stream: bool) -> bytes:
         recent = reversed(await self._pool.fetch(_RECENT, session))
-        said = [("system", SYSTEM_PROMPT), *recent, ("user", content)]
+        said: list[Any] = [("system", SYSTEM_PROMPT), *recent, ("user", content)]
         messages = [{"role": role, "content": text} for role, text in said]
         return orjson.dumps({"model": MODEL, "messages": messages, "stream": stream})
 

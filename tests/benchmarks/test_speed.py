@@ -1,0 +1,82 @@
+"""Each part of the speed benchmarks at a tiny size, without the peers. The parts fail on their own checks."""
+
+import re
+from dataclasses import replace
+from statistics import mean
+
+import pytest
+
+from benchmarks.speed.client import Failed
+from benchmarks.speed.lab import open_lab
+from benchmarks.speed.load import checking_stored
+from benchmarks.speed.parts import footprint, history, peers, routes, streams
+from benchmarks.speed.plan import Plan, describe
+from benchmarks.speed.text import MESSAGE_TOKENS, Writer
+from service.tokens.vocabulary import O200K
+
+TINY = Plan(rounds=1, sessions=2, turns=2, lengths=(20,), chunks=10, streams=20, hold=0.1, soak=8, stored=(400,))
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with open_lab(TINY) as lab:
+        yield lab
+
+
+@pytest.fixture
+async def lab_with(servers):
+    yield lambda **choices: replace(servers, plan=replace(TINY, **choices))
+    servers.provider.close()  # Its connections belong to this test's event loop.
+
+
+def rows(capsys, first_cell):
+    """The other cells of each printed row that starts so."""
+    lines = (line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines())
+    return [cells[1:] for cells in lines if re.fullmatch(first_cell, cells[0])]
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_text_is_seeded_and_about_forty_tokens_a_message(language):
+    dialogue = Writer(language, seed=7).dialogue(200)
+    assert dialogue == Writer(language, seed=7).dialogue(200)
+    assert mean(O200K.count_piece(each["content"]) for each in dialogue) == pytest.approx(MESSAGE_TOKENS, rel=0.1)
+
+
+async def test_peers_shows_that_longtalk_recalls(lab_with, capsys):
+    await peers.run(lab_with(systems=("recall", "bare")))
+    figures, (prompt_tokens, _, recalling, _), ratios = rows(capsys, "Longtalk .*")
+    assert float(figures[0]) > 0
+    assert 1000 < int(prompt_tokens.replace(",", "")) < 4400
+    assert float(recalling) >= 50
+    assert ratios[0] == "the bare handler"
+
+
+async def test_a_system_that_stores_too_little_is_caught(lab_with):
+    lab = lab_with()
+    async with lab.system("bare") as bare:
+        with pytest.raises(Failed, match="stored 1 of 2 turns"):
+            async with checking_stored(bare, 2):
+                await bare.turn("session", lab.writer.text())
+
+
+async def test_history_covers_every_strategy_and_surface(lab_with, capsys):
+    await history.run(lab_with())
+    assert len(rows(capsys, "|".join(re.escape(describe(case)) for case in TINY.cases))) == 3 * len(TINY.cases)
+
+
+async def test_streams_share_the_pool(lab_with, capsys):
+    await streams.run(lab_with(systems=("bare",), messages=10))
+    [[connections]] = rows(capsys, "database connections")
+    assert 0 < int(connections) <= 16
+
+
+async def test_footprint_finishes_its_soak(lab_with, capsys):
+    await footprint.run(lab_with(stores=("sqlite",), messages=10))
+    assert [len(cells) for cells in rows(capsys, "8|sqlite")] == [6, 6]
+
+
+async def test_routes_all_answer(lab_with, capsys):
+    await routes.run(lab_with(stores=("postgres",), only="^`(GET|POST|PUT|PATCH|DELETE) (?!/metrics)|keys list"))
+    slowest_first = [float(cells[0].replace(",", "")) for cells in rows(capsys, "`.*")]
+    assert len(slowest_first) > 60
+    assert slowest_first == sorted(slowest_first, reverse=True)
