@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from service.conversation.messages import PRIVATE_FIELD, StoredMessage
 from service.conversation.sessions import Session
 from service.storage.paging import Paging
 from service.transcripts.records import Fields, as_line
@@ -14,10 +15,7 @@ async def export_session(services: Services, session: Session) -> AsyncIterator[
     """A fork comes out whole, with the messages that it shares."""
     yield as_line({"session": await _head(services, session)})
     async for batch in services.log.batches(session):
-        yield b"".join(
-            as_line({"message": each.body | {"seq": each.seq, "created_at": each.created_at, "status": each.status}})
-            for each in batch
-        )
+        yield b"".join(as_line({"message": _message(each)}) for each in batch)
 
 
 async def export_tenant(services: Services, tenant: str, user: str | None) -> AsyncIterator[bytes]:
@@ -27,6 +25,12 @@ async def export_tenant(services: Services, tenant: str, user: str | None) -> As
             async for lines in export_session(services, session):
                 yield lines
         after = page[-1].id
+
+
+def _message(message: StoredMessage) -> Fields:
+    """The private field holds an item's id, and ids do not outlive an export."""
+    body = {key: value for key, value in message.body.items() if key != PRIVATE_FIELD}
+    return body | {"seq": message.seq, "created_at": message.created_at, "status": message.status}
 
 
 async def _head(services: Services, session: Session) -> Fields:

@@ -7,15 +7,15 @@ from typing import BinaryIO
 from charset_normalizer import from_bytes
 
 from service.conversation.errors import InvalidRequest
+from service.transcripts.csv_files import read_table
 from service.transcripts.dates import Dates
 from service.transcripts.json_files import read_json
 from service.transcripts.source import Source
 from service.transcripts.spool import Spool
-from service.transcripts.tables import read_table
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
-_TABLE_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
+_TABLE_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "gb2312", "gb18030", "cp1252"]
 _SAMPLE_BYTES = 2**21
 _PACKED = {
     b"PK\x03\x04": "This is a ZIP archive or an Excel workbook. Unpack it, or save the sheet as CSV.",
@@ -52,8 +52,11 @@ def _whole_lines(file: BinaryIO) -> bytes:
 
 def _table_encoding(sample: bytes, spool: Spool) -> str:
     # Chat holds code and symbols, so no reading is thrown out for looking odd.
-    best = from_bytes(sample, cp_isolation=_TABLE_ENCODINGS, threshold=100, preemptive_behaviour=False).best()
-    encoding = best.encoding if best else "utf_8"
+    readings = from_bytes(sample, cp_isolation=_TABLE_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    encoding = readings[0].encoding if readings else "utf_8"
     if not encoding.startswith("utf"):
+        # English with a little Chinese scores best as Western text, which hardly ever fits GBK's everyday part.
+        if any("gb2312" in reading.could_be_from_charset for reading in readings):
+            encoding = "gb18030"
         spool.note(f"Read as {encoding}. If that is wrong, import again with --encoding.")
     return encoding

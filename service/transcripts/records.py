@@ -1,6 +1,5 @@
 """Transcripts between a command and the service: a session's record, then one for each of its messages."""
 
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +7,6 @@ import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from service.conversation.errors import InvalidRequest
-from service.conversation.messages import PRIVATE_FIELD, NewMessage
 from service.conversation.options import Options
 from service.conversation.sessions import Surface
 from service.conversation.shapes import MessageIn, Name, _in_utc
@@ -66,10 +64,6 @@ class SessionRecord(Options):
 class MessageRecord(MessageIn):
     seq: Any = None
     pinned: bool = False
-
-    def to_new(self) -> NewMessage:
-        new, private = super().to_new(), (self.model_extra or {}).get(PRIVATE_FIELD)
-        return replace(new, body=new.body | {PRIVATE_FIELD: private}) if isinstance(private, dict) else new
 
 
 class Record(_Closed):

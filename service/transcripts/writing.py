@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from service.conversation.messages import PRIVATE_FIELD, Message, body_of, text_of
+from service.conversation.messages import Message, body_of, text_of
 from service.providers.formatters import FORMATTERS
 from service.transcripts.cells import EXTRA_COLUMN, guarded
 from service.transcripts.records import Fields
@@ -69,8 +69,7 @@ def _whole(sessions: Iterable[Transcript]) -> Iterator[Iterator[str]]:
 def _as_sent(head: Fields, messages: Iterable[Message]) -> Iterator[Message]:
     if head["system"]:
         yield {"role": "system", "content": head["system"]}
-    for message in messages:
-        yield {key: value for key, value in body_of(message).items() if key != PRIVATE_FIELD}
+    yield from map(body_of, messages)
 
 
 def _openai(sessions: Iterable[Transcript]) -> Iterator[str]:

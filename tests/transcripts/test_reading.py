@@ -82,7 +82,14 @@ def test_tables_as_people_save_them(content):
 def test_delimiters_mixed_sessions_and_encodings():
     one, two = read("sep=;\r\nchat;role;content\r\n1;user;a, b\r\n2;user;c\r\n1;assistant;'=d\r\n")
     assert (said(one), said(two)) == ([("user", "a, b"), ("assistant", "'=d")], [("user", "c")])
-    for text, encoding in [("退货", "gbk"), ("Grüße, café", "cp1252"), ("😀 §§ \x1b[0m", "utf-8")]:
+    english = "I would like to send this back, as it is not what I ordered. " * 9
+    for text, encoding in [
+        ("退货", "gbk"),
+        (f"{english}好的", "gbk"),
+        (f"{english}it’s", "cp1252"),
+        ("Grüße, café", "cp1252"),
+        ("😀 §§ \x1b[0m", "utf-8"),
+    ]:
         assert said(read(f"role\tcontent\nuser\t{text}\n".encode(encoding))[0]) == [("user", text)]
     assert said(read("role,content\nuser,謝謝".encode("big5"), encoding="big5")[0]) == [("user", "謝謝")]
 
