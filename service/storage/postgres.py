@@ -51,6 +51,7 @@ class Postgres:
         self._pooled = self._silent = False
         self._waiting = self._answered = 0
         self._watching: asyncio.Task[None] | None = None
+        self._probing = asyncio.Lock()
         hooks = {"async_creator_fn": self._connect, "prepared_statement_name_func": self._statement_name}
         self.engine = create_async_engine("postgresql+asyncpg://", connect_args=hooks, **engine_options)
         event.listen(self.engine.sync_engine, "checkout", _replace_if_closed)
@@ -69,9 +70,11 @@ class Postgres:
             connection.terminate()
 
     async def aclose(self) -> None:
-        if watching := self._watching:
-            watching.cancel()
-            await asyncio.wait([watching])
+        # asyncpg logs an error if it is cancelled while it connects.
+        async with self._probing:
+            if watching := self._watching:
+                watching.cancel()
+                await asyncio.wait([watching])
         self.drop_connections()
 
     def _statement_name(self) -> str | None:
@@ -118,9 +121,10 @@ class Postgres:
     async def _responds(self) -> bool:
         """A refusal is a response too."""
         try:
-            (await within(CONNECT_SECONDS, self._open())).terminate()
+            async with self._probing:
+                (await within(CONNECT_SECONDS, self._open())).terminate()
         except Exception as error:
-            return not isinstance(error, OSError) or isinstance(error, ConnectionRefusedError)
+            return not isinstance(error, OSError) or isinstance(error, ConnectionError)
         return True
 
 

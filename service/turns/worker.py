@@ -95,7 +95,7 @@ class Worker:
             case "summary":
                 await services.summariser.advance(session, run)
             case "rebuild":
-                await services.summariser.rebuild(session)
+                await services.summariser.rebuild(session, run)
             case "recount":
                 counter = await services.models.counter(session.model)
                 await recount_totals(services.database, services.log, session, counter)
@@ -120,14 +120,10 @@ class Worker:
 
     async def _sweep(self) -> None:
         """Start the jobs that are due again, or whose hint was lost."""
-        while True:
-            due = await self._services.jobs.due(for_seconds=SWEEP_SECONDS / 2, limit=SWEEP_BATCH)
-            for session_id, kind in due:
-                while self._full:
-                    await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
-                self._start(session_id, kind)
-            if len(due) < SWEEP_BATCH:
-                return
+        for session_id, kind in await self._services.jobs.due(for_seconds=SWEEP_SECONDS / 2, limit=SWEEP_BATCH):
+            while self._full:
+                await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+            self._start(session_id, kind)
 
     async def _expire_sessions(self) -> None:
         eraser, settings = self._services.eraser, self._settings
