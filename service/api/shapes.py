@@ -3,34 +3,20 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-import orjson
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from service.api.routing import MAX_SEQ
 from service.conversation.messages import PRIVATE_FIELD
 from service.conversation.options import CacheOptions, ContextOptions, EarlyStopOptions
 from service.conversation.sessions import Session, Surface
 from service.conversation.settings import Settings
+from service.conversation.shapes import ClosedShape as ClosedShape
+from service.conversation.shapes import Metadata as Metadata
 from service.conversation.shapes import OpenShape
 
 MAX_MESSAGES = 1000
-MAX_METADATA_BYTES = 16_384
 
-
-def _small(metadata: dict[str, Any]) -> dict[str, Any]:
-    if len(orjson.dumps(metadata)) > MAX_METADATA_BYTES:
-        raise ValueError(f"must take at most {MAX_METADATA_BYTES} bytes as JSON")
-    return metadata
-
-
-Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
 Seq = Annotated[int, Field(ge=0, le=MAX_SEQ)]
-
-
-class ClosedShape(BaseModel):
-    """Refuses unknown fields, since a misspelt one would otherwise be ignored."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 def examples(*bodies: dict[str, Any]) -> ConfigDict:

@@ -3,9 +3,12 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
+import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from service.conversation.messages import PRIVATE_FIELD, VIEW_FIELDS, NewMessage
+
+MAX_METADATA_BYTES = 16_384
 
 Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 """A user, model or key: short, and free of control characters."""
@@ -18,6 +21,22 @@ def _in_utc(moment: datetime) -> datetime:
     if not 1900 <= moment.year <= 9000:
         raise ValueError("the year must lie between 1900 and 9000")
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _small(metadata: dict[str, Any]) -> dict[str, Any]:
+    if len(orjson.dumps(metadata)) > MAX_METADATA_BYTES:
+        raise ValueError(f"must take at most {MAX_METADATA_BYTES} bytes as JSON")
+    return metadata
+
+
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
+
+
+class ClosedShape(BaseModel):
+    """Refuses unknown fields, since a misspelt one would otherwise be ignored."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class OpenShape(BaseModel):
@@ -62,9 +81,7 @@ class MessageIn(OpenShape):
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: FunctionCall | None = None
-    created_at: Annotated[datetime, AfterValidator(_in_utc)] | None = Field(
-        None, description="ISO 8601; UTC if it names no zone. By default, now."
-    )
+    created_at: Time | None = Field(None, description="ISO 8601; UTC if it names no zone. By default, now.")
     status: Literal["complete", "incomplete"] = "complete"
 
     @model_validator(mode="after")

@@ -1,21 +1,17 @@
 """Transcripts between a command and the service: a session's record, then one for each of its messages."""
 
-from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 import orjson
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from service.conversation.errors import InvalidRequest
 from service.conversation.options import Options
 from service.conversation.sessions import Surface
-from service.conversation.shapes import MessageIn, Name, _in_utc
-
-MAX_METADATA_BYTES = 16_384
+from service.conversation.shapes import ClosedShape, MessageIn, Metadata, Name, Time
 
 Fields = dict[str, Any]
 Seq = Annotated[int, Field(ge=0, le=10_000_000)]
-Time = Annotated[datetime, AfterValidator(_in_utc)]
 
 
 class BadLine(InvalidRequest):
@@ -27,23 +23,13 @@ class BadLine(InvalidRequest):
         self.cause = cause
 
 
-def _small(metadata: Fields) -> Fields:
-    if len(orjson.dumps(metadata)) > MAX_METADATA_BYTES:
-        raise ValueError(f"must take at most {MAX_METADATA_BYTES} bytes as JSON")
-    return metadata
-
-
-class _Closed(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class PinRecord(_Closed):
+class PinRecord(ClosedShape):
     seq: Seq
     reason: Literal["manual", "keyword", "preference"] = "manual"
     topic: Name | None = None
 
 
-class SummaryRecord(_Closed):
+class SummaryRecord(ClosedShape):
     text: str = Field(min_length=1, max_length=100_000)
     through_seq: Seq
 
@@ -53,7 +39,7 @@ class SessionRecord(Options):
     surface: Surface = "sessions"
     system: str | None = None
     user: Name | None = None
-    metadata: Annotated[Fields, AfterValidator(_small)] = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     created_at: Time | None = None
     last_seq: Seq | None = Field(None, description="Marks an export: its messages keep their `seq` and `pins`.")
     pins: list[PinRecord] = Field(default_factory=list)
@@ -66,7 +52,7 @@ class MessageRecord(MessageIn):
     pinned: bool = False
 
 
-class Record(_Closed):
+class Record(ClosedShape):
     session: SessionRecord | None = None
     message: MessageRecord | None = None
     line: int = Field(ge=1, le=2**53, description="Where it stands in the user's file. By default, in the request.")
