@@ -32,6 +32,7 @@ from service.turns.branches import Branches
 from service.turns.committer import Committer
 from service.turns.composer import Composer
 from service.turns.histories import Histories
+from service.turns.metrics import Metrics
 from service.turns.pipeline import Turns
 from service.turns.responses import Responses
 from service.turns.services import Services
@@ -42,7 +43,7 @@ from service.usage.ledger import Ledger
 
 
 def create_app(settings: Settings, *, worker: bool = True) -> FastAPI:
-    application = make_application(partial(open_services, settings, worker=worker))
+    application = make_application(partial(open_services, settings, worker=worker), tracing=settings.tracing)
     add_console(application)
     return application
 
@@ -74,7 +75,9 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         committer = Committer(summariser, memory, tails, queue)
         leases = Leases(settings, database, sessions)
         eraser = Eraser(database, hot)
-        turns = Turns(settings, database, sessions, leases, replays, models, composer, committer, cache, ledger)
+        turns = Turns(
+            settings, database, sessions, leases, replays, models, composer, committer, cache, ledger, Metrics()
+        )
         branches = Branches(settings, database, sessions, eraser, turns)
         services = Services(
             settings=settings,

@@ -18,6 +18,7 @@ from service.api import (
     admin_usage,
     health,
     messages,
+    metrics,
     search,
     sessions,
     tokens,
@@ -51,6 +52,7 @@ _ROUTES = (
     admin_keys,
     admin_cache,
     health,
+    metrics,
 )
 
 
@@ -65,7 +67,7 @@ class Application(FastAPI):
         return document
 
 
-def make_application(open_services: Callable[[], AbstractAsyncContextManager[Services]]) -> FastAPI:
+def make_application(open_services: Callable[[], AbstractAsyncContextManager[Services]], *, tracing: bool) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         async with open_services() as services:
@@ -79,8 +81,14 @@ def make_application(open_services: Callable[[], AbstractAsyncContextManager[Ser
         exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
-        # Its records of failed validation would quote message text.
-        telemetry={"logs": False},
+        # Its logs of failed validation would quote message text.
+        telemetry={
+            "tracing": tracing,
+            "auto_configure": tracing,
+            "logs": False,
+            "metrics": False,
+            "operation_spans": False,
+        },
     )
     application.add_middleware(Gate)
     application.add_middleware(RequestLog)

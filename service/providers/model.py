@@ -39,6 +39,7 @@ class Model:
         self, name: str, upstream_name: str, upstream: Upstream, profile: Profile, window: int, counter: TokenCounter
     ) -> None:
         self.name = name
+        self.provider_kind = upstream.kind.name
         self.profile = profile
         self.counter = self._base_counter = counter
         self._upstream_name = upstream_name

@@ -7,6 +7,7 @@ from service.conversation.replies import Call
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.model import Model
+from service.providers.tracing import traced
 from service.usage.ledger import Ledger
 
 SHORTEST = 24
@@ -48,7 +49,8 @@ class Scribe:
         messages = self._prompt(previous, dialogue)
         params = {} if self._temperature is None else {"temperature": self._temperature}
         cap = None if self._model.profile.reasoning else self._reply_room
-        reply = await self._model.complete(Call(messages, self.counter.prompt(messages, params), params, cap))
+        call = Call(messages, self.counter.prompt(messages, params), params, cap)
+        reply = await traced(self._model, self._session.id, lambda: self._model.complete(call))
         await self._ledger.book(self._session, "summary", self._model.name, reply.usage)
         text = text_of(reply.message).strip()
         if reply.finish_reason in ("length", "content_filter"):

@@ -4,9 +4,11 @@ A turn's messages and its reply commit together or not at all. The one exception
 it has received text: that text is kept, marked incomplete.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 from service.cache.responses import Outcome, Question, ResponseCache
@@ -16,6 +18,7 @@ from service.conversation.replies import Usage
 from service.conversation.sessions import Caller, Session
 from service.conversation.settings import Settings
 from service.providers.models import Models
+from service.providers.tracing import traced
 from service.storage.database import Database
 from service.storage.jobs import owe
 from service.storage.leases import Lease, Leases
@@ -26,6 +29,7 @@ from service.turns.committer import Committer
 from service.turns.composer import Composer, Draft, pins_after
 from service.turns.counting import numbered
 from service.turns.generation import DROPPED, Generation, as_chunks, unless_gone
+from service.turns.metrics import Metrics
 from service.turns.records import recording
 from service.turns.requests import Answer, ClientGone, Listener, Opening, TurnRequest, usage_view
 from service.usage.ledger import Ledger, Savings
@@ -46,6 +50,7 @@ class _Answered:
     stored: list[StoredMessage]
     answer: Answer
     booking: Write
+    upstream_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +65,7 @@ class Turns:
     committer: Committer
     cache: ResponseCache
     ledger: Ledger
+    metrics: Metrics
 
     async def run(self, caller: Caller, session_id: str, request: TurnRequest, listener: Listener = NOBODY) -> Answer:
         async with self.leases.hold(caller.tenant, session_id) as lease:
@@ -70,6 +76,7 @@ class Turns:
 
     async def run_held(self, caller: Caller, lease: Lease, request: TurnRequest, listener: Listener) -> Answer:
         """The turn itself, for a caller that holds the lease and has looked for a replay."""
+        began = time.perf_counter()
         _check_position(lease.session, request.expected_seq)
         if (request.user and not lease.session.user) or not lease.session.model:
             lease.session = await self._completed(lease.session, request)
@@ -96,6 +103,7 @@ class Turns:
         except Stale:
             await self.database.write(done.booking)
             raise
+        self.metrics.stored(time.perf_counter() - began - done.upstream_seconds)
         return done.answer
 
     async def run_unstored(
@@ -157,7 +165,7 @@ class Turns:
             if listener.begin:
                 seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
                 listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report))
-            generation = Generation(draft, listener)
+            generation, asked_at = Generation(draft, listener), time.perf_counter()
             try:
                 outcome = await self._reply(caller, session, request, draft, generation, listener)
                 break
@@ -167,9 +175,11 @@ class Turns:
                         used = generation.so_far().usage
                         await self.ledger.book(session, "chat", draft.model.name, used, caller.key_id)
                 if generation.begun or not isinstance(error, UpstreamOverflow) or retries == OVERFLOW_RETRIES:
+                    self.metrics.failed(error)
                     raise
                 retries += 1
 
+        upstream_seconds = time.perf_counter() - asked_at
         reply, report, hit = outcome.reply, draft.prompt.report, outcome.report["hit"]
         said = NewMessage(reply.message, status="incomplete" if reply.finish_reason == DROPPED else "complete")
         asked = draft.earlier + draft.new
@@ -187,7 +197,8 @@ class Turns:
         )
         saved = Savings(report["full_history_tokens"] - draft.prompt.tokens, hit, generation.stopped_tokens)
         booking = self.ledger.entry(session, "chat", draft.model.name, reply.usage, caller.key_id, saved)
-        return _Answered(draft, outcome, stored, answer, booking)
+        self.metrics.answered(answer, upstream_seconds, summarises=draft.options.context.summarises)
+        return _Answered(draft, outcome, stored, answer, booking, upstream_seconds)
 
     async def _reply(
         self,
@@ -198,10 +209,12 @@ class Turns:
         generation: Generation,
         listener: Listener,
     ) -> Outcome:
+        generate = partial(traced, draft.model, session.id, generation.run)
+
         async def fresh_or_cached() -> Outcome:
             if draft.options.cache.mode == "off":
-                return Outcome(await generation.run(), {"hit": False})
-            outcome = await self.cache.answer(_question(caller, session, request, draft), generation.run)
+                return Outcome(await generate(), {"hit": False})
+            outcome = await self.cache.answer(_question(caller, session, request, draft), generate)
             if outcome.report["hit"] and listener.send:
                 reply = outcome.reply
                 await listener.send(as_chunks(reply.message, reply.logprobs, reply.finish_reason))
@@ -210,9 +223,9 @@ class Turns:
         try:
             return await unless_gone(listener.gone, fresh_or_cached)
         except ClientGone:
-            partial = generation.so_far()
-            if listener.send and text_of(partial.message):
-                return Outcome(partial, {"hit": False})
+            begun = generation.so_far()
+            if listener.send and text_of(begun.message):
+                return Outcome(begun, {"hit": False})
             raise
 
 

@@ -36,6 +36,7 @@ class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, Summa
     admin_key: SecretStr | None = Field(None, description="By default, made at first start and kept in `data_dir`.")
     url: str = Field("http://127.0.0.1:8000", description="Where commands find the running service.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
+    tracing: bool = Field(False, description="Send OpenTelemetry spans to OTEL_EXPORTER_OTLP_ENDPOINT (extra `otel`).")
     drain_seconds: int = Field(60, ge=0, description="How long open requests and streams may run on after SIGTERM.")
     lease_seconds: float = Field(8, gt=0, description="How long a crashed process keeps a session or job to itself.")
     worker_concurrency: int = Field(16, ge=1, description="Jobs that one worker runs at once.")

@@ -1,0 +1,46 @@
+"""Prometheus metrics."""
+
+import os
+import time
+from contextlib import suppress
+from typing import get_args
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+from starlette.responses import PlainTextResponse
+
+from service.api.routing import ApiRequest, make_router
+from service.conversation.errors import Unavailable
+from service.storage.jobs import Jobs, Kind
+
+router = make_router("Health")
+
+
+class _Backlog(Collector):
+    def __init__(self) -> None:
+        self._owed = GaugeMetricFamily("longtalk_jobs_owed", "Jobs queued, running or failing.", labels=["kind"])
+        self._failed = GaugeMetricFamily("longtalk_jobs_failed", "Jobs whose last try failed.", labels=["kind"])
+        self._lag = GaugeMetricFamily("longtalk_job_lag_seconds", "The age of the oldest job.", labels=["kind"])
+
+    async def read(self, jobs: Jobs) -> None:
+        owed = {row.kind: (row.owed, row.failed, time.time() - row.oldest) for row in await jobs.backlog()}
+        for kind in get_args(Kind):
+            for gauge, value in zip(self.collect(), owed.get(kind, (0, 0, 0)), strict=True):
+                gauge.add_metric([kind], value)
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        return [self._owed, self._failed, self._lag]
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def read_metrics(request: ApiRequest) -> PlainTextResponse:
+    """This replica's turns, and the whole install's backlog of jobs."""
+    services, backlog = request.services, _Backlog()
+    # The turns' figures matter most while the database is away.
+    with suppress(Unavailable):
+        await backlog.read(services.jobs)
+    shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+    turns: Collector = MultiProcessCollector(None) if shared else services.turns.metrics.registry  # type: ignore[no-untyped-call]
+    return PlainTextResponse(generate_latest(turns) + generate_latest(backlog), media_type=CONTENT_TYPE_LATEST)
