@@ -93,7 +93,7 @@ def _print_table(lines: Mapping[str, Mapping[str, "Score"]], right: Counter[str]
     from rich.table import Table
 
     kinds = list(right) if len(right) > 1 else []
-    by_kind = (f"kept of\n{right[kind]} {escape(kind)}" for kind in kinds)
+    by_kind = [f"kept of\n{right[kind]} {escape(kind)}" for kind in kinds]
     for name, scores in lines.items():
         table = Table("", "replies\ncut", "tokens\nsaved", "books\nestimate", "answers\nkept", *by_kind, title=name)
         for setting, score in scores.items():

@@ -10,7 +10,7 @@ Strategy = Literal["tail", "system_first", "window", "summary", "memory"]
 Tokens = Annotated[int, Field(ge=0, le=10_000_000)]
 Keyword = Annotated[str, Field(min_length=1, max_length=200)]
 
-EARLY_STOP_PRESETS = {"chat": {"threshold": 0.3, "patience": 5}, "factual": {"threshold": 0.7, "patience": 3}}
+EARLY_STOP_PRESETS = {"chat": {"threshold": 0.5, "patience": 5}, "factual": {"threshold": 0.7, "patience": 3}}
 
 
 class _Choices(BaseModel):
