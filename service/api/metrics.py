@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
-from starlette.responses import PlainTextResponse
+from starlette.responses import Response
 
 from service.api.routing import ApiRequest, make_router
 from service.conversation.errors import Unavailable
@@ -34,8 +34,8 @@ class _Backlog(Collector):
         return [self._owed, self._failed, self._lag]
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
-async def read_metrics(request: ApiRequest) -> PlainTextResponse:
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def read_metrics(request: ApiRequest) -> Response:
     """This replica's turns, and the whole install's backlog of jobs."""
     services, backlog = request.services, _Backlog()
     # The turns' figures matter most while the database is away.
@@ -43,4 +43,4 @@ async def read_metrics(request: ApiRequest) -> PlainTextResponse:
         await backlog.read(services.jobs)
     shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
     turns: Collector = MultiProcessCollector(None) if shared else services.turns.metrics.registry  # type: ignore[no-untyped-call]
-    return PlainTextResponse(generate_latest(turns) + generate_latest(backlog), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(turns) + generate_latest(backlog), media_type=CONTENT_TYPE_LATEST)

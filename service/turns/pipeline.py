@@ -7,7 +7,7 @@ it has received text: that text is kept, marked incomplete.
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -196,7 +196,9 @@ class Turns:
             context=report,
         )
         saved = Savings(report["full_history_tokens"] - draft.prompt.tokens, hit, generation.stopped_tokens)
-        booking = self.ledger.entry(session, "chat", draft.model.name, reply.usage, caller.key_id, saved)
+        # A hit saves the call that this turn would have made, not the one that first gave the answer.
+        used = replace(reply.usage, prompt_tokens=draft.prompt.tokens) if hit else reply.usage
+        booking = self.ledger.entry(session, "chat", draft.model.name, used, caller.key_id, saved)
         self.metrics.answered(answer, upstream_seconds, summarises=draft.options.context.summarises)
         return _Answered(draft, outcome, stored, answer, booking, upstream_seconds)
 

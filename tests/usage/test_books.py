@@ -116,4 +116,4 @@ async def test_a_cache_hit_in_a_trimmed_session_is_counted_once(start, model):
     totals = (await books(api, session=session))["totals"]
     assert (totals["spent"]["calls"], totals["cache_hits"]) == (0, 1)
     assert totals["saved"]["context"]["tokens"] > 0 < totals["saved"]["cache"]["tokens"]
-    assert totals["baseline"]["tokens"] <= answer["context"]["full_history_tokens"] + 2
+    assert totals["baseline"]["tokens"] == answer["context"]["full_history_tokens"] + 2
