@@ -1,8 +1,10 @@
 """Generated requests, valid and not, against the OpenAPI document. EXAMPLES=200 makes a longer run."""
 
 import asyncio
+import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,16 +14,17 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 @pytest.mark.on("postgres")
 @pytest.mark.timeout(0 if "EXAMPLES" in os.environ else 400)
 async def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(api, tmp_path):
-    session = await api.session(user="ada")
+    session = await api.session()
     message = (await api.turn(session, "My order is 48213."))["message"]
     conversation = await api.ok("POST", "/v1/conversations", {"items": [{"role": "user", "content": "hello"}]})
     response = await api.ok("POST", "/v1/responses", {"input": "hello"})
-    # With made-up ids nearly every call would end at a 404. Erasing is left to those, so that the real ones last.
     ids = {"session_id": session, "message_id": message["id"], "conversation_id": conversation["id"]}
     ids |= {"response_id": response["id"]}
-    known = ", ".join(f'"path.{name}" = "{value}"' for name, value in ids.items())
-    config = f'[[operations]]\nexclude-method = "DELETE"\nparameters = {{ {known} }}\n'
-    (tmp_path / "schemathesis.toml").write_text(config)
+    hooks = {
+        "SCHEMATHESIS_HOOKS": "schema_hooks",
+        "PYTHONPATH": str(Path(__file__).parent),
+        "REAL_IDS": json.dumps(ids),
+    }
 
     thorough = "EXAMPLES" in os.environ
     process = await asyncio.create_subprocess_exec(
@@ -31,9 +34,11 @@ async def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(api, tmp_pa
         *("--max-examples", os.environ.get("EXAMPLES", "3"), "--suppress-health-check", "all"),
         *("--generation-database", "none", "--max-redirects", "0"),
         cwd=tmp_path,
+        env=os.environ | hooks,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
     )
     output = (await process.communicate())[0].decode()
     assert process.returncode == 0, output
-    assert "passed" in output
+    assert len(await api.messages(session)) > 2, "No generated call reached the real session."
+    print(output)
