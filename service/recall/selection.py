@@ -43,7 +43,7 @@ _MOST_CANDIDATES = 200
 _MOST_NARROWED = 3
 # The least chance that a token must buy, by the room for history. A small prompt has no cached prefix to speak of, and
 # in a very large one recall is a small part. Between them, recall is what decides the share of uncached tokens.
-_PRICE_ROOMS, _PRICES = (2000, 4000, 8000, 16000), (2e-6, 6e-6, 5e-5, 6e-6)
+_PRICE_ROOMS, _PRICES = (2000, 4000, 8000, 16000), (2e-6, 6e-6, 7e-5, 6e-6)
 _HIGHEST_PRICE = 3e-4
 _CLEAR_LEAD = 1.4
 _LIFT_AS_MATCH = 2
