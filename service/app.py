@@ -70,6 +70,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         summariser = Summariser(settings, sessions, log, summaries, models, ledger)
         memory = Memory(settings, database, log, embedder, ledger)
         cache = ResponseCache(settings, database, models, embedder, ledger)
+        stack.push_async_callback(cache.aclose)
         tails = Tails(settings, log)
         composer = Composer(settings, models, tails, summaries, memory)
         committer = Committer(summariser, memory, tails, queue)
