@@ -90,19 +90,20 @@ class Composer:
             recent=recent,
             new=new,
         )
+        system = (session.system if request.system is None else request.system) or None
+        system_message: Message | None = {"role": "system", "content": system} if system else None
+        system_tokens = await self._count_system(system_message, counter) if system_message else 0
         passages: Sequence[Passage] = ()
         if context.strategy == "memory":
-            room = min(budget.history, budget.prompt)
+            room = min(budget.history, budget.prompt - system_tokens - counter.overhead(request.params))
             passages = await self._memory.passages(
                 session, recent=recent, new=new, options=context, room=room, counter=counter
             )
-        system = (session.system if request.system is None else request.system) or None
-        system_message: Message | None = {"role": "system", "content": system} if system else None
         ingredients = Ingredients(
             strategy=context.strategy,
             budget=budget,
             system=system_message,
-            system_tokens=await self._count_system(system_message, counter) if system_message else 0,
+            system_tokens=system_tokens,
             recent=recent,
             new=asked,
             pinned=[(pin, known[pin.seq]) for pin in pins if pin.seq in known],
