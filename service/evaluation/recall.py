@@ -1,20 +1,18 @@
 """Scoring strategies on conversations with questions. A question scores when all its evidence is in its prompt."""
 
-import gzip
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from service.conversation.errors import InvalidRequest, OverBudget
-from service.conversation.jsontext import loads
+from service.conversation.errors import OverBudget
 from service.conversation.messages import text_of
 from service.conversation.options import Options, Strategy
 from service.conversation.shapes import MessageIn
 from service.evaluation.harness import Harness
+from service.evaluation.rows import read_rows
 
 Cap = Literal["max_prompt_tokens", "max_history_tokens"]
 
@@ -60,20 +58,7 @@ class Trial:
 
 
 def read_conversations(path: Path) -> Iterator[Conversation]:
-    """From JSON Lines, gzipped if the name ends in .gz."""
-    number = 0
-    try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as lines:
-            for number, line in enumerate(lines, 1):  # noqa: B007 (errors name it)
-                if line.strip():
-                    yield Conversation.model_validate(loads(line))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InvalidRequest(f"{path}, line {number}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
-    except ValueError as error:
-        raise InvalidRequest(f"{path}, line {number} is not JSON: {error}.") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidRequest(f"Cannot read {path}: {error}.") from None
+    return read_rows(path, Conversation)
 
 
 async def put_to_trial(
