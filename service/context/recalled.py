@@ -6,6 +6,7 @@ from datetime import date
 from heapq import merge
 
 from service.context.frames import frame
+from service.context.stitching import Part, has_seams, stitched_tokens
 from service.conversation.messages import Message, Passage, text_of
 from service.tokens.counter import TokenCounter
 
@@ -13,6 +14,7 @@ _FRAME_TOKENS = 12
 _DATE_TOKENS = 7
 _LINE_TOKENS = 1
 _LONG_ENOUGH_TO_REPEAT = 30
+_TAG = "recalled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +43,9 @@ def pack(
     chosen = _fitting(offered, room - _FRAME_TOKENS)
     while chosen:
         ordered = _in_order(chosen)
-        message = _rendered(ordered)
-        if (tokens := counter.message(message)) <= room:
+        parts = _parts(ordered)
+        message = _framed(parts)
+        if (tokens := _counted(message, parts, counter)) <= room:
             return Recalled(message, tokens, tuple(ordered))
         # Sizes were estimates. Taking off the same part of them as was too much nearly always settles it.
         excess = (tokens - room) * sum([each.tokens for each in chosen]) / tokens
@@ -52,7 +55,7 @@ def pack(
 
 
 def render(passages: Sequence[Passage]) -> Message:
-    return _rendered(_in_order(passages))
+    return _framed(_parts(_in_order(passages)))
 
 
 def _fitting(passages: Sequence[Passage], room: int) -> list[Passage]:
@@ -64,7 +67,7 @@ def _fitting(passages: Sequence[Passage], room: int) -> list[Passage]:
         cost = passage.tokens + _LINE_TOKENS + (0 if day in days else _DATE_TOKENS)
         if cost > room:
             continue
-        words = _words(passage)
+        words = text_of(passage.message.body)[passage.start : passage.end]
         if len(words) < _LONG_ENOUGH_TO_REPEAT or (day, words) not in said:
             room -= cost
             days.add(day)
@@ -85,34 +88,40 @@ def _in_order(passages: Sequence[Passage]) -> list[Passage]:
     return list(merge(foreign, own, key=lambda each: each.message.created_at))
 
 
-def _rendered(ordered: Sequence[Passage]) -> Message:
+def _parts(ordered: Sequence[Passage]) -> list[Part]:
     """A date heads each day, an empty line marks messages left out, and `…` words left out of a message."""
-    parts: list[str] = []
-    previous: Passage | None = None
+    parts: list[Part] = []
+    owner, seq, end, day = "", 0, 0, None
     for passage in ordered:
         message = passage.message
-        before = previous.message if previous else None
-        if previous and before and before.seq == message.seq and before.owner == message.owner:
-            if previous.end == passage.start and parts[-1] == "…":
-                parts.pop()
-        else:
-            if before is None or before.created_at.date() != message.created_at.date():
-                parts.append(f"\n{message.created_at.date()}")
-            elif before.seq + 1 != message.seq or before.owner != message.owner:
-                parts.append("\n")
-            parts.append(f"\n{_speaker(message.body)}: {'…' if passage.start else ''}")
-        text = text_of(message.body)
-        parts.append(text[passage.start : passage.end])
-        if passage.end < len(text):
-            parts.append("…")
-        previous = passage
-    return {"role": "user", "content": frame("recalled", "".join(parts)[1:])}
+        if message.seq != seq or message.owner != owner:
+            if (today := message.created_at.date()) != day:
+                gap = f"\n{today}\n" if day else f"{today}\n"
+            else:
+                gap = "\n" if message.seq == seq + 1 and message.owner == owner else "\n\n"
+            parts.append((f"{gap}{_speaker(message.body)}: {'…' if passage.start else ''}", None))
+            owner, seq, day = message.owner, message.seq, today
+        elif passage.start == end:
+            parts.pop()
+        text, end = text_of(message.body), passage.end
+        parts.append((text[passage.start : end], message if end - passage.start == len(text) else None))
+        if end < len(text):
+            parts.append(("…", None))
+    return parts
+
+
+def _framed(parts: Sequence[Part]) -> Message:
+    return {"role": "user", "content": frame(_TAG, "".join([text for text, _ in parts]))}
+
+
+def _counted(message: Message, parts: Sequence[Part], counter: TokenCounter) -> int:
+    """From the stored counts where that is exact: not if the frame had to escape some of the words."""
+    if not has_seams(counter) or "&lt;" in message["content"]:
+        return counter.message(message)
+    framed = [(f"<{_TAG}>\n", None), *parts, (f"\n</{_TAG}>", None)]
+    return counter.message(message | {"content": ""}) + stitched_tokens(framed, counter)
 
 
 def _speaker(body: Message) -> str:
     name, role = body.get("name"), str(body["role"])
     return " ".join(name[:64].split()) or role if isinstance(name, str) else role
-
-
-def _words(passage: Passage) -> str:
-    return text_of(passage.message.body)[passage.start : passage.end]

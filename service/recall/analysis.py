@@ -108,6 +108,7 @@ def passage_ranges(text: str) -> list[tuple[int, int]]:
 def analyse(messages: Iterable[StoredMessage]) -> Batch:
     table: list[int] = []
     terms: list[int] = []
+    repeats: list[int] = []
     for message in messages:
         text, role = text_of(message.body), message.role
         minute = max(-(2**31), min(int(message.created_at.timestamp() // 60), 2**31 - 1))
@@ -116,10 +117,12 @@ def analyse(messages: Iterable[StoredMessage]) -> Batch:
             piece = text[start:end]
             words = words_of(piece)
             counts = Counter(filter(None, map(term_of, words)))
-            terms += [term << COUNT_BITS | min(count, MOST_REPEATS) - 1 for term, count in counts.items()]
+            terms += counts
+            repeats += counts.values()
             tokens = _tokens(message, piece, len(text))
             table += (message.seq, start, end, tokens, len(counts), minute, _traits(role, piece, words), speaker, 0)
-    return Batch(np.array(table, np.int32).reshape(-1, WIDTH), np.array(terms, np.uint32))
+    counted = np.array(terms, np.uint32) << COUNT_BITS | np.minimum(np.array(repeats, np.uint32), MOST_REPEATS) - 1
+    return Batch(np.array(table, np.int32).reshape(-1, WIDTH), counted)
 
 
 async def analyse_aside(messages: Sequence[StoredMessage]) -> Batch:

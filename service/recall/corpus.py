@@ -72,6 +72,8 @@ class Corpus:
 
     def __init__(self, key: Key) -> None:
         self.key = key
+        self.texts_key = object()
+        """Its own, so that the corpus that follows an erase cannot find the texts from before."""
         self.lock = asyncio.Lock()
         self.index = Index()
         self.vectors: VectorIndex | None = None

@@ -5,7 +5,8 @@ look-up is a binary search, and a merge is a sort.
 """
 
 import asyncio
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ _LOW_BITS = (1 << _TERM_SHIFT) - 1
 _SMALL_SEGMENT = 8192
 _GROWTH = 16
 _INLINE_POSTINGS = 100_000
+_SEQ = Rows._fields.index("seq")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,16 +81,25 @@ class Index:
 
     def count_through(self, seq: int) -> int:
         """For one session's passages, whose seqs ascend."""
-        return sum([int(Rows(*segment.columns).seq.searchsorted(np.int32(seq), "right")) for segment in self.segments])
+        return sum([bisect_right(segment.columns[_SEQ].data, seq) for segment in self.segments])
 
-    def frequencies(self, terms: Ids, among: int) -> Ids:
+    def frequencies(self, terms: Iterable[int], among: int) -> list[int]:
         """How many of the first `among` passages hold each term."""
-        low = terms << _TERM_SHIFT
-        high = low + (among << COUNT_BITS)
-        found = np.zeros(len(terms), np.int64)
-        for segment in self.segments:
-            found += segment.keys.searchsorted(high) - segment.keys.searchsorted(low)
-        return found
+        edges = np.array([term << _TERM_SHIFT | low for term in terms for low in (0, among << COUNT_BITS)], np.int64)
+        found = [segment.keys.searchsorted(edges).tolist() for segment in self.segments]
+        places = list(map(sum, zip(*found, strict=True)))
+        return [end - start for start, end in zip(places[::2], places[1::2], strict=True)]
+
+    def newest_holders(self, term: int, among: int, limit: int) -> list[int]:
+        """At most `limit` of the first `among` passages. For one term, plain Python is quicker than numpy."""
+        low = term << _TERM_SHIFT
+        holders: list[int] = []
+        for segment in reversed(self.segments):
+            keys = segment.keys.data
+            end = bisect_left(keys, low + (among << COUNT_BITS))
+            start = bisect_left(keys, low, max(end - limit + len(holders), 0), end)
+            holders += [(key - low) >> COUNT_BITS for key in keys[start:end]]
+        return holders
 
     def postings(self, terms: Ids, starts: Ids, ends: Ids) -> Postings:
         """Those of `terms` in the passages from each start up to its end."""
@@ -100,13 +111,13 @@ class Index:
             keys.append(segment.keys[_runs(first, segment.keys.searchsorted(high) - first)])
         return _unpacked(terms, np.concatenate(keys))
 
-    def newest_postings(self, terms: Ids, among: int, limit: int) -> Postings:
+    def newest_postings(self, terms: Ids, limit: int) -> Postings:
         """At most `limit` for each term, so that a common word costs no more in a long history."""
         low = terms << _TERM_SHIFT
         wanted = np.full(len(terms), limit)
         keys = []
         for segment in reversed(self.segments):
-            end = segment.keys.searchsorted(low + (among << COUNT_BITS))
+            end = segment.keys.searchsorted(low + _LOW_BITS)
             taken = np.minimum(end - segment.keys.searchsorted(low), wanted)
             wanted -= taken
             keys.append(segment.keys[_runs(end - taken, taken)])

@@ -38,6 +38,8 @@ class Matches:
     """BM25's saturated frequency, by term and passage: about 1 for one use in a passage of common length."""
     rarity: Floats
     """Each term's IDF, times its weight in the query."""
+    plain: Floats
+    """Each passage's match by its own words."""
     whole: float
     """The rarity of all the turn's own terms, counting those that the history never used."""
 
@@ -46,9 +48,11 @@ def match(
     index: Index, query: Query, hide: Callable[[Rows], Mask], similar: Sequence[int], places: int
 ) -> Matches | None:
     """`similar` names passages that are near in meaning. Of a long history, about so many `places` are read."""
-    terms, rarity, whole = _telling_terms(index, query, index.size)
-    if not (len(terms) or similar or query.periods):
+    telling, whole = _telling_terms(index, query, index.size)
+    if not (telling or similar or query.periods):
         return None
+    ascending = sorted(telling)
+    terms, rarity = np.array(ascending, np.int64), np.array([telling[term] for term in ascending], np.float32)
     if index.size <= _READ_WHOLE:
         passages, rows = np.arange(index.size), index.rows()
         starts, ends = passages[:1], passages[-1:] + 1
@@ -70,20 +74,30 @@ def match(
         damping = 1 - _LENGTH_WEIGHT + rows.terms[at] * (_LENGTH_WEIGHT / index.mean_terms)
         strength[found.term, at] = 2 * found.count / (found.count + np.minimum(damping, _MOST_DAMPING))
         strength[:, hidden] = 0
-    return Matches(passages, rows, hidden, strength, rarity, whole)
+    return Matches(passages, rows, hidden, strength, rarity, rarity @ strength, whole)
 
 
 def could_match(index: Index, query: Query, among: int, least: float) -> bool:
     """A quick look at whether one of the first `among` passages holds this share of the query by itself."""
     if not (among and query.terms):
         return False
-    terms, rarity, whole = _telling_terms(index, query, among)
-    needed = least * max(whole, log(among + 1))
-    return bool(rarity.sum() >= needed and _plain_scores(index, terms, rarity, among)[1].max() >= needed)
+    telling, whole = _telling_terms(index, query, among)
+    needed, unread, best = least * max(whole, log(among + 1)), sum(telling.values()), 0.0
+    scores: dict[int, float] = {}
+    for term, rarity in telling.items():  # The rarest come first, and mostly settle it.
+        if best >= needed or best + unread < needed:
+            break
+        for passage in index.newest_holders(term, among, _POSTINGS // len(telling)):
+            score = scores[passage] = scores.get(passage, 0) + rarity
+            if score > best:
+                best = score
+        unread -= rarity
+    return best >= needed
 
 
-def _telling_terms(index: Index, query: Query, among: int) -> tuple[Ids, Floats, float]:
-    counts = index.frequencies(np.fromiter(query.terms, np.int64), among).tolist()
+def _telling_terms(index: Index, query: Query, among: int) -> tuple[dict[int, float], float]:
+    """The rarity of each, and of the whole turn."""
+    counts = index.frequencies(query.terms, among)
     own, borrowed, whole = [], [], 0.0
     for (term, weight), count in zip(query.terms.items(), counts, strict=True):
         rarity = log((among + 1) / (max(count, 1) + 0.5))
@@ -94,16 +108,15 @@ def _telling_terms(index: Index, query: Query, among: int) -> tuple[Ids, Floats,
         elif count > 1:  # A borrowed term with one use leads only to where it was borrowed.
             borrowed.append((rarity * weight, term))
     kept = sorted(own, reverse=True)[:_MOST_TERMS] + sorted(borrowed, reverse=True)[:_MOST_BORROWED]
-    kept.sort(key=lambda each: each[1])
-    terms, rarities = np.array([term for _, term in kept], np.int64), np.array([each for each, _ in kept], np.float32)
-    return terms, rarities, whole or float(rarities.sum())
+    telling = {term: rarity for rarity, term in kept}
+    return telling, whole or sum(telling.values())
 
 
 def _seeds(index: Index, query: Query, terms: Ids, rarity: Floats, places: int) -> Ids:
     dated = index.written_within(np.array(query.periods)) if query.periods else np.empty(0, np.int64)
     seeds = [dated[:: len(dated) // (places // 2) + 1]]
     if len(terms):
-        passages, scores = _plain_scores(index, terms, rarity, index.size)
+        passages, scores = _plain_scores(index, terms, rarity)
         if len(dated):
             scores *= 1 + np.isin(passages, dated)
         scores = scores + passages * (1e-3 / index.size)  # Of equals, the newer.
@@ -111,9 +124,9 @@ def _seeds(index: Index, query: Query, terms: Ids, rarity: Floats, places: int) 
     return np.concatenate(seeds)
 
 
-def _plain_scores(index: Index, terms: Ids, rarity: Floats, among: int) -> tuple[Ids, Floats]:
+def _plain_scores(index: Index, terms: Ids, rarity: Floats) -> tuple[Ids, Floats]:
     """Passages that hold any of the terms, and the rarity of those that each holds."""
-    found = index.newest_postings(terms, among, _POSTINGS // len(terms))
+    found = index.newest_postings(terms, _POSTINGS // len(terms))
     pairs = found.passage << _TERM_BITS | found.term
     pairs.sort()
     passages = pairs >> _TERM_BITS

@@ -15,13 +15,13 @@ _ENDS = 600
 """Of a long turn only this many characters at each end are read: that is where its request stands."""
 
 _IRREGULAR_PAST = "(?:was|had|did|got|went|made|took|bought|said|told|saw|met|spent|paid|gave|left|chose)"
-_SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\w)|(?<=\b\w)\.|(?<=\b(?:dr|mr|ms|st|vs))\.)+[.!?。！？]*")
-_ASKS = re.compile(
-    r"[?？¿]|^\W*(?:(?:and|so|but|now|ok|please|hey),? )*"
+_SENTENCE = re.compile(r"(?:[^.!?。！？\n]+|\.(?=\w)|(?<=\b\w)\.|(?<=\b(?:dr|mr|ms|st|vs))\.)+[.!?。！？]*")
+_OPENS_ASKING = re.compile(
+    r"\W*(?:(?:and|so|but|now|ok|please|hey),? )*"
     r"(?:what|when|where|which|who|whose|why|how|did|do|does|is|are|was|were|has|can|could"
     r"|tell|remind|give|list|show|repeat|recall|recap|summari[sz]e|find|name|quote)\b"
-    r"|吗|呢|什么|哪|多少|几|谁|怎么|告诉我|再说|提醒我|总结"
 )
+_ASKS = re.compile(r"\?|？|¿|吗|呢|什么|哪|多少|几|谁|怎么|告诉我|再说|提醒我|总结")
 _SHARED_PAST = re.compile(
     r"\b(?:remind me|remember|recall|earlier|previous(?:ly)?|last time|so far|i (?:forg[eo]t|mentioned|told you)"
     r"|(?:did|have) (?:we|you (?:say|tell|give|mention|recommend|suggest))"
@@ -84,7 +84,7 @@ def read_query(text: str, today: date, speakers: frozenset[int], earlier: Iterab
     named = speakers.intersection(terms)
     if len(named) < len(terms):  # In the text a speaker's name is mostly a greeting, and says nothing of the topic.
         terms = {term: weight for term, weight in terms.items() if term not in named}
-    asked = " ".join([sentence for sentence in _SENTENCE.findall(lower) if _ASKS.search(sentence)])
+    asked = " ".join([each for each in _SENTENCE.findall(lower) if _ASKS.search(each) or _OPENS_ASKING.match(each)])
     if not asked and not _SHARED_PAST.search(lower):
         return Query(text, terms, Need.STATEMENT, [])
 

@@ -58,11 +58,8 @@ def nearby_strength(matches: Matches) -> Floats:
 
 def chances(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None) -> Floats:
     """They add up to 1. A share follows the words and meaning alone, so that no habit can bury a plain match."""
-    plain = matches.rarity @ matches.strength
     odds = log_odds(matches, query, nearby, meaning, WEIGHTS)
-    if meaning is not None:
-        plain += meaning
-    both = np.array((odds, plain))
+    both = np.array((odds, matches.plain if meaning is None else matches.plain + meaning))
     both += matches.passages * (_NEWEST / (matches.passages[-1] + 1))
     both[:, matches.hidden] = -np.inf
     both -= both.max(axis=1, keepdims=True)

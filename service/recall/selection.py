@@ -92,7 +92,7 @@ def choose(matches: Matches, query: Query, likeness: Floats | None, room: int) -
 def best_matches(matches: Matches, query: Query, likeness: Floats | None, limit: int) -> list[Choice]:
     """For a search: the best passage of each message that itself matches, whatever its size."""
     meaning, lift = _standardised(likeness)
-    plain = matches.rarity @ matches.strength
+    plain = matches.plain
     found = plain > 0 if lift is None else (plain > 0) | (lift >= _LEAST_LIFT)
     scores = chances(matches, query, nearby_strength(matches), meaning)
     # Whoever searches wants the message that holds the words before the one beside it.
@@ -125,7 +125,7 @@ def _price(room: int) -> float:
 
 def _plain_winners(matches: Matches) -> Ids:
     """The one or two passages whose own words match far better than any other's. They go first, whatever they cost."""
-    plain = matches.rarity @ matches.strength
+    plain = matches.plain
     third = np.partition(plain, -3)[-3] if len(plain) >= 3 else 0
     return (plain > max(_CLEAR_LEAD * third, 0.8 * plain.max())).nonzero()[0]
 

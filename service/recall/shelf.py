@@ -2,47 +2,47 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from sys import getsizeof
+from operator import attrgetter
 
 from cachetools import LRUCache
 
-from service.conversation.messages import StoredMessage, text_of
+from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
 from service.recall.corpus import Corpus, Key
 from service.recall.store import Store
+from service.recall.texts import Place, Texts, words_alone
 
-Place = tuple[int, int]
-"""A source's number in its corpus, and a seq."""
-
-_MESSAGE_BYTES = 750
 _SMALL_MESSAGES = 1500
 _SMALL_TOKENS = 60_000
 
 
 class Shelf:
+    """Corpora and their texts share the room, and what was used longest ago goes first.
+
+    One corpus of more than half the room stands beside the shelf. On it, other sessions would push it off between its
+    turns, and each of those would load it all again.
+    """
+
     def __init__(self, store: Store, megabytes: int) -> None:
         self._store = store
-        for_texts = megabytes * 2**20 // 5
-        for_corpora = 4 * for_texts
-        # A corpus that is larger than the whole shelf is kept by itself: the other choice is to load it every turn.
-        self._corpora: LRUCache[Key, Corpus] = LRUCache(for_corpora, lambda corpus: min(corpus.nbytes, for_corpora))
-        self._texts: LRUCache[tuple[str, int, int], StoredMessage] = LRUCache(for_texts, _size)
+        self._room = megabytes * 2**20
+        self._kept: LRUCache[object, Corpus | Texts] = LRUCache(self._room, attrgetter("nbytes"))
+        self._outsize: Corpus | None = None
 
     @property
     def nbytes(self) -> int:
-        return int(self._corpora.currsize + self._texts.currsize)
+        return int(self._kept.currsize) + (self._outsize.nbytes if self._outsize else 0)
 
     def at_hand(self, session: Session, through_seq: int) -> Corpus | None:
         """The session's corpus as it stands, if it reaches that far."""
-        corpus = self._corpora.get((session.id,))
+        corpus = self._corpus((session.id,))
         return corpus if corpus and corpus.has_indexed(session, through_seq) else None
 
     async def of_session(self, session: Session, recent: Sequence[StoredMessage], seconds: float) -> Corpus:
         key = (session.id,)
         if not session.last_seq:
             return Corpus(key)
-        corpus = self._corpora.get(key) or self._renew(key)
+        corpus = self._corpus(key) or self._renew(key)
         async with corpus.lock:
             if corpus.admit(session):
                 await self._catch_up(corpus, recent, seconds)
@@ -57,7 +57,7 @@ class Shelf:
         key, own = (tenant, user), [session] if session else []
         but = session.id if session else ""
         stamp = await self._store.stamp_of(tenant, user, but)
-        corpus = self._corpora.get(key) or self._renew(key)
+        corpus = self._corpus(key) or self._renew(key)
         async with corpus.lock:
             if stamp == corpus.stamp and all(map(corpus.admit, own)):
                 await self._catch_up(corpus, recent, seconds)
@@ -74,22 +74,25 @@ class Shelf:
             corpus = self._renew(key)
 
     def reweigh(self, corpus: Corpus) -> None:
-        if self._corpora.get(corpus.key, corpus) is corpus and corpus.numbered:
-            self._corpora[corpus.key] = corpus
+        if corpus is self._outsize or not corpus.numbered or self._corpus(corpus.key) not in (corpus, None):
+            return
+        if corpus.nbytes <= self._room // 2:
+            self._kept[corpus.key] = corpus
+            return
+        self._kept.pop(corpus.key, None)
+        displaced, self._outsize = self._outsize, corpus
+        if displaced and displaced.nbytes <= self._room:
+            self._kept[displaced.key] = displaced
 
     async def messages(self, corpus: Corpus, places: Collection[Place], session: Session) -> dict[Place, StoredMessage]:
         """Those that have not been erased, with their words alone."""
-        found: dict[Place, StoredMessage] = {}
-        absent: dict[str, list[int]] = defaultdict(list)
-        for place in places:
-            source = corpus.numbered[place[0]]
-            if message := self._texts.get((source.owner, source.epoch, place[1])):
-                found[place] = message
-            else:
-                absent[source.owner].append(place[1])
-        if absent:
-            for message in self._keep(corpus, await self._read(corpus, absent, session)):
-                found[corpus.sources[message.owner].number, message.seq] = message
+        kept = self._texts(corpus).messages
+        found = {place: message for place in places if (message := kept.get(place))}
+        if len(found) < len(places):
+            absent: dict[str, list[int]] = defaultdict(list)
+            for number, seq in set(places) - found.keys():
+                absent[corpus.numbered[number].owner].append(seq)
+            found |= self._keep(corpus, await self._read(corpus, absent, session))
         return found
 
     async def _read(self, corpus: Corpus, absent: dict[str, list[int]], session: Session) -> list[StoredMessage]:
@@ -107,29 +110,31 @@ class Shelf:
 
     async def _catch_up(self, corpus: Corpus, recent: Sequence[StoredMessage], seconds: float) -> None:
         try:
-            self._keep(corpus, await corpus.catch_up(self._store, recent, seconds))
+            if taken := await corpus.catch_up(self._store, recent, seconds):
+                self._keep(corpus, taken)
         finally:
             self.reweigh(corpus)
 
+    def _corpus(self, key: Key) -> Corpus | None:
+        found = self._outsize if self._outsize and self._outsize.key == key else self._kept.get(key)
+        return found if isinstance(found, Corpus) else None
+
+    def _texts(self, corpus: Corpus) -> Texts:
+        found = self._kept.get(corpus.texts_key)
+        return found if isinstance(found, Texts) else Texts(self._room // 4)
+
     def _renew(self, key: Key) -> Corpus:
-        corpus = self._corpora[key] = Corpus(key)
+        if old := self._corpus(key):
+            self._kept.pop(old.texts_key, None)
+            if old is self._outsize:
+                self._outsize = None
+        corpus = self._kept[key] = Corpus(key)
         return corpus
 
-    def _keep(self, corpus: Corpus, messages: Iterable[StoredMessage]) -> list[StoredMessage]:
-        kept = [_words_alone(message) for message in messages]
-        for message in kept:
-            if _size(message) <= self._texts.maxsize // 2:
-                self._texts[message.owner, corpus.sources[message.owner].epoch, message.seq] = message
-        return kept
-
-
-def _words_alone(message: StoredMessage) -> StoredMessage:
-    body = message.body
-    if len(body) == 2 and isinstance(body.get("content"), str):
-        return message
-    named = {"name": body["name"]} if "name" in body else {}
-    return replace(message, body={"role": body["role"], "content": text_of(body), **named})
-
-
-def _size(message: StoredMessage) -> int:
-    return _MESSAGE_BYTES + getsizeof(message.body["content"])
+    def _keep(self, corpus: Corpus, messages: Iterable[StoredMessage]) -> dict[Place, StoredMessage]:
+        placed = {(corpus.sources[each.owner].number, each.seq): words_alone(each) for each in messages}
+        texts = self._texts(corpus)
+        for place, message in placed.items():
+            texts.add(place, message)
+        self._kept[corpus.texts_key] = texts
+        return placed

@@ -1,10 +1,13 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service.context.recalled import pack, render, rough_tokens
+from service.tokens.estimate import EstimateCounter
+from service.tokens.openai import OpenAICounter, openai_counter
 from tests.context.scenes import COUNTER, WHEN, assistant, chat, passage, stored, user
 
 
@@ -63,3 +66,44 @@ def test_it_keeps_to_its_room_however_wrong_the_estimates(texts, room, scale):
         assert recalled.message == render(recalled.passages)
     if scale:
         assert len(offered) == 0 or packed(offered, rough_tokens(offered)).passages
+
+
+PIECES = [
+    *"aB7 \n\r\t.,!?'/:<>&…。，、字😀é\u0301\x1c\x85\xa0½ก่",
+    "'s",
+    "  ",
+    " word",
+    "123",
+    "<recalled>",
+    "long " * 12,
+]
+TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=12).map("".join)
+BODIES = st.fixed_dictionaries(
+    {"role": st.sampled_from(["user", "assistant", "tool", "function"]), "content": TEXTS},
+    optional={"name": TEXTS | st.none()},
+) | st.builds(lambda text: assistant(text) | {"reasoning_content": "Unseen words."}, TEXTS)
+
+
+@pytest.mark.parametrize("counter", [COUNTER, openai_counter("gpt-4"), EstimateCounter()], ids=lambda each: each.name)
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.lists(st.tuples(BODIES, st.booleans(), st.sampled_from([0, 0, 0, 1]), st.integers(0, 1)), max_size=6))
+def test_its_count_is_that_of_the_whole_message(counter, drawn):
+    offered = []
+    for seq, (body, is_counted_so, start, days) in enumerate(drawn, 1):
+        [message] = stored([body], seq + days * 10, counter if is_counted_so else COUNTER)
+        offered.append(replace(passage(replace(message, created_at=WHEN + timedelta(days))), start=start))
+    if recalled := pack(offered, room=10_000, before_seq=100, skip=(), counter=counter):
+        assert recalled.tokens == counter.message(recalled.message)
+
+
+def test_stored_messages_are_not_tokenised_again():
+    class Watched(OpenAICounter):
+        def text(self, text):
+            seen.append(text)
+            return super().text(text)
+
+    seen, counter = [], Watched(COUNTER._family)
+    offered = [*map(passage, stored([user(f"Once {n} in the middle of it.") for n in range(5)]))]
+    assert len(pack(offered, room=1000, before_seq=100, skip=(), counter=counter).passages) == 5
+    assert seen
+    assert not [text for text in seen if "middle" in text]

@@ -75,7 +75,8 @@ def test_an_index_grown_in_steps_finds_what_a_scan_finds():
         found = index.postings(term, np.array([0, 2600]), np.array([100, 3000]))
         assert sorted(found.passage) == [at for at in holders if not 100 <= at < 2600]
         assert found.count.tolist() == [texts[at].split().count(word) for at in found.passage]
-        assert sorted(index.newest_postings(term, 3000, 40).passage) == holders[-40:]
+        assert sorted(index.newest_postings(term, 40).passage) == holders[-40:]
+        assert sorted(index.newest_holders(term_of(word), 2900, 40)) == [at for at in holders if at < 2900][-40:]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from sqlalchemy import event, select
 
 from service.recall.tables import segments
 from service.storage.writes import Stale
+from tests.context.scenes import COUNTER
 from tests.recall.chats import SMALL, chat_with, filler, recalled, search
 
 FACT = ("My locker code is 7391.", "Noted.")
@@ -91,3 +92,34 @@ async def test_a_process_keeps_no_more_than_its_setting(start):
         assert await search(api, "locker", session=fork)
     assert 2**19 < api.services.memory.nbytes <= 2**20
     assert await search(api, "locker", session=parent)
+
+
+@pytest.mark.on("embedded")
+async def test_an_index_larger_than_the_setting_outlasts_other_sessions_turns(start):
+    api = await start(worker=False, recall_cache_mb=1)
+    large, small = await api.session(context=SMALL), await api.session(context=SMALL)
+    await api.append(large, *FACT, *(" ".join(f"w{n}x{word}" for word in range(150)) for n in range(1000)))
+    await api.append(small, *FACT, *filler(120))
+    for session in (large, small):
+        assert FACT[0] in await recalled(api, session, ASKED)
+    assert api.services.memory.nbytes > 2**20
+    seen = statements_of(api)
+    for session in (large, small):
+        assert FACT[0] in await recalled(api, session, ASKED)
+    assert not [statement for statement in seen if "recall_" in statement]
+    [fact, *_] = await search(api, "locker", session=large)
+    await api.ok("DELETE", f"/v1/sessions/{large}/messages/{fact['id']}")
+    assert FACT[0] not in await recalled(api, large, ASKED)
+
+
+@pytest.mark.on("embedded")
+async def test_a_recalled_message_is_counted_by_its_words_alone(api):
+    session = await api.session(context=SMALL)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "low"}}
+    pictured = {"role": "user", "content": [{"type": "text", "text": FACT[0]}, image]}
+    mused = {"role": "assistant", "content": "That locker code is noted.", "reasoning_content": "Let me see. " * 9}
+    await api.ok("POST", f"/v1/sessions/{session}/messages", {"messages": [pictured, mused]})
+    await api.append(session, *filler(120))
+    prompt = await api.context(session, ASKED)
+    assert f"{FACT[0]}\nassistant: {mused['content']}" in prompt["messages"][-2]["content"]
+    assert prompt["prompt_tokens"] == COUNTER.prompt(prompt["messages"], {})
