@@ -135,6 +135,19 @@ class Index:
             ]
         return Rows(*(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)))
 
+    def batch(self, after_seq: int, through_seq: int) -> Batch:
+        """One session's passages between these seqs, back in the form that they were added in."""
+        first, end = self.count_through(after_seq), self.count_through(through_seq)
+        parts = [np.empty(0, np.int64)]
+        for segment in self.segments:
+            if segment.first + segment.columns.shape[1] > first:
+                passages = segment.keys.astype(np.uint32) >> COUNT_BITS
+                parts.append(segment.keys[(first <= passages) & (passages < end)])
+        keys = np.concatenate(parts)
+        keys = keys[(keys & _LOW_BITS).argsort()]
+        terms = keys >> _TERM_SHIFT << COUNT_BITS | keys & (MOST_REPEATS - 1)
+        return Batch(np.column_stack(self.rows(np.arange(first, end))), terms.astype(np.uint32)).owned_by(0)
+
     def written_within(self, periods: Ids) -> Ids:
         """`periods` holds the first minute of each period and the one after its last, ascending."""
         return np.concatenate(

@@ -1,11 +1,13 @@
 """The worker's part: storing each session's terms and vectors."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from service.conversation.messages import StoredMessage, text_of
 from service.conversation.sessions import Session, Span
-from service.recall.analysis import analyse_aside, passage_ranges
+from service.recall.analysis import Batch, analyse_aside, passage_ranges
 from service.recall.embedding import TEXTS_A_CALL, Embedding
+from service.recall.shelf import Shelf
 from service.recall.store import TERMS, Segment, Store
 from service.recall.vectors import STORED_AS
 
@@ -22,8 +24,9 @@ _OPENING = 200
 
 
 class Indexer:
-    def __init__(self, store: Store, embedding: Embedding | None) -> None:
+    def __init__(self, store: Store, shelf: Shelf, embedding: Embedding | None) -> None:
         self._store = store
+        self._shelf = shelf
         self._embedding = embedding
         self._swept_to: str | None = ""
 
@@ -48,10 +51,20 @@ class Indexer:
         last = await self._store.last_segment(TERMS, session)
         if (last.through_seq if last else session.fork_seq) // _step(session) >= session.last_seq // _step(session):
             return
-        async for span, messages in self._unread(session, last):
-            batch = await analyse_aside(messages)
+        async for span, batch in self._analysed(session, last):
             last = Segment(session.id, span.after, span.through, _total(last), len(batch.table), batch.to_bytes())
             await self._store.save(session, TERMS, last)
+
+    async def _analysed(self, session: Session, last: Segment | None) -> AsyncIterator[tuple[Span, Batch]]:
+        """What this process's turns have analysed is taken from their index, if that leaves less than a step."""
+        after = last.through_seq if last else session.fork_seq
+        corpus = self._shelf.at_hand(session, max(after, session.last_seq - _step(session)) + 1)
+        if corpus and corpus.index.size and session.last_seq - after <= _IDLE_STEP:
+            through = min(corpus.sources[session.id].indexed_through, session.last_seq)
+            yield Span(session.id, after, through), await asyncio.to_thread(corpus.index.batch, after, through)
+        else:
+            async for span, messages in self._unread(session, last):
+                yield span, await analyse_aside(messages)
 
     async def _store_vectors(self, session: Session, embedding: Embedding) -> None:
         last = await self._store.last_segment(embedding.kind, session)

@@ -39,8 +39,8 @@ class Memory:
     ) -> None:
         self._store = Store(database, log)
         self._embedding = Embedding(embedder, ledger, settings.embedder_wait_seconds) if embedder else None
-        self._indexer = Indexer(self._store, self._embedding)
         self._shelf = Shelf(self._store, settings.recall_cache_mb)
+        self._indexer = Indexer(self._store, self._shelf, self._embedding)
 
     @property
     def nbytes(self) -> int:

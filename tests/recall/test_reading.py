@@ -68,6 +68,9 @@ def test_an_index_grown_in_steps_finds_what_a_scan_finds():
     assert 1 < len(index.segments) < 5
     assert index.count_through(2800) == 2800
     assert index.rows(np.array([5, 2999])).seq.tolist() == [6, 3000]
+    taken, made = Index().extended(index.batch(2650, 2990)), Index().extended(analyse(messages[2650:2990]))
+    assert np.array_equal(taken.segments[0].keys, made.segments[0].keys)
+    assert np.array_equal(taken.rows(), made.rows())
     for word in ("w0", "w77", "w299"):
         holders = [at for at, text in enumerate(texts) if word in text.split()]
         term = np.array([term_of(word)])

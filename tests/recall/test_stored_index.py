@@ -71,6 +71,26 @@ async def test_the_index_grows_by_segments_that_a_fork_does_not_copy(api):
     assert [(row.after_seq, row.passages) for row in await stored_rows(api, fork)] == [(192, 70)]
 
 
+@pytest.mark.on("embedded")
+async def test_the_worker_stores_what_its_process_has_analysed_without_reading_it_again(start):
+    api = await start(worker=False)
+    parent = await api.session(context=SMALL)
+    await api.append(parent, *filler(10))
+    session = (await api.ok("POST", f"/v1/sessions/{parent}/fork", {}))["id"]
+    await api.append(session, *FACT, *filler(120))
+    await api.context(session, ASKED)
+    await api.append(session, *filler(2))
+    seen = statements_of(api)
+    await api.services.memory.index(await api.services.sessions.get(None, session))
+    assert not [statement for statement in seen if "FROM messages" in statement]
+    assert [(row.after_seq, row.through_seq, row.passages) for row in await stored_rows(api, session)] == [
+        (10, 132, 122)
+    ]
+    cold = await start(worker=False)
+    assert FACT[0] in await recalled(cold, session, ASKED)
+    assert await cold.context(session, ASKED) == await api.context(session, ASKED)
+
+
 async def test_a_job_that_began_before_an_erase_stores_nothing(start):
     api = await start(worker=False)
     session = await api.session()
