@@ -67,7 +67,9 @@ class Application(FastAPI):
         return document
 
 
-def make_application(open_services: Callable[[], AbstractAsyncContextManager[Services]], *, tracing: bool) -> FastAPI:
+def make_application(
+    open_services: Callable[[], AbstractAsyncContextManager[Services]], *, tracing: bool = False
+) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         async with open_services() as services:

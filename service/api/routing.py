@@ -84,12 +84,19 @@ def _parse(raw: bytes, max_nesting: int) -> Any:
     return value
 
 
+def session_id_of(given: str) -> str:
+    """A conversation is a session under another prefix, and either id names it."""
+    return "sess_" + given.removeprefix("conv_") if given.startswith("conv_") else given
+
+
 class Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, has_body = super().get_route_handler(), self.body_field is not None
 
         async def handler(plain: Request) -> Response:
             request = ApiRequest(plain.scope, plain.receive)
+            if session_id := request.path_params.get("session_id"):
+                request.path_params["session_id"] = session_id_of(session_id)
             if has_body:
                 await request.read_json()
             return await handle(request)

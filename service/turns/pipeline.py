@@ -40,8 +40,6 @@ NOBODY = Listener()
 Also = Callable[[Session, Sequence[StoredMessage]], Sequence[Write]]
 """More to commit with these messages."""
 
-_CARRIED = ("pinned", "summary", "recent", "recalled")
-
 
 @dataclass(frozen=True, slots=True)
 class _Answered:
@@ -242,7 +240,8 @@ def _question(caller: Caller, session: Session, request: TurnRequest, draft: Dra
         params=request.params,
         output_cap=request.output_cap,
         background=request.background,
-        has_history=any(draft.prompt.report["tokens"][part] for part in _CARRIED),
+        # "Why?" leans on what came before, even when none of that fitted the prompt.
+        has_history=bool(session.last_seq or draft.earlier or draft.prompt.report["tokens"]["recalled"]),
         call=draft.call,
     )
 

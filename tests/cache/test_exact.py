@@ -153,3 +153,11 @@ async def test_those_who_wait_go_on_by_themselves(api, model, fate):
     async with asyncio.timeout(5):
         assert (await follower)["message"]["content"] == "Okay."
     await asyncio.wait([leader])
+
+
+@pytest.mark.on("embedded")
+async def test_a_follow_up_is_not_shared_even_when_its_history_did_not_fit(api):
+    for topic in ("Tea", "Trains"):
+        session = await api.session(cache={"mode": "exact", "scope": "tenant"}, context={"max_history_tokens": 0})
+        await api.append(session, f"{topic}?", "No.")
+        assert not (await api.turn(session, "Why?"))["cache"]["hit"]

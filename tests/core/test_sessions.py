@@ -120,3 +120,11 @@ async def test_server_and_tenant_defaults_lie_under_a_sessions_own(start):
     async with await api.for_tenant("shop") as shop:
         context = (await shop.ok("POST", "/v1/sessions", {"context": {"reserve_tokens": 7}}))["context"]
     assert (context["strategy"], context["max_history_tokens"], context["reserve_tokens"]) == ("window", 900, 7)
+
+
+@pytest.mark.on("embedded")
+async def test_a_conversations_id_names_its_session_everywhere(api):
+    made = await api.ok("POST", "/v1/conversations", {"items": [{"role": "user", "content": "Order 48213."}]})
+    assert (await api.settled(made["id"]))["text"] is None
+    assert [each["content"] for each in await api.messages(made["id"])] == ["Order 48213."]
+    assert (await api.ok("POST", "/v1/search", {"query": "48213", "session": made["id"]}))["data"]

@@ -21,7 +21,7 @@ from service.api.openai.common import (
     role_of,
     written_at,
 )
-from service.api.routing import ApiRequest, make_router
+from service.api.routing import ApiRequest, make_router, session_id_of
 from service.api.shapes import examples
 from service.api.turn_response import TurnResponse, sse
 from service.conversation.errors import InvalidRequest, NotFound
@@ -168,7 +168,7 @@ async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answ
     system = "\n\n".join(text_of(message.body) for message in body.read(0, start)) if start else None
     turn = body.to_request(system)
 
-    if session_id := request.headers.get("x-session-id"):
+    if session_id := session_id_of(request.headers.get("x-session-id", "")):
         messages = await sparing_the_loop(len(body.messages) * 100, lambda: body.read(start))
         turn = replace(turn, messages=messages, idempotency=request.idempotency(session_id))
         return await services.turns.run(caller, session_id, turn, listener)

@@ -18,7 +18,7 @@ from service.api.openai.item_log import (
 )
 from service.api.openai.items_in import ITEMS, Item, ItemIn
 from service.api.openai.items_out import ItemOut, items_of
-from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of
+from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
 from service.api.shapes import MAX_MESSAGES, ClosedShape, Deleted, examples
 from service.conversation.errors import Misconfigured, NotFound
 from service.conversation.messages import StoredMessage
@@ -70,10 +70,6 @@ class ConversationOut(BaseModel):
 
 class ConversationDeleted(Deleted):
     object: Literal["conversation.deleted"]
-
-
-def session_id_of(conversation_id: str) -> str:
-    return "sess_" + conversation_id.removeprefix("conv_")
 
 
 async def own_conversation(request: ApiRequest, conversation_id: str) -> Session:
