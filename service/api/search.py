@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from service.api.json_response import Json
-from service.api.routing import ApiRequest, Page, make_router, page_of
+from service.api.routing import ApiRequest, Page, make_router, page_of, session_id_of
 from service.api.shapes import ClosedShape, MessageOut, examples, public
 from service.conversation.messages import Passage, text_of
 from service.conversation.shapes import Name
@@ -53,7 +53,9 @@ async def search(request: ApiRequest, body: SearchIn) -> Json:
     """Matching messages, best first, by the search that recall uses. For more, raise `limit`."""
     memory = request.services.memory
     if body.user is None:
-        found = await memory.search_session(await request.own_session(body.session or ""), body.query, body.limit + 1)
+        found = await memory.search_session(
+            await request.own_session(session_id_of(body.session or "")), body.query, body.limit + 1
+        )
     else:
         found = await memory.search_user(request.caller.tenant, body.user, body.query, body.limit + 1)
     return page_of([_view(each, body.session) for each in found], Paging(body.limit))

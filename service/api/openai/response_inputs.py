@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from service.api.openai.common import checked, count_instructions, role_of
-from service.api.openai.conversations import own_conversation, session_id_of
+from service.api.openai.conversations import own_conversation
 from service.api.openai.item_log import dereferenced, find_items, one_message_each, unheld
 from service.api.openai.items_in import ITEMS, Item, kind_of, to_messages
 from service.api.openai.response_requests import ResponseIn
-from service.api.routing import ApiRequest
+from service.api.routing import ApiRequest, session_id_of
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import text_of
 from service.conversation.sessions import Session

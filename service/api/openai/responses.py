@@ -11,13 +11,12 @@ from pydantic import BaseModel
 
 from service.api.json_response import Json
 from service.api.openai.common import EVENT_STREAM
-from service.api.openai.conversations import session_id_of
 from service.api.openai.item_log import indexing, page_items
 from service.api.openai.items_out import ItemOut, View
 from service.api.openai.response_answers import ResponseOut, ResponsePresenter, response_view, usage_of
 from service.api.openai.response_inputs import compaction_id, continuation
 from service.api.openai.response_requests import ResponseIn
-from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of
+from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
 from service.api.shapes import Deleted
 from service.api.turn_response import TurnResponse
 from service.conversation.errors import Conflict, InvalidRequest, OverBudget
