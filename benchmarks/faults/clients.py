@@ -29,8 +29,8 @@ class Clients:
         self.habit = None
         """`vanish` or `stop_reading`, for half of all attempts."""
         self.misbehaved = 0
-        self.last_refused_sent = 0
-        """When the latest request that has had a 503 was sent."""
+        self.latest_sent = Counter()
+        """For each code, when the latest request that was answered with it had been sent."""
         self.stopping = False
 
     def now(self):
@@ -117,8 +117,7 @@ class Clients:
                 self._last_seq[turn.session] = max(attempt.seq, self._last_seq.get(turn.session, 0))
         attempt.ended = self.now()
         turn.attempts.append(attempt)
-        if attempt.status == 503:
-            self.last_refused_sent = max(self.last_refused_sent, attempt.sent)
+        self.latest_sent[attempt.code] = max(self.latest_sent[attempt.code], attempt.sent)
         return attempt.code
 
     async def _post(self, url, turn, habit):

@@ -52,10 +52,11 @@ class Faults:
     def _a_while(self):
         return asyncio.sleep(self._site.lease * self._random.uniform(0.3, 0.6))
 
-    async def _some_turns(self):
+    async def _until_answered(self, code):
+        """Until a request that was sent during the fault has had this answer, however slow the machine is."""
+        before = self._clients.now()
         await self._a_while()
-        enough = self._clients.acknowledged + 10
-        await eventually(lambda: self._clients.acknowledged >= enough)
+        await eventually(lambda: self._clients.latest_sent[code] > before, 180)
 
     @asynccontextmanager
     async def _killed(self, processes):
@@ -87,45 +88,39 @@ class Faults:
     @asynccontextmanager
     async def _redis_stopped(self):
         self._site.redis.stop()
-        yield self._some_turns()
+        yield self._until_answered("ok")
         await asyncio.to_thread(self._site.redis.start)
 
     @asynccontextmanager
     async def _redis_frozen(self):
         with frozen(self._site.redis.pid):
-            yield self._some_turns()
+            yield self._until_answered("ok")
 
     @asynccontextmanager
     async def _redis_emptied(self):
         await asyncio.to_thread(self._site.redis.execute, "flushall")
-        yield self._some_turns()
+        yield self._until_answered("ok")
 
     @asynccontextmanager
     async def _redis_old_copy(self):
         redis = self._site.redis
         await asyncio.to_thread(redis.execute, "save")
-        await self._some_turns()
+        await self._until_answered("ok")
         redis.stop()
         await asyncio.to_thread(redis.start)
-        yield self._some_turns()
+        yield self._until_answered("ok")
         (redis.folder / "dump.rdb").unlink()
 
     @asynccontextmanager
     async def _postgres_stopped(self, mode):
         await asyncio.to_thread(self._site.postgres.stop, mode)
-        yield self._refusals()
+        yield self._until_answered("database_unavailable")
         await asyncio.to_thread(self._site.postgres.start)
 
     @asynccontextmanager
     async def _postgres_frozen(self):
         with frozen(self._site.postgres.pid):
-            yield self._refusals()
-
-    async def _refusals(self):
-        """Until requests that were sent in the outage have been answered, however long that takes."""
-        before = self._clients.now()
-        await self._a_while()
-        await eventually(lambda: self._clients.last_refused_sent > before)
+            yield self._until_answered("database_unavailable")
 
     @asynccontextmanager
     async def _trouble(self, how):

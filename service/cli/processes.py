@@ -1,6 +1,8 @@
 """Starts and stops Longtalk's long-running processes."""
 
 import asyncio
+import atexit
+import gc
 import os
 import signal
 import socket
@@ -27,6 +29,7 @@ def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_
     if workers > 1 or not worker:
         _require_redis(settings, "--workers" if workers > 1 else "--no-worker")
     configure_logging(settings)
+    _exit_quickly()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         asyncio.run(_migrate(settings))
@@ -71,6 +74,7 @@ def run_worker() -> None:
     settings = load_settings()
     _require_redis(settings, "`longtalk worker`")
     configure_logging(settings)
+    _exit_quickly()
 
     async def work() -> None:
         stop = asyncio.Event()
@@ -113,6 +117,11 @@ def _without_traceback(send: Send) -> Send:
 async def _migrate(settings: Settings) -> None:
     async with aclosing(Database(settings)) as database:
         await migrate(database)
+
+
+def _exit_quickly() -> None:
+    """All is closed by then, and collecting the libraries' objects one by one would take longer than closing did."""
+    atexit.register(gc.freeze)
 
 
 def _require_redis(settings: Settings, what: str) -> None:
