@@ -164,12 +164,14 @@ class RedisCluster(ExitStack):
     """Three primaries, each with a third of the slots."""
 
     def __enter__(self):
-        buses = [str(free_port()) for _ in range(3)]
-        self.nodes = [self.enter_context(Redis("--cluster-enabled", "yes", "--cluster-port", bus)) for bus in buses]
+        self.nodes = [
+            self.enter_context(Redis("--cluster-enabled", "yes", "--cluster-port", str(free_port()))) for _ in range(3)
+        ]
         self.url = f"redis+cluster://127.0.0.1:{self.nodes[0].port}"
         for place, node in enumerate(self.nodes):
             node.execute("cluster", "addslotsrange", str(16384 * place // 3), str(16384 * (place + 1) // 3 - 1))
-            node.execute("cluster", "meet", "127.0.0.1", str(self.nodes[0].port), buses[0])
+        for node in self.nodes[1:]:
+            self.nodes[0].execute("cluster", "meet", "127.0.0.1", str(node.port), node.options[-1])
         while not all("cluster_state:ok" in node.execute("cluster", "info") for node in self.nodes):
             time.sleep(0.1)
         return self
