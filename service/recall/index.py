@@ -86,9 +86,11 @@ class Index:
     def frequencies(self, terms: Iterable[int], among: int) -> list[int]:
         """How many of the first `among` passages hold each term."""
         edges = np.array([term << _TERM_SHIFT | low for term in terms for low in (0, among << COUNT_BITS)], np.int64)
-        found = [segment.keys.searchsorted(edges).tolist() for segment in self.segments]
-        places = list(map(sum, zip(*found, strict=True)))
-        return [end - start for start, end in zip(places[::2], places[1::2], strict=True)]
+        places = np.zeros(len(edges), np.int64)
+        for segment in self.segments:
+            places += segment.keys.searchsorted(edges)
+        counts: list[int] = (places[1::2] - places[::2]).tolist()
+        return counts
 
     def newest_holders(self, term: int, among: int, limit: int) -> list[int]:
         """At most `limit` of the first `among` passages. For one term, plain Python is quicker than numpy."""

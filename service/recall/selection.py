@@ -126,8 +126,10 @@ def _price(room: int) -> float:
 def _plain_winners(matches: Matches) -> Ids:
     """The one or two passages whose own words match far better than any other's. They go first, whatever they cost."""
     plain = matches.plain
-    third = np.partition(plain, -3)[-3] if len(plain) >= 3 else 0
-    return (plain > max(_CLEAR_LEAD * third, 0.8 * plain.max())).nonzero()[0]
+    near_best = 0.8 * float(plain.max())
+    rivals = sorted(plain[plain > near_best / _CLEAR_LEAD].tolist())
+    third = rivals[-3] if len(rivals) >= 3 else 0
+    return (plain > max(_CLEAR_LEAD * third, near_best)).nonzero()[0]
 
 
 def _urgency(matches: Matches, query: Query, best: float, lift: float) -> float:
