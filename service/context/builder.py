@@ -13,12 +13,12 @@ automatic pins, the loop's earlier steps, the past.
 """
 
 from service.context.budget import Budget
-from service.context.clipping import Sized, overhead_beside, tokens_of
+from service.context.clipping import LEGIBLE, Sized, overhead_beside, tokens_of
 from service.context.layout import background_part, pinned_part, wishes_part
 from service.context.past import Past
 from service.context.report import Selection, assemble
 from service.context.shares import plan_shares
-from service.context.turn import LEGIBLE, essentials, open_turn
+from service.context.turn import essentials, open_turn
 from service.context.values import Ingredients, Prompt
 from service.context.window import STEP_OPENERS, Run, Trimming
 from service.conversation.errors import OverBudget
@@ -44,7 +44,7 @@ def build(ingredients: Ingredients, counter: TokenCounter) -> Prompt:
             report["tokens"]["overhead"] += tokens - summed
             report["full_history_tokens"] += tokens - summed
             report |= {"prompt_tokens": tokens, "exact": counter.exact}
-            return Prompt(messages, tokens, plan_shares(ingredients.strategy, builder.standing_room), report, budget)
+            return Prompt(messages, tokens, builder.standing, report, budget)
         margin = max(tokens - summed, margin + margin // 2 + 1)
 
 
@@ -67,6 +67,7 @@ class _Builder:
         budget = given.budget
         self.standing_room = max(min(budget.history - _total(self._manual), budget.prompt - self._fixed), 0)
         """The room for history beside a turn of no size. Unlike the real room, it is the same from turn to turn."""
+        self.standing = plan_shares(given.strategy, self.standing_room)
 
     def select(self, budget: Budget, margin: int) -> Selection:
         """`margin` is kept free for what a chat template adds beyond the sum of its messages."""
@@ -84,7 +85,7 @@ class _Builder:
         pins = self._manual | automatic
         history = max(budget.history - _total(pins), 0)
         trimming = Trimming(self._counter, _old_result(budget), {seq: part.tokens for seq, part in pins.items()})
-        past = Past(given, turn, trimming)
+        past = Past(given, turn, trimming, self.standing)
 
         loop = kept[len(turn.asked) :]
         is_cut = False

@@ -9,6 +9,9 @@ import orjson
 from service.conversation.messages import Message, StoredMessage, text_of
 from service.tokens.counter import TokenCounter
 
+LEGIBLE = 32
+"""A message clipped below this many tokens is little more than its marker."""
+
 _REMEMBERED = 16_384
 _LONGEST_TOKEN = 16
 """In characters, generously. It bounds how much of a huge text is tokenised in order to clip it."""
@@ -51,7 +54,10 @@ def clip_quoted(text: str, quote: Callable[[str], Message], cap: int, counter: T
 
 
 def clip_body(body: Message, cap: int, counter: TokenCounter) -> Sized:
-    """The message with a start of its text and of its calls' arguments, and without attachments."""
+    """The message with a start of its text and of its calls' arguments, and without attachments.
+
+    A reply keeps its end too, since that often holds the question that the user answers next.
+    """
     text = text_of(body)
     longest = max(text, body.get("reasoning_content") or "", *_arguments(body), key=len)
     return _clip(lambda kept: _cut_body(body, text, kept), longest, _fingerprint(body), cap, counter)
@@ -106,10 +112,18 @@ def _cut(text: str, kept: int) -> str:
     return text if len(text) <= kept else f"{text[:kept]}\n[clipped: {len(text) - kept} more characters]"
 
 
+def _cut_middle(text: str, kept: int) -> str:
+    if len(text) <= kept or kept < 2:
+        return _cut(text, kept)
+    end = len(text) - kept // 2
+    return f"{_cut(text[:end], kept - kept // 2)}\n{text[end:]}"
+
+
 def _cut_body(body: Message, text: str, kept: int) -> Message:
     short = dict(body)
     if content := body.get("content"):
-        short["content"] = _cut(text, kept)
+        is_reply = body["role"] == "assistant" and not _arguments(body)
+        short["content"] = (_cut_middle if is_reply else _cut)(text, kept)
         if isinstance(content, list) and any(part.get("type") != "text" for part in content):
             short["content"] += "\n[clipped: attachments]"
     if reasoning := body.get("reasoning_content"):

@@ -1,15 +1,17 @@
 """What is carried from earlier turns: the summary, the window of recent turns, and recalled passages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from service.context.clipping import Sized, tokens_of
+from service.context.clipping import LEGIBLE, Sized, tokens_of
 from service.context.layout import summary_part
 from service.context.pairing import pair
 from service.context.recalled import Recalled, pack
-from service.context.shares import Shares, allot, plan_shares
-from service.context.turn import LEGIBLE, OpenTurn
+from service.context.shares import Shares, allot
+from service.context.turn import OpenTurn
 from service.context.values import Ingredients
 from service.context.window import BLOCK_OPENERS, STEP_OPENERS, Run, Trimming, Window, index_from, opening
+from service.conversation.messages import Passage, text_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +23,11 @@ class Carried:
 
 
 class Past:
-    def __init__(self, given: Ingredients, turn: OpenTurn, trimming: Trimming) -> None:
+    def __init__(self, given: Ingredients, turn: OpenTurn, trimming: Trimming, standing: Shares) -> None:
         self._given, self._turn, self._trimming = given, turn, trimming
-        self._summary = given.summary if given.strategy in ("summary", "memory") else None
+        self._standing = standing
+        self._summarises = given.strategy in ("summary", "memory")
+        self._summary = given.summary if self._summarises else None
         self._passages = given.passages if given.strategy == "memory" else ()
         self._whole_summary = summary_part(self._summary, None, trimming.counter) if self._summary else None
         self._summary_tokens = self._whole_summary.tokens if self._whole_summary else 0
@@ -44,12 +48,11 @@ class Past:
         if self._summary and not summary and not self._given.keep_unsummarised:
             run, orphans = self._run_after(0)
         room -= summary.tokens if summary else 0
-        window = run.fit(room - shares.recall)
+        window = self._window(run, room - shares.recall)
         recalled = self._recall(window, shares.recall)
         if shares.recall and (window.is_cut or window.clipped):
-            window = run.fit(room - (recalled.tokens if recalled else 0))
-            start = self._start_of(window)
-            if recalled and any(each.message.seq >= start and not each.foreign for each in recalled.passages):
+            window = self._window(run, room - (recalled.tokens if recalled else 0))
+            if recalled and len(self._unseen(recalled.passages, window)) < len(recalled.passages):
                 recalled = self._recall(window, min(shares.recall, room - window.tokens))
         unused = room - window.tokens - (recalled.tokens if recalled else 0)
         if self._summary_tokens <= unused + (summary.tokens if summary else 0):
@@ -58,7 +61,7 @@ class Past:
 
     def _allot(self, history: int, free: int) -> Shares:
         shares = allot(
-            plan_shares(self._given.strategy, history),
+            self._standing,
             history,
             passages=self._passages,
             summary_tokens=self._summary_tokens,
@@ -71,6 +74,10 @@ class Past:
             return Shares(shares.summary, free - shares.summary - shares.recall, shares.recall)
         summary = min(shares.summary, free - self._owed)
         return Shares(summary, self._owed, min(shares.recall, free - self._owed - summary))
+
+    def _window(self, run: Run, room: int) -> Window:
+        window = run.fit(room)
+        return run.abridged(room) if self._summarises and run.messages and not window.messages else window
 
     def _summary_within(self, room: int) -> Sized | None:
         if self._summary is None or self._summary_tokens <= room:
@@ -85,15 +92,26 @@ class Past:
         if not self._passages or room <= 0:
             return None
         return pack(
-            self._passages,
+            self._unseen(self._passages, window),
             room=room,
-            before_seq=self._start_of(window),
+            before_seq=self._turn.first_seq,
             skip=self._trimming.prepaid,
             counter=self._trimming.counter,
         )
 
-    def _start_of(self, window: Window) -> int:
-        return window.messages[0].seq if window.messages else self._turn.first_seq
+    def _unseen(self, passages: Sequence[Passage], window: Window) -> list[Passage]:
+        """Those from before the window, and those that were cut from an abridged one, such as a pasted document."""
+        if window.is_abridged:
+            shown = {each.seq: text_of(each.body) for each in reversed(window.messages)}
+            return [
+                each
+                for each in passages
+                if each.foreign
+                or each.message.seq not in shown
+                or text_of(each.message.body)[each.start : each.end] not in shown[each.message.seq]
+            ]
+        start = window.messages[0].seq if window.messages else self._turn.first_seq
+        return [each for each in passages if each.foreign or each.message.seq < start]
 
     def _run_after(self, watermark: int) -> tuple[Run, list[int]]:
         """The messages that a window is cut from: those past the watermark, and the last exchange."""
@@ -108,6 +126,8 @@ class Past:
         )
         if start == 0:
             first = openers if partial else STEP_OPENERS  # a conversation may begin with a bot's greeting
+            if self._summarises and last_exchange == 0:  # the end of one long block is better than nothing
+                first = STEP_OPENERS
             start = next((index for index, each in enumerate(log) if each.role in first), len(log))
         messages, orphans = pair(log[start:], self._trimming.counter)
         return Run(messages, openers, self._trimming, steady=by_block, partial=partial), orphans

@@ -33,7 +33,9 @@ def assemble(
     summary, recalled, recent = chosen.carried.summary, chosen.carried.recalled, chosen.carried.window.messages
     opened = chosen.asked + chosen.loop
     runs = [[run[0].seq, run[-1].seq] for run in (recent, chosen.asked, chosen.loop) if run]
-    verbatim = _without(_joined(runs), _singly(chosen.carried.orphans + turn.orphans))
+    verbatim = _without(
+        _joined(runs), sorted([*chosen.carried.window.gap, *_singly(chosen.carried.orphans + turn.orphans)])
+    )
     lifted = {seq: part for seq, part in sorted(chosen.pins.items()) if not holds(verbatim, seq)}
     passages = recalled.passages if recalled else ()
     quoted = _singly([*lifted, *(each.message.seq for each in passages if not each.foreign)])

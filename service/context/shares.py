@@ -10,6 +10,11 @@ from service.conversation.options import Strategy
 URGENT = 0.5
 """A best passage with this score says that the turn asks about the past."""
 
+_SUMMARY_FRAME = 24
+_SHORTEST_SUMMARY = 24
+"""The summariser is never asked for less."""
+_FEW_MESSAGES = 400
+"""Unsummarised tokens that recall displaces only to reach its standing share."""
 _SHORT_SUMMARY = 120
 _SOME_RECALL = 600
 
@@ -22,14 +27,18 @@ class Shares:
 
 
 def plan_shares(strategy: Strategy, history: int) -> Shares:
-    """The standing split, which the worker sizes and times summaries by."""
+    """The standing split, which the worker sizes and times summaries by.
+
+    The summary's share is the length of its text. Room for its frame is set aside beside the three shares.
+    """
     summary = recall = 0
     if strategy == "summary":
         summary = history // 4
     elif strategy == "memory":
         summary = max(history // 10, min(history // 6, _SHORT_SUMMARY))
         recall = max(history * 3 // 20, min(history // 3, _SOME_RECALL))
-    return Shares(summary, history - summary - recall, recall)
+    frame = _SUMMARY_FRAME if summary else 0
+    return Shares(summary, max(history - summary - frame - recall, 0), recall)
 
 
 def allot(
@@ -41,18 +50,28 @@ def allot(
     last_exchange_tokens: int,
     unsummarised_tokens: int,
 ) -> Shares:
-    """This turn's caps, which add up to `history`. The last exchange stays if it fits.
+    """This turn's caps, which add up to `history`. `shares` are the standing ones.
 
-    Recall takes what the others leave. Only a turn that asks about the past takes more: first from the older of the
-    recent turns, and then up to half of the summary.
+    A summary of the size that was asked for stays whole, unless that leaves the last exchange under half the room.
+    The last exchange comes next; one that is too large keeps at least half of what is left. Recall takes what the
+    others leave. Only a turn that asks about the past takes more, from the oldest of the unsummarised turns.
     """
-    spare = history - (last_exchange_tokens if last_exchange_tokens <= history else 0)
-    summary = min(summary_tokens, spare, max(2 * shares.summary, history - unsummarised_tokens))
-    wanted = rough_tokens(passages)
-    if passages and passages[0].score >= URGENT:
-        summary = min(summary, max(spare - wanted, summary // 2, min(shares.summary, _SHORT_SUMMARY)))
+    asked_for = max(shares.summary, _SHORTEST_SUMMARY)
+    # The standing share wavers a little with the reserve and the tools.
+    is_in_share = summary_tokens <= asked_for + asked_for // 8 + _SUMMARY_FRAME
+    if is_in_share and summary_tokens <= history - min(last_exchange_tokens, history // 2):
+        summary = summary_tokens
     else:
-        # While the summary lags, the recent turns could fill any room; recall then keeps its standing share.
-        wanted = min(wanted, max(history - summary - unsummarised_tokens, shares.recall))
-    recall = min(wanted, spare - summary)
-    return Shares(summary, history - summary - recall, recall)
+        spare = history - (last_exchange_tokens if last_exchange_tokens <= history else history // 2)
+        summary = min(summary_tokens, spare, max(2 * shares.summary, history - unsummarised_tokens))
+    room = history - summary
+    recall = room - unsummarised_tokens
+    standing = min(shares.recall, room // 2)
+    if passages and passages[0].score >= URGENT:
+        recall = max(recall, standing, room - _FEW_MESSAGES)
+    elif recall < 0:  # While the summary lags, the recent turns could fill any room.
+        recall = standing
+    recall = min(
+        recall, rough_tokens(passages), room - (last_exchange_tokens if last_exchange_tokens <= room else room // 2)
+    )
+    return Shares(summary, room - recall, recall)

@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass
 
-from service.context.clipping import squeeze, tokens_of
+from service.context.clipping import LEGIBLE, squeeze, tokens_of
 from service.context.pairing import makes_calls, pair
 from service.context.values import Ingredients
 from service.context.window import BLOCK_OPENERS, opening
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import RESULT_ROLES, StoredMessage
 from service.tokens.counter import TokenCounter
-
-LEGIBLE = 32
-"""A message clipped below this many tokens is little more than its marker."""
 
 _REPLY_ROLES = RESULT_ROLES | {"assistant"}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter
 
-from service.context.clipping import clip
+from service.context.clipping import LEGIBLE, Clipped, clip, squeeze, tokens_of
 from service.conversation.messages import RESULT_ROLES, StoredMessage
 from service.tokens.counter import TokenCounter
 
@@ -37,6 +37,10 @@ class Window:
     """Less what pins have already paid for."""
     is_cut: bool = False
     clipped: Sequence[StoredMessage] = ()
+    is_abridged: bool = False
+    """It is only a part of the last block."""
+    gap: Sequence[list[int]] = ()
+    """The range of seqs, if any, that is missing between that block's user message and its newest steps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +112,35 @@ class Run:
             messages[index - start] = stub
             tokens -= self._sizes[index] - stub.tokens
         return Window(messages, tokens, start > 0 or self._partial, list(stubs.values()))
+
+    def abridged(self, room: int) -> Window:
+        """What fits of a last block that is too large: its user message and last step, then the steps before that."""
+        messages = self.messages
+        start = opening(messages, len(messages) - 1, BLOCK_OPENERS)
+        first_step = start + (messages[start].role == "user")
+        last_step = max(opening(messages, len(messages) - 1, {"assistant"}), first_step)
+        asked, newest = messages[start:first_step], messages[last_step:]
+        ends = self._squeezed(asked + newest, room)
+        if ends is None:
+            asked, first_step, ends = [], last_step, self._squeezed(newest, room)
+        if not ends:
+            return Window([], 0, True)
+        tokens = self._part(ends).tokens
+        steps = self._part(messages[first_step:last_step]).fit(room - tokens)
+        kept = ends[: len(asked)] + steps.messages + ends[len(asked) :]
+        gap = [[kept[0].seq + 1, kept[1].seq - 1]] if asked and steps.is_cut else []
+        clipped = [each for each in kept if isinstance(each, Clipped)]
+        return Window(kept, tokens + steps.tokens, True, clipped, True, gap)
+
+    def _part(self, messages: list[StoredMessage]) -> "Run":
+        return Run(messages, STEP_OPENERS, self._trimming, steady=False)
+
+    def _squeezed(self, messages: list[StoredMessage], room: int) -> list[StoredMessage] | None:
+        excess = self._part(messages).tokens - room
+        if excess <= 0:
+            return messages
+        movable = {each.seq for each in messages} - self._trimming.prepaid.keys()
+        return squeeze(messages, movable, tokens_of(messages) - excess, LEGIBLE, self._trimming.counter)
 
     def _stubs(self, room: int) -> dict[int, StoredMessage]:
         """Clipped tool results by index, newest first, as far back as `room` could reach."""

@@ -13,6 +13,9 @@ from service.providers.model import Model
 # Under a tiny budget every turn passes the trigger. These keep summaries to one in three exchanges.
 FEWEST_FOR_FIRST = 3
 FEWEST_FOR_NEXT = 8
+# History that has outgrown its share is folded an exchange sooner, while summaries average two in five exchanges.
+FEWEST_WHEN_FULL = 6
+_MESSAGES_PER_SUMMARY = 5
 
 _FEW_EXCHANGES = 200
 
@@ -34,10 +37,15 @@ def standing_shares(session: Session, options: ContextOptions, model: Model) -> 
 
 
 def is_due(settings: Settings, session: Session, recent_share: int) -> bool:
-    fewest = FEWEST_FOR_NEXT if session.summary_version else FEWEST_FOR_FIRST
+    unsummarised = session.history_tokens - session.summary_covered_tokens
+    if not session.summary_version:
+        fewest = FEWEST_FOR_FIRST
+    elif unsummarised > recent_share and (session.summary_version + 1) * _MESSAGES_PER_SUMMARY <= session.last_seq:
+        fewest = FEWEST_WHEN_FULL
+    else:
+        fewest = FEWEST_FOR_NEXT
     return (
-        session.last_seq - session.summary_through >= fewest
-        and session.history_tokens - session.summary_covered_tokens > settings.summary_trigger * recent_share
+        session.last_seq - session.summary_through >= fewest and unsummarised > settings.summary_trigger * recent_share
     )
 
 

@@ -124,7 +124,7 @@ def _assert_truthful(prompt, given):
     assert set(shown) - verbatim <= set(report["pinned"])
     assert {pin.seq for pin, _ in given.pinned if pin.reason == "manual"} <= set(report["pinned"])
     recalled = {each["seq"] for each in report["recalled"] if not each.get("foreign")}
-    assert not recalled & (verbatim | set(report["pinned"]))
+    assert not recalled & (verbatim - set(report["clipped"]) | set(report["pinned"]))
     present = verbatim | summarised | recalled | set(report["pinned"])
     assert left_out == set(range(1, log[-1].seq + 1 if log else 0)) - present
     assert not verbatim & summarised

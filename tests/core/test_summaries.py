@@ -119,6 +119,21 @@ async def test_history_that_stays_above_the_trigger_is_not_summarised_every_turn
     assert 1 <= len(model.summary_requests) <= 4
 
 
+@pytest.mark.on("embedded")
+async def test_history_that_outgrows_its_share_is_folded_sooner_but_not_on_every_turn(api, model):
+    session = await api.session(context={"max_history_tokens": 300})
+    model.summarise = lambda body: "gist " * 100
+    await api.append(session, *chatter(40))
+    versions = [(await api.settled(session))["version"]]
+    for turn in range(6):
+        await api.append(session, f"w{turn} " * 22, "ok " * 40)
+        summary = await api.settled(session)
+        versions.append(summary["version"])
+        prompt = await api.context(session, "thanks")
+        assert (prompt["context"]["left_out"], summary["text"] in prompt["messages"][0]["content"]) == ([], True)
+    assert versions == [1, 1, 2, 2, 3, 3, 4]
+
+
 async def test_a_summary_lives_in_redis_and_outlives_it(api):
     session, summary = await summarised(api)
     hot = api.services.hot
