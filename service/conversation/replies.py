@@ -15,6 +15,8 @@ class Call:
     """Passed through: tools, sampling and the rest. Never the model, messages, stream flags or output cap."""
     output_cap: int | None = None
     """A cap that the caller asked for. Without one, the reply may fill the window."""
+    counter_name: str | None = None
+    """The counter that gave `prompt_tokens`. Needed if anything is awaited between the count and the call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,9 @@ class Usage:
     reasoning_tokens: int = 0
     estimated: bool = False
     """Counted by Longtalk, because the provider reported nothing."""
+    probes: int = 0
+    """One-token calls that tested this one for truncation. They are booked with it, and no client is shown them."""
+    probe_prompt_tokens: int = 0
 
 
 @dataclass(slots=True)

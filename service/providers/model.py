@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -46,7 +47,8 @@ class Model:
         self._upstream = upstream
         self._window = Window(window)
         self._calibration = None if counter.exact else Calibration(counter)
-        self._scale = 1.0
+        self._issued = {counter.name: (counter, 1.0)}
+        """Each counter that a call may have been counted with, and what calibration had multiplied it by."""
         self._watch = TruncationWatch(self._recount, exact=counter.exact) if profile.may_truncate else None
 
     @property
@@ -62,16 +64,19 @@ class Model:
         return formatted
 
     async def complete(self, call: Call) -> Reply:
-        counter, cap = self.counter, self._cap(call)
+        counter, cap = self._counter_of(call), self._cap(call)
         payload = self._payload(call.messages, call.params, cap)
         try:
             chunk = read_completion(await self._upstream.fetch(_CHAT, payload))
         except Refusal as refusal:
             if self._starts_alternating(refusal):
-                return await self.complete(call)
+                return await self.complete(replace(call, counter_name=counter.name))
             raise self._translated(refusal, call, counter, cap, payload) from None
-        if await self._was_truncated(call, counter, chunk.usage):
+        probes: list[Usage] = []
+        if await self._was_truncated(call, counter, chunk.usage, probes):
             raise self._too_long(call, "silently dropped a part of")
+        if probes and chunk.usage:
+            chunk.usage = _with_probes(chunk.usage, probes)
         self._window.settle()
         assembler = ReplyAssembler()
         assembler.add([chunk])
@@ -79,7 +84,7 @@ class Model:
 
     async def stream(self, call: Call) -> AsyncGenerator[list[Chunk], None]:
         """The chunks of each network read. Closing the generator closes the connection."""
-        counter, cap = self.counter, self._cap(call)
+        counter, cap = self._counter_of(call), self._cap(call)
         payload = self._payload(call.messages, call.params | _STREAMING, cap)
         reader = StreamReader()
         try:
@@ -89,13 +94,19 @@ class Model:
         except Refusal as refusal:
             if refusal.status == 200 or not self._starts_alternating(refusal):
                 raise self._translated(refusal, call, counter, cap, payload) from None
-            async with aclosing(self.stream(call)) as reads:
+            async with aclosing(self.stream(replace(call, counter_name=counter.name))) as reads:
                 async for chunks in reads:
                     yield chunks
             return
         # Usage comes last, when the reply has been passed on, so only later prompts gain from it.
-        await self._was_truncated(call, counter, reader.usage)
+        probes: list[Usage] = []
+        await self._was_truncated(call, counter, reader.usage, probes)
         self._window.settle()
+        if probes and reader.usage:
+            yield [Chunk({}, usage=_with_probes(reader.usage, probes))]
+
+    def _counter_of(self, call: Call) -> TokenCounter:
+        return self._issued[call.counter_name][0] if call.counter_name else self.counter
 
     async def _read(self, payload: bytes, reader: StreamReader) -> AsyncGenerator[list[Chunk], None]:
         silence, idle_since = self._upstream.settings.upstream_silence_seconds, None
@@ -166,13 +177,14 @@ class Model:
         log.warning("%s Its window is taken as %d; set context_window if this recurs.", said, self.window)
         return UpstreamOverflow(said)
 
-    async def _was_truncated(self, call: Call, counter: TokenCounter, usage: Usage | None) -> bool:
+    async def _was_truncated(self, call: Call, counter: TokenCounter, usage: Usage | None, probes: list[Usage]) -> bool:
         """Learn from reported usage."""
         # Images, audio and files are counted too roughly to compare with.
         if usage is None or not (self._watch or self._calibration) or not _is_text(call.messages):
             return False
         counted, reported = call.prompt_tokens, usage.prompt_tokens
-        verdict = await self._watch.judge(call, self._scale, reported) if self._watch else Verdict.WHOLE
+        _, scale = self._issued[counter.name]
+        verdict = await self._watch.judge(call, scale, reported, probes) if self._watch else Verdict.WHOLE
         if verdict is Verdict.WHOLE:
             self._calibrate(call, counter, reported)
         elif verdict is Verdict.TRUNCATED:
@@ -187,15 +199,19 @@ class Model:
             self._calibration.observe(call.prompt_tokens, reported, counter.name)
             if self._calibration.counter.name != self.counter.name:
                 self.counter = self._calibration.counter
-                self._scale = self.counter.text(_YARDSTICK) / self._base_counter.text(_YARDSTICK)
+                scale = self.counter.text(_YARDSTICK) / self._base_counter.text(_YARDSTICK)
+                self._issued[self.counter.name] = (self.counter, scale)
 
-    async def _recount(self, messages: list[Message], params: dict[str, Any]) -> int | None:
+    async def _recount(self, messages: list[Message], params: dict[str, Any]) -> Usage | None:
         """The provider's count of a prompt, at the price of a one-token reply."""
         try:
-            usage = read_completion(await self._upstream.fetch(_CHAT, self._payload(messages, params, 1))).usage
+            return read_completion(await self._upstream.fetch(_CHAT, self._payload(messages, params, 1))).usage
         except (Refusal, UpstreamFailed):
             return None
-        return usage.prompt_tokens if usage else None
+
+
+def _with_probes(usage: Usage, probes: list[Usage]) -> Usage:
+    return replace(usage, probes=len(probes), probe_prompt_tokens=sum(probe.prompt_tokens for probe in probes))
 
 
 def _is_text(messages: list[Message]) -> bool:

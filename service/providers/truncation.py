@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any
 
 from service.conversation.messages import Message
-from service.conversation.replies import Call
+from service.conversation.replies import Call, Usage
 
 _SMALLEST_WINDOW = 256
 _SUSPECT = 0.85
@@ -18,7 +18,7 @@ _TELLING_SIZE = 100
 _ESTIMATE_RATIO = 0.7
 _PADDING: Message = {"role": "user", "content": "Please read the conversation below, from its first word to its last."}
 
-Recount = Callable[[list[Message], dict[str, Any]], Awaitable[int | None]]
+Recount = Callable[[list[Message], dict[str, Any]], Awaitable[Usage | None]]
 
 
 class Verdict(Enum):
@@ -36,8 +36,8 @@ class TruncationWatch:
         self._most_reported = 0
         self._counts_nothing = False
 
-    async def judge(self, call: Call, scale: float, reported: int) -> Verdict:
-        """`scale` is what calibration has multiplied the call's count by."""
+    async def judge(self, call: Call, scale: float, reported: int, probes: list[Usage]) -> Verdict:
+        """`scale` is what calibration multiplied the call's count by. What test calls use is added to `probes`."""
         counted = call.prompt_tokens
         if self._counts_nothing:
             return Verdict.UNSURE
@@ -46,7 +46,7 @@ class TruncationWatch:
         if reported < _SMALLEST_WINDOW or counted <= max(reported, self._most_reported):
             verdict = Verdict.WHOLE
         elif ratio < _SUSPECT * self._ratio:
-            verdict, sets_standard = await self._test(call, reported), True
+            verdict, sets_standard = await self._test(call, reported, probes), True
         else:
             # Usage that stops rising while prompts grow may be the start of truncation.
             verdict = Verdict.WHOLE if sets_standard or ratio * _NOISE >= self._ratio else Verdict.UNSURE
@@ -56,13 +56,18 @@ class TruncationWatch:
                 self._ratio = min(ratio, 1.0)
         return verdict
 
-    async def _test(self, call: Call, reported: int) -> Verdict:
+    async def _test(self, call: Call, reported: int, probes: list[Usage]) -> Verdict:
+        async def count(messages: list[Message], params: dict[str, Any]) -> int | None:
+            if usage := await self._recount(messages, params):
+                probes.append(usage)
+            return usage.prompt_tokens if usage else None
+
         messages = call.messages
         oldest = next((at for at, each in enumerate(messages) if each["role"] not in ("system", "developer")), 0)
-        padded = await self._recount([*messages[:oldest], _PADDING, *messages[oldest:]], call.params)
+        padded = await count([*messages[:oldest], _PADDING, *messages[oldest:]], call.params)
         if padded is None or padded > reported:
             return Verdict.WHOLE
-        if (await self._recount([_PADDING], {}) or 0) >= reported:
+        if (await count([_PADDING], {}) or 0) >= reported:
             self._counts_nothing = True  # A gateway that reports one figure for any prompt.
             return Verdict.UNSURE
         return Verdict.TRUNCATED

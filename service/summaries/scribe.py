@@ -8,6 +8,8 @@ from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.model import Model
 from service.providers.tracing import traced
+from service.summaries.dialogue import pieces
+from service.tokens.counter import TokenCounter
 from service.usage.ledger import Ledger
 
 SHORTEST = 24
@@ -22,7 +24,6 @@ class Scribe:
         self._ledger = ledger
         self._session = session
         self._model = model
-        self.counter = model.counter
         # A small model that rambles to its cap does so again on the same input, so retries vary it and ask for less.
         self._temperature = None if failures else model.profile.summary_temperature
         self._divisor = 1 + min(failures, 3)
@@ -32,12 +33,16 @@ class Scribe:
         self._asked = f"{self._length} tokens (about {self._length * 2 // 3} words)"
         self._instructions = settings.summary_prompt.replace("{length}", self._asked)
 
+    @property
+    def counter(self) -> TokenCounter:
+        """Any reply may recalibrate it."""
+        return self._model.counter
+
     def room(self, previous: str) -> int:
         """Tokens of dialogue that one call can read."""
         model = self._model
-        limit = min(model.window - self._reply_room, model.profile.max_input_tokens or model.window)
         # Text counted in pieces can grow a little when it is joined.
-        room = int(0.9 * (limit - self.counter.prompt(self._prompt(previous, ""), {}))) - self._length
+        room = int(0.9 * (self._limit() - self.counter.prompt(self._prompt(previous, ""), {}))) - self._length
         if room < SHORTEST:
             raise Misconfigured(
                 f"The window of {model.name} ({model.window} tokens) leaves no room to summarise. "
@@ -46,10 +51,26 @@ class Scribe:
         return max(min(room, LONGEST_READ) // self._divisor, SHORTEST)
 
     async def fold(self, previous: str, dialogue: str) -> str:
+        """Dialogue that has outgrown one call since it was cut, as the model's count rose, is read in several."""
+        while dialogue:
+            piece, call = dialogue, self._call(previous, dialogue)
+            if call.prompt_tokens > self._limit():
+                piece = next(pieces(dialogue, self.room(previous), self.counter))
+                call = self._call(previous, piece)
+            previous, dialogue = await self._write(call), dialogue[len(piece) :]
+        return previous
+
+    def _limit(self) -> int:
+        model = self._model
+        return min(model.window - self._reply_room, model.profile.max_input_tokens or model.window)
+
+    def _call(self, previous: str, dialogue: str) -> Call:
         messages = self._prompt(previous, dialogue)
         params = {} if self._temperature is None else {"temperature": self._temperature}
         cap = None if self._model.profile.reasoning else self._reply_room
-        call = Call(messages, self.counter.prompt(messages, params), params, cap)
+        return Call(messages, self.counter.prompt(messages, params), params, cap, self.counter.name)
+
+    async def _write(self, call: Call) -> str:
         reply = await traced(self._model, self._session.id, lambda: self._model.complete(call))
         await self._ledger.book(self._session, "summary", self._model.name, reply.usage)
         text = text_of(reply.message).strip()

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from threading import Lock
 from typing import Any, NamedTuple
@@ -119,8 +119,13 @@ class EstimateCounter(CorrectedCounter):
         super().__init__(_TypicalCounter(), Correction(max(1, round(scale * 100))))
 
 
-_MAX_PERCENT = 400
+_MAX_PERCENT = 800
 _MAX_OFFSET = 4096
+_SMALL_OFFSET = 32
+"""Allowed without proof. An offset burdens every prompt, and a refused prompt brings no report to correct it."""
+_SHORT = 128
+"""Only a prompt this short can show a larger offset. In a longer one, the excess may be its language's."""
+_SAME_SIZE = 16
 _PERCENT_STEP = 5
 _OFFSET_STEP = 8
 _REMEMBERED = 128
@@ -138,8 +143,9 @@ _TELLING_SIZE = 256
 class Calibration:
     """Keeps a model's counter above what its provider reports.
 
-    The correction is the cheapest line, on a coarse grid, that passes above all recent reports. It rises with the
-    first report above it, and is reviewed for a fall now and then. An exact counter never falls below itself.
+    The correction is the cheapest line, on a coarse grid, that passes above all recent reports and has no more offset
+    than the shortest prompts have shown. It rises with the first report above it, and is reviewed for a fall now and
+    then. An exact counter never falls below itself.
     """
 
     def __init__(self, base: TokenCounter) -> None:
@@ -150,7 +156,6 @@ class Calibration:
         self._issued = {base.name: self._start}
         self._reports: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)
         self._since_review = 0
-        self._guessed = False
         self._lock = Lock()
 
     @property
@@ -164,25 +169,17 @@ class Calibration:
             if used is None or counted <= used.offset:
                 return
             plain = (counted - used.offset) * 100 / used.percent
-            if not _TRUNCATED * plain <= reported <= Correction(_MAX_PERCENT, _MAX_OFFSET).at(plain):
+            least, offset = (1, _MAX_OFFSET) if plain <= _SHORT else (_TRUNCATED * plain, self._current.offset)
+            if not least <= reported <= Correction(_MAX_PERCENT, offset).at(plain):
                 return
+            refutes_offset = reported + _SMALL_OFFSET < self._current.offset and plain < min(self._reports)[0]
             needed = min(reported, plain) if self._base.exact and reported <= plain + _NOISE else reported
             self._reports.append((plain, needed if self._base.exact else needed * _MARGIN))
             self._since_review += 1
-            if needed > round(self._current.at(plain)) or (self._guessed and self._sizes_differ()):
-                self._rise()
+            if needed > round(self._current.at(plain)) or refutes_offset:
+                self._adopt(self._cheapest(min(self._current.percent, self._start.percent)))
             elif self._since_review >= _REVIEW_EVERY:
                 self._review()
-
-    def _rise(self) -> None:
-        self._guessed = not self._sizes_differ()
-        if not self._guessed:
-            self._adopt(self._cheapest(min(self._current.percent, self._start.percent)))
-            return
-        # Prompts of one size cannot tell a ratio from an offset. A ratio is the safe guess, where it is believable.
-        ratio = _round_up(max(100 * needed / plain for plain, needed in self._reports), _PERCENT_STEP)
-        believable = ratio <= (150 if self._base.exact else 300)
-        self._adopt(self._covering(max(ratio, self._current.percent) if believable else self._current.percent))
 
     def _review(self) -> None:
         self._since_review = 0
@@ -192,33 +189,40 @@ class Calibration:
             return
         step_down = _round_up(self._current.percent * 0.85, _PERCENT_STEP)
         lower = self._cheapest(100 if self._base.exact else max(floor, step_down))
-        size = self._mean_size()
+        size = self._typical_size()
         restored = self._base.exact and lower == self._start
         if restored or lower.at(size) <= 0.95 * self._current.at(size):
             self._adopt(lower)
 
-    def _sizes_differ(self) -> bool:
-        return max(self._reports)[0] >= 1.5 * min(self._reports)[0] + 16
-
-    def _mean_size(self) -> float:
-        return sum(plain for plain, _ in self._reports) / len(self._reports)
-
-    def _covering(self, percent: int) -> Correction:
-        gap = max(needed - plain * percent / 100 for plain, needed in self._reports)
-        return Correction(percent, max(0, _round_up(gap, _OFFSET_STEP)))
+    def _typical_size(self) -> float:
+        """Never tiny, or a template's few tokens would be as cheap in the ratio as in the offset."""
+        return max(sum(plain for plain, _ in self._reports) / len(self._reports), _TELLING_SIZE)
 
     def _cheapest(self, lowest: int) -> Correction:
-        lines = [self._covering(lowest)]
-        while lines[-1].offset and lines[-1].percent < _MAX_PERCENT:
-            lines.append(self._covering(lines[-1].percent + _PERCENT_STEP))
-        size = self._mean_size()
-        return min(lines, key=lambda line: line.at(size))
+        size, short = self._typical_size(), min(min(self._reports)[0] + _SAME_SIZE, _SHORT)
+        shortest = [report for report in self._reports if report[0] <= short]
+        # An offset outlives the reports that showed it.
+        unproven = _SMALL_OFFSET if shortest else max(_SMALL_OFFSET, self._current.offset)
+        best = Correction(max(lowest, _MAX_PERCENT), unproven + _gap(shortest, _MAX_PERCENT))
+        for percent in range(lowest, _MAX_PERCENT + 1, _PERCENT_STEP):
+            if Correction(percent).at(size) >= best.at(size):
+                break
+            line = Correction(percent, _gap(self._reports, percent))
+            if line.at(size) < best.at(size) and line.offset <= unproven + _gap(shortest, percent):
+                best = line
+        return best
 
     def _adopt(self, correction: Correction) -> None:
         self._current = correction
         self._since_review = 0
         self._counter = self._base if correction == self._start else CorrectedCounter(self._inner, correction)
         self._issued[self._counter.name] = correction
+
+
+def _gap(reports: Iterable[tuple[float, float]], percent: int) -> int:
+    """The offset that lifts a line of this slope above the reports."""
+    gap = max((needed - plain * percent / 100 for plain, needed in reports), default=0)
+    return max(0, _round_up(gap, _OFFSET_STEP))
 
 
 def _round_up(value: float, step: int) -> int:

@@ -116,7 +116,7 @@ class Composer:
         )
         uncounted = len(request.background or "") + sum(message.tokens for message in arrived)
         prompt = await sparing_the_loop(uncounted, lambda: build(ingredients, counter))
-        call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap)
+        call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap, counter.name)
         return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
 
     async def _earlier(

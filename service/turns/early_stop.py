@@ -17,7 +17,7 @@ LOW_CONFIDENCE = "low_confidence"
 
 LOOK_BACK = 8
 """Tokens. A stop this soon after a sentence's end goes back to it."""
-LOOK_AHEAD = 16
+LOOK_AHEAD = 8
 """Tokens that a later stop waits for its sentence to end."""
 MOST_CREDITED = 100
 
@@ -55,6 +55,8 @@ class EarlyStop:
         self.saw_logprobs = False
         self.tokens = 0
         """Those read so far, which the provider bills whether or not they are passed on."""
+        self.finish_reason: str | None = None
+        """The provider's own, held back since a stop may yet replace it."""
         self._options = options
         self._floor = math.log(options.threshold)
         self._prose = Prose()
@@ -73,17 +75,26 @@ class EarlyStop:
         """Once `stopped`, the last chunk given has the finish reason, and nothing more may be fed."""
         passed: list[Chunk] = []
         for chunk in chunks:
+            self.finish_reason = chunk.finish_reason or self.finish_reason
             for token in _by_token(chunk):
                 self._held.append(token)
                 if (cut := self._read(token)) is not None:
-                    self.stopped = True
-                    return [*passed, *self._release(cut), *self._part(cut), Chunk({}, None, LOW_CONFIDENCE)]
+                    return passed + self._stop(cut)
                 passed += self._release(self._safe_until())
         return passed
 
     def rest(self) -> list[Chunk]:
-        """What is still held when the reply ends by itself."""
-        return self._release(self._prose.length)
+        """How the reply ends when the stream does. A stop that was due is still made."""
+        prose = self._prose
+        if self._deadline is None or self._calls_tool or not prose.text_end:
+            return [*self._release(prose.length), Chunk({}, None, self.finish_reason)]
+        end = prose.text_end
+        prose.read(" A")  # A sentence's end shows only once text follows it.
+        return self._stop(end if prose.sentence_end == end else self._word_end or end)
+
+    def _stop(self, cut: int) -> list[Chunk]:
+        self.stopped = True
+        return [*self._release(cut), *self._part(cut), Chunk({}, None, LOW_CONFIDENCE)]
 
     def _read(self, token: Chunk) -> int | None:
         """The offset at which to cut, if this token ends the reply."""
@@ -150,15 +161,15 @@ class EarlyStop:
 
 
 def _by_token(chunk: Chunk) -> Iterator[Chunk]:
-    """A chunk of several tokens is split, where they spell its text."""
+    """A chunk of several tokens is split, where they spell its text. The finish reason is left out."""
     figures = chunk.logprobs or []
     texts = [str(each.get("token")) for each in figures] if len(figures) > 1 else None
     if texts is None or "".join(texts) != chunk.delta.get("content"):
-        yield chunk
+        yield Chunk(chunk.delta, chunk.logprobs, None, chunk.usage) if chunk.finish_reason else chunk
         return
     others = {field: value for field, value in chunk.delta.items() if field != "content"}
     if others:
         yield Chunk(others)
     yield from (Chunk({"content": text}, [figure]) for text, figure in zip(texts, figures, strict=True))
-    if chunk.finish_reason or chunk.usage:
-        yield Chunk({}, None, chunk.finish_reason, chunk.usage)
+    if chunk.usage:
+        yield Chunk({}, usage=chunk.usage)

@@ -88,7 +88,8 @@ class Generation:
             return self._assembled()
         reply = self._assembled(LOW_CONFIDENCE)
         window_room = model.window - call.prompt_tokens
-        room = 0 if any(chunk.finish_reason for chunk in chunks) else min(call.output_cap or window_room, window_room)
+        was_written = watch.finish_reason or any(chunk.finish_reason for chunk in chunks)
+        room = 0 if was_written else min(call.output_cap or window_room, window_room)
         self.stopped_tokens = credit(reply.usage.completion_tokens, room)
         report.update(stopped=True, reason=LOW_CONFIDENCE, estimated_saved_tokens=self.stopped_tokens)
         return reply

@@ -76,6 +76,12 @@ class Ledger:
             amounts.update(calls=1, estimated_calls=int(used.estimated), unpriced_calls=int(cost is None))
             amounts.update(input_tokens=used.prompt_tokens, cached_tokens=used.cached_tokens)
             amounts.update(output_tokens=used.completion_tokens, cost=cost or 0)
+            if used.probes:
+                amounts["calls"] += used.probes
+                amounts["unpriced_calls"] *= 1 + used.probes
+                amounts["input_tokens"] += used.probe_prompt_tokens
+                amounts["output_tokens"] += used.probes
+                amounts["cost"] += price(model, Usage(used.probe_prompt_tokens, used.probes)) or 0
         if saved.trimmed_tokens:
             whole = price(model, _with_history_cached(used, saved.trimmed_tokens, session))
             amounts.update(context_saved_tokens=saved.trimmed_tokens, context_saved_cost=(whole or 0) - (cost or 0))

@@ -22,9 +22,12 @@ def cut(chunks, **options):
     """The text of a stopped reply; None if it ran to its end, whole."""
     watch = EarlyStop(EarlyStopOptions(**{"min_tokens": 2} | options))
     passed = watch.feed(chunks)
+    if not watch.stopped:
+        passed += watch.rest()
     if watch.stopped:
+        assert [chunk.finish_reason for chunk in passed if chunk.finish_reason] == ["low_confidence"]
         return text_of(passed)
-    assert text_of(passed + watch.rest()) == text_of(chunks)
+    assert text_of(passed) == text_of(chunks)
     return None
 
 
@@ -39,10 +42,8 @@ DOUBT = "|? a|? b|? c"
         (f"It| is| Paris|.\n\n|Also{DOUBT}{MORE}", "It is Paris."),
         (f'He| said| "|go|."{DOUBT}{MORE}', 'He said "go."'),
         (f"It| is{DOUBT}| I| think|!| And{MORE}", "It is a b c I think!"),
-        (
-            f"It| is{DOUBT}| 3|.|14| by| Dr|.| J|.| Wu|,| e|.g|.| so|.| And{MORE}",
-            "It is a b c 3.14 by Dr. J. Wu, e.g. so.",
-        ),
+        (f"It| is{DOUBT}| 3|.|14| Dr|.| Wu|.| And{MORE}", "It is a b c 3.14 Dr. Wu."),
+        (f"It| is{DOUBT}| J|.| e|.g|.| so|.| And{MORE}", "It is a b c J. e.g. so."),
         (f"Steps|:\n|1|.| Mix|\n|2|.{DOUBT}{MORE}", "Steps:\n1. Mix"),
         (f"It| is{DOUBT}|at|s{MORE}", "It is a b cats"),
         ("首都|是|北京|。|?也许|?还|?有" + "|字" * 40, "首都是北京。"),
@@ -60,7 +61,6 @@ def test_it_ends_at_a_sentence_or_else_a_word(script, expected):
     "script",
     [
         "It| is" + "|? a|? b| sure" * 20,
-        f"It| is{DOUBT}| I| think|.",
         f"See|:\n|``|`py|\n|x|.{DOUBT}|.\n|```sh|\n|y{DOUBT}{MORE}",
         f"See|:\n|~~~|\n|```|\n|x{DOUBT}{MORE}",
         f"See|:\n|````|\n|```|\n|x{DOUBT}{MORE}",
@@ -72,8 +72,18 @@ def test_it_ends_at_a_sentence_or_else_a_word(script, expected):
         f' [|"|k{DOUBT}|.| X{MORE}',
     ],
 )
-def test_it_leaves_short_doubts_last_sentences_code_and_data(script):
+def test_it_leaves_short_doubts_code_and_data(script):
     assert cut(chunks_of(script)) is None
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [("", ""), ("|ats| and| so", "ats"), ("| I| think|.", " I think."), ("|吧|。", "吧。")]
+)
+def test_a_stop_that_is_due_is_made_though_the_stream_ends_first(ending, expected):
+    chunks = chunks_of(f"It| is{DOUBT}{ending}")
+    assert cut([*chunks, Chunk({}, None, "stop")]) == "It is a b c" + expected
+    chunks[-1].finish_reason = "stop"
+    assert cut(chunks) == "It is a b c" + expected
 
 
 def test_the_settings_decide():

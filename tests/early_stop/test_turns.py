@@ -49,6 +49,15 @@ async def test_a_reply_that_was_already_written_saves_nothing(api, model):
     assert answer["early_stop"]["estimated_saved_tokens"] == 0
 
 
+@pytest.mark.parametrize(("words", "sure", "kept"), [(30, 5, 16), (36, 20, 23), (26, 20, 23)])
+async def test_a_short_reply_is_stopped_too(api, model, words, sure, kept):
+    model.say(Answer(" word" * words, logprobs=[-0.01] * sure + [-3.0]))
+    answer = await api.turn(await api.session(early_stop={}), "Hello")
+    assert (answer["finish_reason"], answer["message"]["content"]) == ("low_confidence", " word" * kept)
+    if words < kept + 8:
+        assert (answer["early_stop"]["estimated_saved_tokens"], answer["usage"]["estimated"]) == (0, False)
+
+
 async def test_it_stays_off_and_says_why(api, model):
     session = await api.session(early_stop={"preset": "factual"})
     refusals = [Failure(400, "Unknown field."), Failure(403, "Not allowed."), Failure(500, "logprobs are off")]

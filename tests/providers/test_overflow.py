@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -155,3 +156,14 @@ async def test_an_estimate_moves_towards_reported_usage(connect):
         reply = await model.complete(call_for(model, dialogue(41)))
     assert reply.usage.prompt_tokens <= call_for(model, dialogue(41)).prompt_tokens < before
     assert await models.counter("unknown-model") is model.counter
+
+
+@both_ways
+async def test_a_count_is_judged_against_the_counter_that_made_it(provider, connect, ask):
+    model = await connect(context_window=8192).get("unknown-model")
+    call = replace(call_for(model, dialogue(21)), counter_name=model.counter.name)
+    reported = int(call.prompt_tokens * 1.4)
+    provider.respond = lambda body: Answer("Okay.", usage={"prompt_tokens": reported})
+    for _ in range(5):
+        await ask(model, call)
+    assert reported <= call_for(model, call.messages).prompt_tokens <= 1.1 * reported

@@ -1,8 +1,9 @@
 import pytest
 
+from service.summaries.scribe import Scribe
 from tests.providers.calls import dialogue
 from tests.providers.overflows import TRUE_COUNT, shapes, truncating
-from tests.support.model import Failure
+from tests.support.model import Answer, Failure
 
 pytestmark = pytest.mark.on("embedded")
 
@@ -28,3 +29,36 @@ async def test_a_turn_is_not_answered_from_a_truncated_prompt(api, provider):
     provider.respond = truncating(1024)
     await api.turn(await long_session(api), "Go on")
     assert TRUE_COUNT.prompt(provider.requests[-1]["messages"], {}) <= 1024
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_test_call_is_booked_and_not_shown(api, provider, stream):
+    def respond(body):
+        reported.append(int(0.4 * TRUE_COUNT.prompt(body["messages"], {})))
+        return Answer(
+            "Okay", usage={"prompt_tokens": reported[-1], "total_tokens": reported[-1] + 1, "completion_tokens": 1}
+        )
+
+    provider.respond, reported, session = respond, [], await long_session(api)
+    answer = (await api.stream_turn(session, "Go on"))[-1][1] if stream else await api.turn(session, "Go on")
+    spent = (await api.ok("GET", "/admin/usage"))["totals"]["spent"]
+    assert (spent["calls"], spent["input_tokens"], spent["output_tokens"]) == (2, sum(reported), 2)
+    assert answer["usage"]["prompt_tokens"] == reported[0]
+    assert "probe" not in str(answer)
+
+
+async def test_a_summary_job_stays_in_the_window_while_the_count_rises(api, provider):
+    def respond(body):
+        reported.append(2 * TRUE_COUNT.prompt(body["messages"], {}))
+        return Answer("Words.", usage={"prompt_tokens": reported[-1]})
+
+    provider.summarise, reported, services = respond, [], api.services
+    session, model = await services.sessions.get(None, await api.session()), await services.models.get("unknown-model")
+    scribe = Scribe(services.settings, services.ledger, session, model, 200, 0)
+    piece = scribe.counter.clip(" horse" * model.window, scribe.room(""))
+    await scribe.fold("", " word" * 500)
+    for _ in range(3):
+        await scribe.fold("", piece)
+    assert max(reported) < model.window
+    assert str(provider.summary_requests).count("horse") == 3 * piece.count("horse")
+    assert model.counter.prompt(dialogue(1, words=1), {}) < 150

@@ -49,7 +49,7 @@ def test_one_higher_report_raises_the_count_at_once(base):
     assert 1.45 * 4_007 <= count(calibration, 4_000) * 1.02 <= 1.65 * 4_007
 
 
-@pytest.mark.parametrize("sizes", [[10, 3_000], [3_000, 10], [900, 2_000]])
+@pytest.mark.parametrize("sizes", [[10, 3_000], [3_000, 10], [900, 2_000, 10]])
 def test_a_hidden_prompt_is_learnt_as_an_offset(sizes):
     calibration = Calibration(EXACT)
     converse(calibration, lambda tokens: tokens + 300, sizes)
@@ -98,3 +98,39 @@ def test_replies_to_an_earlier_counter_do_not_compound():
         names.add(calibration.counter.name)
     calibration.observe(1_000, 3_000, "another")
     assert names == {calibration.counter.name}
+
+
+@pytest.mark.parametrize("template", [30, 60, 300])
+def test_a_short_prompts_template_is_not_learnt_as_a_ratio(template):
+    calibration = Calibration(EstimateCounter())
+    converse(calibration, lambda tokens: tokens + template, [10, 3, 25] * 20)
+    assert count(calibration, 10) >= 17 + template
+    assert count(calibration, 8_000) <= EstimateCounter().prompt(prompt(8_000), {}) + template
+
+
+def test_a_shorter_prompt_takes_back_an_offset_at_once():
+    calibration = Calibration(EstimateCounter())
+    converse(calibration, lambda tokens: (tokens - 7) * 5, [90, 1])
+    assert count(calibration, 1) < 170
+    assert count(calibration, 90) >= 450
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_plausible_provider_leaves_short_prompts_sane_and_long_ones_covered(seed):
+    chance, calibration, plain = random.Random(seed), Calibration(EstimateCounter()), EstimateCounter(1)
+    ratios = {" word": chance.uniform(0.8, 6), "酒店": chance.uniform(0.5, 3)}
+    offset, in_flight, known = chance.randrange(60), [], set()
+    for _ in range(100):
+        unit, size = chance.choice(list(ratios)), int(2 ** chance.uniform(seed % 10, 12))
+        messages, counter = [{"role": "user", "content": unit * size}], calibration.counter
+        counted, true = counter.prompt(messages, {}), round(plain.text(unit * size) * ratios[unit]) + offset
+        assert unit not in known or counted >= true
+        in_flight.append((unit, size, counted, true, counter.name))
+        while len(in_flight) > chance.randrange(6):
+            unit, size, *report = in_flight.pop(chance.randrange(len(in_flight)))
+            calibration.observe(*report)
+            known |= {unit} if size > 2_000 else set()
+            assert count(calibration, 1) < 500
+    worst = max(1.25, *ratios.values())
+    assert count(calibration, 1) <= 34 * 1.15 * worst + offset + 64
+    assert count(calibration, 8_000) <= 8_000 * (1.15 * worst + 0.3)
