@@ -64,7 +64,7 @@ def main(arguments: list[str]) -> None:
         run(BIN / "alembic", "upgrade", "head", env=throwaway)
         run(BIN / "alembic", "check", env=throwaway)
     say("pytest, on throwaway Postgres and Redis")
-    run(BIN / "pytest", "-q", "-n", str(min((os.cpu_count() or 1) + 1, 8)), "--dist", "worksteal", *arguments)
+    run(BIN / "pytest", "-q", "-n", str(min((os.cpu_count() or 1) + 1, 8)), "--dist", "loadgroup", *arguments)
 
 
 if __name__ == "__main__":

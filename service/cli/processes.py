@@ -3,11 +3,14 @@
 import asyncio
 import atexit
 import gc
+import multiprocessing
 import os
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import Awaitable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, aclosing, suppress
 
 import uvicorn
@@ -29,10 +32,9 @@ def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_
     if workers > 1 or not worker:
         _require_redis(settings, "--workers" if workers > 1 else "--no-worker")
     configure_logging(settings)
-    _exit_quickly()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        asyncio.run(_migrate(settings))
+        _migrate_aside(settings)
         if local_model_name:
             # Through the environment, so that every worker process gets it.
             for name, value in stack.enter_context(local_model(local_model_name)).items():
@@ -56,6 +58,8 @@ def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_
         # uvicorn raises the signal again once it has drained; the default action would skip our own clean-up.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         if workers > 1:
+            # Each process writes its metrics there, so that whichever is asked can add them up.
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
             Multiprocess(config, sockets=[listener]).run()
         else:
             with suppress(KeyboardInterrupt):
@@ -74,7 +78,7 @@ def run_worker() -> None:
     settings = load_settings()
     _require_redis(settings, "`longtalk worker`")
     configure_logging(settings)
-    _exit_quickly()
+    _calm_the_collector()
 
     async def work() -> None:
         stop = asyncio.Event()
@@ -88,7 +92,7 @@ def run_worker() -> None:
 
 
 def run_migrations() -> None:
-    asyncio.run(_migrate(load_settings()))
+    _migrate(load_settings())
     print("The schema is up to date.")
 
 
@@ -96,6 +100,7 @@ def _application(*, worker: bool) -> ASGIApp:
     settings = load_settings()
     configure_logging(settings)
     application = create_app(settings, worker=worker)
+    _calm_the_collector()
 
     def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         return application(scope, receive, _without_traceback(send) if scope["type"] == "lifespan" else send)
@@ -114,13 +119,26 @@ def _without_traceback(send: Send) -> Send:
     return report
 
 
-async def _migrate(settings: Settings) -> None:
-    async with aclosing(Database(settings)) as database:
-        await migrate(database)
+def _migrate(settings: Settings) -> None:
+    async def upgrade() -> None:
+        async with aclosing(Database(settings)) as database:
+            await migrate(database)
+
+    asyncio.run(upgrade())
 
 
-def _exit_quickly() -> None:
-    """All is closed by then, and collecting the libraries' objects one by one would take longer than closing did."""
+def _migrate_aside(settings: Settings) -> None:
+    """In a child where forking is safe and quick, so that the server does not keep Alembic in memory."""
+    if sys.platform != "linux":
+        return _migrate(settings)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_migrate, settings).result()
+
+
+def _calm_the_collector() -> None:
+    """Looking through the libraries' objects for cycles takes a tenth of a second each time, and finds none."""
+    gc.freeze()
+    gc.set_threshold(10_000, 5, 10)
     atexit.register(gc.freeze)
 
 

@@ -10,6 +10,7 @@ from sqlalchemy import URL, Executable, Row, UpdateBase, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from service.conversation.errors import Misconfigured, Unavailable
 from service.conversation.settings import Settings
@@ -68,9 +69,8 @@ class Database:
         """Run one statement by itself, and give its rows. Build hot statements once, with `bindparam`."""
         try:
             with self._watched:
-                async with self._writer if statement.is_dml else nullcontext(), self.engine.connect() as connection:
-                    result = await connection.execute(statement, params)
-                    return result.all() if result.returns_rows else ()
+                async with self._writer if statement.is_dml else nullcontext():
+                    return await greenlet_spawn(self._run_alone, statement, params)
         except _FAILURES as error:
             raise self._explained(error) from None
 
@@ -109,6 +109,12 @@ class Database:
         if self._postgres:
             await self._postgres.aclose()
         await self.engine.dispose()
+
+    def _run_alone(self, statement: Executable, params: dict[str, Any]) -> Sequence[AnyRow]:
+        """One passage into SQLAlchemy's core. `AsyncConnection` would make three, and start a task to close."""
+        with self.engine.sync_engine.connect() as connection:
+            result = connection.execute(statement, params)
+            return result.all() if result.returns_rows else ()
 
     def _explained(self, error: Exception) -> Exception:
         """The database's own words can quote stored text, so they go no further than here."""

@@ -3,24 +3,30 @@
 import asyncio
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, column, func, select, table
 
 from service.conversation.errors import Misconfigured, Unavailable
 from service.storage.database import Database, Refused
 
+if TYPE_CHECKING:
+    from alembic.config import Config
+
 _LOCK = int.from_bytes(b"longtalk")
 
 
-def alembic_config() -> Config:
-    # A wheel carries the migrations beside this file; a checkout has them at its top.
+def _scripts() -> Path:
+    """A wheel carries the migrations beside this file; a checkout has them at its top."""
     packaged = Path(__file__).with_name("migrations")
-    scripts = packaged if packaged.is_dir() else Path(__file__).parents[2] / "migrations"
+    return packaged if packaged.is_dir() else Path(__file__).parents[2] / "migrations"
+
+
+def alembic_config() -> "Config":
+    from alembic.config import Config
+
     config = Config()
-    config.set_main_option("script_location", str(scripts).replace("%", "%%"))
+    config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
     return config
 
 
@@ -33,13 +39,24 @@ async def migrate(database: Database) -> None:
                 await database.read(select(1))
                 break
             await asyncio.sleep(0.2)
-        await _migrate(database)
+        if not await _is_current(database):
+            await _migrate(database)
     except (Unavailable, Refused) as error:
         reason = error.cause if isinstance(error, Refused) else error.__cause__ or error.message.partition(". ")[0]
         address = database.url.set(drivername=database.url.get_backend_name(), query={})
         raise Misconfigured(
             f"Cannot use the database at {address}: {reason}. Check the database, and LONGTALK_DATABASE_URL."
         ) from None
+
+
+async def _is_current(database: Database) -> bool:
+    """Asked without Alembic, which would hold 11 MB for the life of the process. File names begin with the revision."""
+    newest = max(script.name for script in _scripts().glob("versions/*.py"))
+    try:
+        rows = await database.read(select(column("version_num")).select_from(table("alembic_version")))
+    except Refused:
+        return False
+    return len(rows) == 1 and newest.startswith(f"{rows[0].version_num}_")
 
 
 async def _migrate(database: Database) -> None:
@@ -53,6 +70,9 @@ async def _migrate(database: Database) -> None:
 
 
 def _upgrade(connection: Connection) -> None:
+    from alembic import command
+    from alembic.util import CommandError
+
     config = alembic_config()
     config.attributes["connection"] = connection
     try:

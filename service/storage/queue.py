@@ -1,7 +1,7 @@
 """Tells workers, through Redis, that a job is owed. A lost hint only delays the job until the next sweep."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import timedelta
 
 from cachetools import TTLCache
@@ -10,26 +10,31 @@ from docket import Worker
 from service.storage.hot import Hot, abandon
 from service.storage.jobs import Kind
 
-Runner = Callable[[str, Kind], Awaitable[None]]
+Starter = Callable[[str, Kind], bool]
+"""Starts a job in this process, if there is room."""
 
 
 class Queue:
     def __init__(self, hot: Hot) -> None:
         self._hot = hot
+        self._start: Starter = lambda *_: False
         self._sending: set[asyncio.Task[None]] = set()
         self._hinted: TTLCache[tuple[str, Kind, int], bool] = TTLCache(maxsize=10_000, ttl=10)
 
         async def run_job(session_id: str, kind: Kind) -> None:
-            await self._runner(session_id, kind)
+            self._start(session_id, kind)
 
         hot.docket.register(run_job)
 
     def hint(self, session_id: str, kind: Kind, occasion: int | None = None) -> None:
-        """Returns at once. A hint costs over a millisecond, so repeats for one `occasion` are dropped."""
+        """Returns at once. Through Redis a hint costs over a millisecond, so a worker in this process is asked first,
+        and repeats for one `occasion` are dropped."""
         if occasion is not None:
             if (session_id, kind, occasion) in self._hinted:
                 return
             self._hinted[session_id, kind, occasion] = True
+        if self._start(session_id, kind):
+            return
         task = asyncio.create_task(self.send(session_id, kind))
         self._sending.add(task)
         task.add_done_callback(self._sending.discard)
@@ -37,9 +42,9 @@ class Queue:
     async def send(self, session_id: str, kind: Kind) -> None:
         await self._hot.attempt(lambda: self._hot.docket.add("run_job")(session_id, kind))
 
-    async def consume(self, runner: Runner, concurrency: int) -> None:
-        """Hand each hint to `runner`, until cancelled."""
-        self._runner = runner
+    async def consume(self, start: Starter, concurrency: int) -> None:
+        """Hand each hint to `start`, until cancelled."""
+        self._start = start
         while await self._hot.ask(lambda redis: redis.exists(self._hot.key("health", "probe"))) is None:  # noqa: ASYNC110
             await asyncio.sleep(1)
         listening = asyncio.create_task(self._listen(concurrency))

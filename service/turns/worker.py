@@ -14,6 +14,7 @@ from service.conversation.errors import InvalidRequest, LongtalkError, NotFound,
 from service.conversation.sessions import now
 from service.storage.heartbeat import Heartbeat
 from service.storage.jobs import Kind, Run
+from service.storage.staging import sweep_imports
 from service.storage.writes import Stale
 from service.turns.counting import recount_totals
 from service.turns.services import Services
@@ -32,12 +33,19 @@ class Worker:
         self._services = services
         self._settings = services.settings
         self._running: set[asyncio.Task[None]] = set()
+        self._stopping = False
 
     async def run(self) -> None:
         """Until cancelled. Jobs under way are then put back, for another worker to take at once."""
         services = self._services
         consume = partial(services.queue.consume, self._take_hint, self._settings.worker_concurrency)
-        chores = (services.replays.expire, self._expire_sessions, services.memory.maintain, services.cache.maintain)
+        chores = (
+            partial(sweep_imports, services.database),
+            services.replays.expire,
+            self._expire_sessions,
+            services.memory.maintain,
+            services.cache.maintain,
+        )
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(_every(1, consume))
@@ -45,6 +53,7 @@ class Worker:
                 for chore in chores:
                     tasks.create_task(_every(CHORE_SECONDS, chore))
         finally:
+            self._stopping = True
             for job in self._running:
                 job.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
@@ -113,10 +122,12 @@ class Worker:
         self._running.add(job)
         job.add_done_callback(self._running.discard)
 
-    async def _take_hint(self, session_id: str, kind: Kind) -> None:
-        """A worker with no room leaves the job to the sweeps, which take the oldest first."""
-        if not self._full:
-            self._start(session_id, kind)
+    def _take_hint(self, session_id: str, kind: Kind) -> bool:
+        """A worker with no room leaves the job to the others, and to the sweeps, which take the oldest first."""
+        if self._full or self._stopping:
+            return False
+        self._start(session_id, kind)
+        return True
 
     async def _sweep(self) -> None:
         """Start the jobs that are due again, or whose hint was lost."""
