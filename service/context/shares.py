@@ -52,18 +52,17 @@ def allot(
 ) -> Shares:
     """This turn's caps, which add up to `history`. `shares` are the standing ones.
 
-    A summary of the size that was asked for stays whole, unless that leaves the last exchange under half the room.
-    The last exchange comes next; one that is too large keeps at least half of what is left. Recall takes what the
-    others leave. Only a turn that asks about the past takes more, from the oldest of the unsummarised turns.
+    The last exchange stays if it fits; one that is too large keeps at least half the room. A summary of the size that
+    was asked for comes next. Recall takes what the others leave. Only a turn that asks about the past takes more, from
+    the oldest of the unsummarised turns.
     """
     asked_for = max(shares.summary, _SHORTEST_SUMMARY)
     # The standing share wavers a little with the reserve and the tools.
     is_in_share = summary_tokens <= asked_for + asked_for // 8 + _SUMMARY_FRAME
-    if is_in_share and summary_tokens <= history - min(last_exchange_tokens, history // 2):
-        summary = summary_tokens
-    else:
-        spare = history - (last_exchange_tokens if last_exchange_tokens <= history else history // 2)
-        summary = min(summary_tokens, spare, max(2 * shares.summary, history - unsummarised_tokens))
+    spare = history - (last_exchange_tokens if last_exchange_tokens <= history else history // 2)
+    summary = min(summary_tokens, spare)
+    if not is_in_share:
+        summary = min(summary, max(2 * shares.summary, history - unsummarised_tokens))
     room = history - summary
     recall = room - unsummarised_tokens
     standing = min(shares.recall, room // 2)

@@ -94,7 +94,7 @@ def with_early_stop(recordings: Sequence[Recording], options: EarlyStopOptions) 
         if watch.stopped:
             outcomes.append(_outcome(each, passed, watch.tokens, credit(watch.tokens, each.cap)))
         else:
-            outcomes.append(_outcome(each, each.chunks, _tokens(each.chunks)))
+            outcomes.append(_outcome(each, passed + watch.rest(), _tokens(each.chunks)))
     return Score(outcomes)
 
 

@@ -106,7 +106,9 @@ class Models:
     async def warm(self) -> None:
         """Do the slow imports and loads before the first turn needs them. That turn reports whatever fails here."""
         try:
-            await self._base_counter(self._default or OPENAI_DEFAULT_MODEL)
+            # A vocabulary takes tens of megabytes, so none is loaded on a guess.
+            if self._default or (self._fallback and self._fallback.upstream.kind.name == "openai"):
+                await self._base_counter(self._default or OPENAI_DEFAULT_MODEL)
             await asyncio.to_thread(load_catalog)
             for provider in self._providers():
                 await provider.upstream.connect()

@@ -56,5 +56,5 @@ def test_shares_add_up_and_keep_the_last_exchange(score, count, history, summary
     shares = allotted(history, score, count, summary, last, last + older)
     assert min(shares.summary, shares.recent, shares.recall) >= 0
     assert shares.summary + shares.recent + shares.recall == history
-    assert shares.recent >= last or last > history - shares.summary
+    assert shares.recent >= last or last > history
     assert shares.recent >= min(last, history // 4)

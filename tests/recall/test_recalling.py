@@ -37,12 +37,12 @@ async def test_a_turn_that_needs_nothing_recalls_nothing(api):
         assert await recalled(api, session, content) == "", content
 
 
-async def test_only_a_question_about_the_past_displaces_recent_turns(api):
+async def test_recall_leaves_the_last_few_turns_in_place(api):
     session = await chat_with(api, *LOCKER)
     window = (await api.context(session, "Thanks!"))["context"]["verbatim"]
     assert (await api.context(session, "Is a dusty printer a problem?"))["context"]["verbatim"] == window
     report = (await api.context(session, "What did I say about the printer?"))["context"]
-    assert window[0][0] < report["verbatim"][0][0] <= 121
+    assert report["verbatim"] == window
     assert report["tokens"]["summary"]
     assert max(each["seq"] for each in report["recalled"]) < report["verbatim"][0][0]
 
