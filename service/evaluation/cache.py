@@ -22,6 +22,7 @@ from service.conversation.replies import Usage
 from service.conversation.sessions import Caller, new_id
 from service.evaluation.harness import Harness
 from service.providers.embedders import Embedder, Vectors
+from service.recall.memory import Memory
 from service.storage.sessions import blank_session
 from service.turns.requests import TurnRequest
 from service.turns.worker import Worker
@@ -124,7 +125,9 @@ async def replay(
     base = harness.services
     settings = base.settings.model_copy(update={"cache_margin": margin})
     cache = ResponseCache(settings, base.database, base.models, embedder, base.ledger)
-    services = replace(base, cache=cache, turns=replace(base.turns, cache=cache))
+    # Without its embedder, or the worker would embed every question again for recall.
+    memory = Memory(settings, base.database, base.log, None, base.ledger)
+    services = replace(base, memory=memory, cache=cache, turns=replace(base.turns, cache=cache))
     tenant, random = new_id("replay"), Random(0)
     intents: dict[str, set[str]] = defaultdict(set)
     hits = wrong = 0
