@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from datetime import timedelta
 from functools import partial
 
@@ -118,7 +119,8 @@ class Worker:
         return len(self._running) >= self._settings.worker_concurrency
 
     def _start(self, session_id: str, kind: Kind) -> None:
-        job = asyncio.create_task(self.run_job(session_id, kind))
+        # A hint can come straight from a request, whose id and span are not the job's.
+        job = asyncio.create_task(self.run_job(session_id, kind), context=Context())
         self._running.add(job)
         job.add_done_callback(self._running.discard)
 
