@@ -97,7 +97,7 @@ async def _read_chunks(
     reader: asyncio.StreamReader, on_first_token: Callable[[], object] | None
 ) -> tuple[bytes, float | None]:
     parts, first = [], None
-    while size := int(await reader.readline(), 16):
+    while size := int(await reader.readuntil(), 16):
         parts.append((await reader.readexactly(size + 2))[:-2])
         if first is None and _TOKEN.search(parts[-1]):
             first = time.perf_counter()

@@ -97,19 +97,20 @@ class Provider:
         read = _prompt_tokens(body, body.count(b'"role"'))
         if asked := _SUMMARY_LENGTH.search(body, 0, 1000):
             self._seen["summaries"] += 1
+            if _STREAM.search(body):  # LangChain streams its summaries too, within a streamed turn.
+                return self._stream(read, out, Pace(chunks=int(asked[1])))
             reply, written = orjson.dumps(self._writer.text(int(asked[1]))), int(asked[1])
         else:
             self._seen["turns"] += 1
             self._seen["prompt_tokens"] += read
             self._last_prompt = body
             if _STREAM.search(body):
-                return self._stream(read, out)
+                return self._stream(read, out, self._pace)
             reply, written = next(self._replies), MESSAGE_TOKENS
         usage = _USAGE % (read, written, read + written)
         return out.write(_json(_ENVELOPE % (self._calls, b"chat.completion", _WHOLE % reply, usage)))
 
-    def _stream(self, read: int, out: asyncio.Transport) -> None:
-        pace = self._pace
+    def _stream(self, read: int, out: asyncio.Transport, pace: Pace) -> None:
         # Clients take a completion's id for the message's, so each stream needs its own.
         named = b"chatcmpl-%010d" % self._calls
         writes = [next(self._chunks) for _ in range(pace.chunks)]
