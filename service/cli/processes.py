@@ -78,7 +78,7 @@ def run_worker() -> None:
     settings = load_settings()
     _require_redis(settings, "`longtalk worker`")
     configure_logging(settings)
-    _calm_the_collector()
+    _tune_interpreter()
 
     async def work() -> None:
         stop = asyncio.Event()
@@ -100,7 +100,7 @@ def _application(*, worker: bool) -> ASGIApp:
     settings = load_settings()
     configure_logging(settings)
     application = create_app(settings, worker=worker)
-    _calm_the_collector()
+    _tune_interpreter()
 
     def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         return application(scope, receive, _without_traceback(send) if scope["type"] == "lifespan" else send)
@@ -135,11 +135,13 @@ def _migrate_aside(settings: Settings) -> None:
         return child.submit(_migrate, settings).result()
 
 
-def _calm_the_collector() -> None:
-    """Looking through the libraries' objects for cycles takes a tenth of a second each time, and finds none."""
+def _tune_interpreter() -> None:
+    # Looking through the libraries' objects for cycles takes a tenth of a second each time, and finds none.
     gc.freeze()
     gc.set_threshold(10_000, 5, 10)
     atexit.register(gc.freeze)
+    # While a thread works on a large message, the loop waits this long for the GIL after every read and write.
+    sys.setswitchinterval(0.0005)
 
 
 def _require_redis(settings: Settings, what: str) -> None:
