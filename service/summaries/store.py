@@ -45,7 +45,7 @@ class SummaryStore:
         self._database = database
         self._hot = hot
         self._near: TTLCache[str, tuple[int, Summary]] = TTLCache(
-            maxsize=4_000_000, ttl=60, getsizeof=lambda held: 500 + min(len(held[1].text), 100_000)
+            maxsize=1_000_000, ttl=60, getsizeof=lambda held: 500 + min(len(held[1].text), 100_000)
         )
 
     async def current(self, session: Session) -> Summary | None:

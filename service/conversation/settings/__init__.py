@@ -40,7 +40,7 @@ class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, Summa
     drain_seconds: int = Field(60, ge=0, description="How long open requests and streams may run on after SIGTERM.")
     lease_seconds: float = Field(8, gt=0, description="How long a crashed process keeps a session or job to itself.")
     worker_concurrency: int = Field(16, ge=1, description="Jobs that one worker runs at once.")
-    session_cache_mb: int = Field(24, ge=1, description="Memory in one process for sessions' recent messages.")
+    session_cache_mb: int = Field(12, ge=1, description="Memory in one process for sessions' recent messages.")
     implicit_session_days: float = Field(
         30, gt=0, description="Sessions that the OpenAI routes made by themselves are erased after this long unused."
     )
