@@ -176,7 +176,7 @@ def _greet(settings: Settings, host: str, port: int) -> None:
         f"Longtalk:  {url}  (console at /console/, API reference at /docs)\n"
         f"Admin key: {note}\n"
         "Try it:\n"
-        f'  curl {url}/v1/chat/completions -H "Authorization: Bearer {key}" '
+        f'  curl -s {url}/v1/chat/completions -H "Authorization: Bearer {key}" '
         """-d '{"messages": [{"role": "user", "content": "Hello!"}]}'""",
         flush=True,
     )
