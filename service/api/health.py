@@ -29,5 +29,4 @@ async def ready(request: ApiRequest) -> Json:
     """A 503 while the database does not answer."""
     services = request.services
     await services.database.read(select(literal(1)))
-    redis = await services.hot.ask(lambda redis: redis.exists(services.hot.key("health", "probe")))
-    return Json({"status": "ok", "redis": redis is not None})
+    return Json({"status": "ok", "redis": await services.hot.answers()})

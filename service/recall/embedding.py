@@ -1,6 +1,5 @@
 """Recall's use of the embedder: every call is booked, and no turn depends on one."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from service.conversation.sessions import Session
 from service.providers.embedders import Embedder, Vectors
 from service.recall.splitting import head
 from service.recall.store import vectors_of
+from service.usage.embeddings import embed_and_book
 from service.usage.ledger import Ledger
 
 TEXTS_A_CALL = 64
@@ -68,8 +68,5 @@ class Embedding:
         return rows
 
     async def _embed(self, session: Session, texts: Sequence[str], seconds: float | None = None) -> Vectors:
-        async with asyncio.timeout(seconds):
-            vectors, used = await self._embedder.embed([head(text, _MOST_BYTES) for text in texts])
-        if used.prompt_tokens:
-            await self._ledger.book(session, "embedding", self._embedder.name.partition(":")[2], used)
-        return vectors
+        heads = [head(text, _MOST_BYTES) for text in texts]
+        return await embed_and_book(self._embedder, self._ledger, session, heads, seconds)

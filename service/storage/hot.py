@@ -38,6 +38,9 @@ class Hot:
         """Redis Cluster keeps all of one session's or key's entries on one shard."""
         return f"{self._prefix}:{{{owner}}}:{name}"
 
+    async def answers(self) -> bool:
+        return await self.ask(lambda redis: redis.exists(self.key("health", "probe"))) is not None
+
     async def ask(self, command: Callable[[Any], Awaitable[T]]) -> T | None:
         """Run `command` on the Redis client, as `attempt` does."""
 

@@ -45,7 +45,7 @@ class Queue:
     async def consume(self, start: Starter, concurrency: int) -> None:
         """Hand each hint to `start`, until cancelled."""
         self._start = start
-        while await self._hot.ask(lambda redis: redis.exists(self._hot.key("health", "probe"))) is None:  # noqa: ASYNC110
+        while not await self._hot.answers():  # noqa: ASYNC110
             await asyncio.sleep(1)
         listening = asyncio.create_task(self._listen(concurrency))
         try:
