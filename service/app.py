@@ -12,32 +12,33 @@ from service.api.application import make_application
 from service.cache.responses import ResponseCache
 from service.console.site import add_console
 from service.conversation.settings import Settings
+from service.erasure.eraser import Eraser
+from service.histories.branches import Branches
+from service.histories.recognition import Histories
+from service.jobs.queue import Queue
+from service.jobs.store import Jobs, Kind
+from service.jobs.worker import Handler, Worker
 from service.providers.embedders import make_embedder
 from service.providers.models import Models
 from service.recall.memory import Memory
+from service.services import Services
 from service.storage.database import Database
-from service.storage.erasure import Eraser
-from service.storage.hot import open_hot
-from service.storage.jobs import Jobs
+from service.storage.idempotency import IdempotencyStore
 from service.storage.keys import Keys
 from service.storage.leases import Leases
 from service.storage.log import MessageLog
 from service.storage.migrate import migrate
-from service.storage.queue import Queue
-from service.storage.replays import Replays
+from service.storage.redis_client import open_redis
 from service.storage.sessions import Sessions
+from service.storage.staging import sweep_imports
 from service.summaries.store import SummaryStore
 from service.summaries.summariser import Summariser
-from service.turns.branches import Branches
 from service.turns.committer import Committer
 from service.turns.composer import Composer
-from service.turns.histories import Histories
+from service.turns.counting import recount_totals
 from service.turns.metrics import Metrics
 from service.turns.pipeline import Turns
-from service.turns.responses import Responses
-from service.turns.services import Services
-from service.turns.tails import Tails
-from service.turns.worker import Worker
+from service.turns.recent_messages import RecentMessageCache
 from service.usage.allowances import Allowances
 from service.usage.ledger import Ledger
 
@@ -57,40 +58,55 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         database = Database(settings)
         stack.push_async_callback(database.aclose)
         await migrate(database)
-        hot = await stack.enter_async_context(open_hot(settings))
-        queue = Queue(hot)
+        redis_client = await stack.enter_async_context(open_redis(settings))
+        queue = Queue(redis_client)
         stack.push_async_callback(queue.aclose)
 
         log = MessageLog(database)
         sessions = Sessions(database, log)
-        replays = Replays(settings, database)
+        idempotency = IdempotencyStore(settings, database)
         ledger = Ledger(database, models)
         embedder = make_embedder(settings, models)
-        summaries = SummaryStore(database, hot)
+        summaries = SummaryStore(database, redis_client)
         summariser = Summariser(settings, sessions, log, summaries, models, ledger)
         memory = Memory(settings, database, log, embedder, ledger)
         cache = ResponseCache(settings, database, models, embedder, ledger)
         stack.push_async_callback(cache.aclose)
-        tails = Tails(settings, log)
-        composer = Composer(settings, models, tails, summaries, memory)
-        committer = Committer(summariser, memory, tails, queue)
+        recent = RecentMessageCache(settings, log)
+        composer = Composer(settings, models, recent, summaries, memory)
+        committer = Committer(summariser, memory, recent, queue)
         leases = Leases(settings, database, sessions)
-        eraser = Eraser(database, hot)
+        eraser = Eraser(database, redis_client)
         turns = Turns(
-            settings, database, sessions, leases, replays, models, composer, committer, cache, ledger, Metrics()
+            settings, database, sessions, leases, idempotency, models, composer, committer, cache, ledger, Metrics()
         )
         branches = Branches(settings, database, sessions, eraser, turns)
+        jobs = Jobs(database)
+        handlers: dict[Kind, Handler] = {
+            "summary": summariser.advance,
+            "rebuild": summariser.rebuild,
+            "recount": lambda session, _: recount_totals(database, log, models, session),
+            "index": lambda session, _: memory.index(session),
+            "cache": lambda session, _: cache.work(session),
+        }
+        periodic = (
+            partial(sweep_imports, database),
+            idempotency.expire,
+            partial(eraser.erase_expired, settings),
+            memory.maintain,
+            cache.maintain,
+        )
         services = Services(
             settings=settings,
             database=database,
-            hot=hot,
+            redis=redis_client,
             queue=queue,
-            jobs=Jobs(database),
+            jobs=jobs,
             keys=Keys(settings, database),
-            allowances=Allowances(database, hot),
+            allowances=Allowances(database, redis_client),
             log=log,
             sessions=sessions,
-            replays=replays,
+            idempotency=idempotency,
             eraser=eraser,
             models=models,
             embedder=embedder,
@@ -103,11 +119,11 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             turns=turns,
             branches=branches,
             histories=Histories(database, branches),
-            responses=Responses(database, log, eraser),
+            worker=Worker(settings, jobs, queue, sessions, handlers, periodic),
         )
         await stack.enter_async_context(_in_background(models.warm()))
         if worker:
-            await stack.enter_async_context(_in_background(Worker(services).run()))
+            await stack.enter_async_context(_in_background(services.worker.run()))
         yield services
 
 

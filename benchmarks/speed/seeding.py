@@ -77,4 +77,4 @@ async def _copy(longtalk: Longtalk, originals: list[str], count: int) -> None:
                 await connection.run_sync(_copies.drop)
         if database.is_postgres:
             # What autovacuum would have done in the time that such a store takes to grow.
-            await database.read(text("VACUUM ANALYZE"))
+            await database.execute(text("VACUUM ANALYZE"))

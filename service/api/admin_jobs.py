@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, OldestFirst, Page, make_router, page_of
 from service.conversation.shapes import Name
+from service.jobs.store import Kind
 from service.storage.database import AnyRow
-from service.storage.jobs import Kind
 
 router = make_router("Admin: jobs", "/admin/jobs")
 

@@ -12,9 +12,9 @@ from service.api.shapes import ClosedShape, Seq, SessionOut, examples, session_v
 from service.conversation.errors import Conflict
 from service.conversation.sessions import Session, Surface
 from service.conversation.shapes import Name
-from service.storage.jobs import owe
+from service.jobs.store import enqueue
+from service.services import Services
 from service.summaries.store import Source
-from service.turns.services import Services
 
 router = make_router("Admin: sessions and summaries", "/admin")
 
@@ -115,7 +115,7 @@ async def correct_summary(request: ApiRequest, session_id: str, body: Correction
 async def rebuild_summary(request: ApiRequest, session_id: str) -> Json:
     """Summarise the history again from its first message. The old summary stands until the new one is whole."""
     services = request.services
-    await services.database.write(owe(await _any_session(request, session_id), "rebuild"))
+    await services.database.write(enqueue(await _any_session(request, session_id), "rebuild"))
     view = await _summary_view(services, session_id)
-    services.queue.hint(session_id, "rebuild")
+    services.queue.notify(session_id, "rebuild")
     return Json(view, 202)

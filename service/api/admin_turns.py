@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from service.api.json_response import Json
 from service.api.routing import MAX_SEQ, ApiRequest, OldestFirst, Page, make_router, numeric_cursor, page_of
 from service.api.shapes import public
+from service.inspection.turns import Caveat, Inspector, Part
 from service.storage.database import AnyRow
-from service.turns.inspection import Caveat, Inspector, Part
 
 router = make_router("Admin: turns", "/admin/sessions/{session_id}")
 

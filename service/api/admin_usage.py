@@ -11,8 +11,8 @@ from service.api.routing import ApiRequest, Page, make_router, page_of, paged
 from service.conversation.errors import InvalidRequest
 from service.conversation.shapes import Name, Tenant
 from service.storage.paging import Paging
-from service.usage.books import Books, Grouping, Selection, Sorting
 from service.usage.ledger import ASSUMPTIONS, CallKind
+from service.usage.report import Grouping, Selection, Sorting, UsageReport
 
 router = make_router("Admin: usage", "/admin")
 
@@ -89,6 +89,6 @@ async def show_usage(
     sort: Annotated[Sorting, Query(description="Order the rows by `id`, or by the tokens spent.")] = "id",
 ) -> Json:
     """The books hold no text, and outlive their sessions."""
-    books = Books(request.services.database, request.services.models)
+    books = UsageReport(request.services.database, request.services.models)
     rows, totals = await books.page(selection, group_by, sort, paging), await books.totals(selection)
     return page_of(rows, paging, group_by=group_by, currency="USD", totals=totals, assumptions=ASSUMPTIONS)

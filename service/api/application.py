@@ -28,10 +28,12 @@ from service.api import (
 from service.api.errors import error_response
 from service.api.gate import OPEN_PATHS, Gate
 from service.api.json_response import Json
-from service.api.openai import chat_completions, conversations, models, responses
+from service.api.openai import chat_completions, models
+from service.api.openai.responses import conversations
+from service.api.openai.responses import routes as responses
 from service.api.request_log import RequestLog
 from service.api.turn_response import OpenStreams
-from service.turns.services import Services
+from service.services import Services
 
 # Routes are matched in this order, so the busiest come first.
 _ROUTES = (

@@ -11,7 +11,7 @@ from service.api.errors import Looped, error_response
 from service.conversation.errors import Forbidden, InvalidRequest, Unauthenticated
 from service.conversation.sessions import Caller
 from service.conversation.shapes import TENANT_PATTERN
-from service.turns.services import Services
+from service.services import Services
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/redoc", "/openapi.json", "/console"})
 OPEN_FOLDER = "/console/"

@@ -28,5 +28,5 @@ async def alive() -> Json:
 async def ready(request: ApiRequest) -> Json:
     """A 503 while the database does not answer."""
     services = request.services
-    await services.database.read(select(literal(1)))
-    return Json({"status": "ok", "redis": await services.hot.answers()})
+    await services.database.execute(select(literal(1)))
+    return Json({"status": "ok", "redis": await services.redis.is_reachable()})

@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from service.api.routing import ApiRequest, make_router
 from service.conversation.errors import Unavailable
-from service.storage.jobs import Jobs, Kind
+from service.jobs.store import Jobs, Kind
 
 router = make_router("Health")
 

@@ -11,15 +11,15 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from service.api.json_response import Json
+from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest, TooLarge
 from service.conversation.jsontext import loads, nests_deeper
 from service.conversation.sessions import Caller, Session
 from service.conversation.shapes import Name
+from service.services import Services
+from service.storage.idempotency import Idempotency
 from service.storage.keys import Grant
 from service.storage.paging import Paging
-from service.storage.replays import Idempotency
-from service.turns.counting import sparing_the_loop
-from service.turns.services import Services
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class ApiRequest(Request):
             size += len(part)
             _check_size(size, settings.max_body_bytes)
         self._body = b"".join(parts).removeprefix(codecs.BOM_UTF8)
-        self._json = await sparing_the_loop(size // 10, lambda: _parse(self._body, settings.max_nesting))
+        self._json = await offload_if_large(size // 10, lambda: _parse(self._body, settings.max_nesting))
         self.headers._list.insert(0, _JSON)
 
 

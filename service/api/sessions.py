@@ -12,7 +12,7 @@ from service.conversation.errors import InvalidRequest
 from service.conversation.options import Options, overlay
 from service.conversation.sessions import Session
 from service.conversation.shapes import Name
-from service.storage.jobs import owe
+from service.jobs.store import enqueue
 from service.storage.sessions import blank_session
 from service.storage.writes import Stale, Write
 
@@ -45,14 +45,14 @@ async def _made_once(request: ApiRequest, make: Callable[[Keeping], Awaitable[Se
     services, asked = request.services, request.idempotency("sessions")
 
     def keeping(session: Session) -> list[Write]:
-        return services.replays.keeping(asked, session, session_view(session, services.settings))
+        return services.idempotency.insert_answer(asked, session, session_view(session, services.settings))
 
-    view = await services.replays.find(asked)
+    view = await services.idempotency.find(asked)
     try:
         view = view or session_view(await make(keeping), services.settings)
     except Stale:
         # A duplicate got there first.
-        if not (view := await services.replays.find(asked)):
+        if not (view := await services.idempotency.find(asked)):
             raise
     return Json(view, 201)
 
@@ -99,9 +99,9 @@ async def change_session(request: ApiRequest, session_id: str, body: SessionIn) 
             raise InvalidRequest("A session's `user` cannot change, since its history is that user's.", param="user")
         return changes | {"options": overlay(session.options, body.layer())}
 
-    owed = [owe(before, "recount")] if changes.get("model", before.model) != before.model else []
+    owed = [enqueue(before, "recount")] if changes.get("model", before.model) != before.model else []
     if before.last_seq and (owed or changes.keys() & {"user"} or "context" in body.model_fields_set):
-        owed += [owe(before, "summary"), owe(before, "index")]
+        owed += [enqueue(before, "summary"), enqueue(before, "index")]
     return Json(session_view(await services.sessions.change(before, edit, *owed), services.settings))
 
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, make_router
 from service.api.shapes import examples
+from service.concurrency.offload import offload_if_large
 from service.conversation.shapes import Name, OpenShape
-from service.turns.counting import sparing_the_loop
 
 router = make_router("Tokens", "/v1/tokens")
 
@@ -34,5 +34,5 @@ async def count_tokens(request: ApiRequest, body: CountIn) -> Json:
     """The prompt tokens of a Chat Completions request."""
     models, given = request.services.models, await request.json()
     counter = await models.counter(body.model or await models.name(None))
-    tokens = await sparing_the_loop(len(await request.body()), lambda: counter.prompt(body.messages, given))
+    tokens = await offload_if_large(len(await request.body()), lambda: counter.prompt(body.messages, given))
     return Json({"prompt_tokens": tokens, "exact": counter.exact})

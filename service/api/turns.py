@@ -14,7 +14,7 @@ from service.conversation.options import Options
 from service.conversation.replies import Chunk
 from service.conversation.shapes import ContentPart, MessageIn, Name
 from service.providers.formatters import FORMATTERS
-from service.storage.replays import Idempotency
+from service.storage.idempotency import Idempotency
 from service.turns.requests import Answer, TurnRequest, split_params
 
 router = make_router("Turns", "/v1/sessions/{session_id}")

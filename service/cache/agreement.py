@@ -37,18 +37,18 @@ class Agreement:
     sample: int = 0
     """How many entries it was learnt from."""
 
-    def likeness(self, answers: Sequence[Terms]) -> Matrix:
+    def similarity(self, answers: Sequence[Terms]) -> Matrix:
         """For every pair: their weighted overlap, where 1 is that of two wordings of one answer."""
         terms, has = incidence(answers)
         places = np.searchsorted(self.terms, terms).clip(max=len(self.terms) - 1)
         shared = (has * np.where(self.terms[places] == terms, self.weights[places], _UNKNOWN_WEIGHT)) @ has.T
         own = shared.diagonal()
-        likeness: Matrix = shared / (own[:, None] + own - shared + _SLACK) / self.usual
-        return likeness
+        similarity: Matrix = shared / (own[:, None] + own - shared + _SLACK) / self.usual
+        return similarity
 
     def between(self, answers: Sequence[Terms]) -> Matrix:
         """For every pair, from 0 to 1."""
-        return ((self.likeness(answers) - PARTLY) / (1 - PARTLY)).clip(0, 1)
+        return ((self.similarity(answers) - PARTLY) / (1 - PARTLY)).clip(0, 1)
 
 
 def learn(vectors: Matrix, questions: Sequence[Terms], answers: Sequence[Terms]) -> Agreement:

@@ -45,7 +45,7 @@ class Auditor:
 
     async def work(self, session: Session) -> None:
         await self._embed_late(session)
-        for order in await self._database.read(select(audits).where(audits.c.session_id == session.id)):
+        for order in await self._database.execute(select(audits).where(audits.c.session_id == session.id)):
             try:
                 findings = await self._audit(session, Asked(**order.asked), order.entry_id)
             except InvalidRequest:  # It would be refused every time.
@@ -55,9 +55,9 @@ class Auditor:
     async def _embed_late(self, session: Session) -> None:
         owed = entries.c.embedder == self._search.embedder.name, entries.c.embedded_at.is_(None)
         query = select(entries.c.id, entries.c.question).where(entries.c.session_id == session.id, *owed)
-        for entry_id, question in await self._database.read(query):
+        for entry_id, question in await self._database.execute(query):
             columns = vector_columns(await self._search.embed(session, question))
-            await self._database.read(update(entries).where(entries.c.id == entry_id).values(columns))
+            await self._database.execute(update(entries).where(entries.c.id == entry_id).values(columns))
 
     async def _audit(self, session: Session, asked: Asked, entry_id: str) -> list[Write]:
         """The fresh answer is kept too: where it disagrees, it stands against the same mistake from then on."""
@@ -79,7 +79,7 @@ class Auditor:
         messages = model.format([*system, {"role": "user", "content": asked.text}])
         call = Call(messages, model.counter.prompt(messages, asked.params), asked.params, asked.output_cap)
         reply = await model.complete(call)
-        await self._search.ledger.book(session, "verifier", asked.model, reply.usage)
+        await self._search.ledger.record(session, "verifier", asked.model, reply.usage)
         return reply
 
     async def _judge(self, session: Session, asked: Asked, served: Reply, fresh: Reply, rule: Agreement) -> Verdict:
@@ -89,5 +89,5 @@ class Auditor:
         if verifier := self._search.verifier:
             same = await verifier.confirms(session, SAME_ANSWER, question=asked.text, first=first, second=second)
             return "agreed" if same else "disagreed"
-        likeness = rule.likeness([answer_terms(first, asked.text), answer_terms(second, asked.text)])[0, 1]
-        return "agreed" if likeness >= PARTLY else "disagreed" if likeness < _UNLIKE else "undecided"
+        similarity = rule.similarity([answer_terms(first, asked.text), answer_terms(second, asked.text)])[0, 1]
+        return "agreed" if similarity >= PARTLY else "disagreed" if similarity < _UNLIKE else "undecided"

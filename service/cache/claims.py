@@ -15,11 +15,11 @@ from sqlalchemy import bindparam, delete, select, update
 from service.cache.entries import Entries, Entry
 from service.cache.questions import Asked
 from service.cache.tables import claims
+from service.concurrency.heartbeat import Heartbeat
+from service.concurrency.single_flight import SingleFlight
 from service.conversation.errors import Unavailable
 from service.conversation.settings import Settings
-from service.providers.flights import Flights
 from service.storage.database import Database
-from service.storage.heartbeat import Heartbeat
 from service.storage.writes import Binder
 
 _COMMIT_SECONDS = 1
@@ -42,7 +42,7 @@ class Claims:
         self._entries = entries
         self._lease = settings.lease_seconds
         self._patience = settings.cache_wait_seconds
-        self._watches: Flights[Entry | None] = Flights()
+        self._watches: SingleFlight[Entry | None] = SingleFlight()
         row = Binder("", database.is_postgres).insert(claims, "key", "until")
         lapsed = claims.c.until <= bindparam("now")
         take_over = row.on_conflict_do_update(index_elements=["key"], set_={"until": row.excluded.until}, where=lapsed)
@@ -52,7 +52,7 @@ class Claims:
     async def hold(self, asked: Asked) -> AsyncIterator[Claim | None]:
         """None if another turn holds it."""
         key, moment = _key(asked), time.time()
-        if not await self._database.read(self._take, key=key, until=moment + self._lease, now=moment):
+        if not await self._database.execute(self._take, key=key, until=moment + self._lease, now=moment):
             yield None
             return
         claim, heartbeat = Claim(), Heartbeat(self._lease, partial(self._end_in, key, self._lease))
@@ -71,7 +71,7 @@ class Claims:
         return None
 
     async def expire(self) -> None:
-        await self._database.read(delete(claims).where(claims.c.until <= time.time()))
+        await self._database.execute(delete(claims).where(claims.c.until <= time.time()))
 
     async def aclose(self) -> None:
         await self._watches.cancel()
@@ -79,7 +79,7 @@ class Claims:
     async def _watch(self, asked: Asked) -> Entry | None:
         pause = _FIRST_PAUSE
         while True:
-            held = await self._database.read(_HELD, claim=_key(asked), now=time.time())
+            held = await self._database.execute(_HELD, claim=_key(asked), now=time.time())
             if (entry := await self._entries.find(asked)) and not entry.wrong:
                 return entry
             if not held:
@@ -88,7 +88,7 @@ class Claims:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _end_in(self, key: str, seconds: float) -> None:
-        await self._database.read(_MOVE, claim=key, end=time.time() + seconds)
+        await self._database.execute(_MOVE, claim=key, end=time.time() + seconds)
 
 
 def _key(asked: Asked) -> str:

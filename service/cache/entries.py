@@ -78,11 +78,11 @@ class Entries:
 
     async def find(self, asked: Asked) -> Entry | None:
         """One that is marked wrong, only if there is no other."""
-        rows = await self._database.read(_BY_KEY, partition=asked.partition, key=asked.key, now=now())
+        rows = await self._database.execute(_BY_KEY, partition=asked.partition, key=asked.key, now=now())
         return to_entry(rows[0]) if rows else None
 
     async def get(self, entry_id: str) -> Entry | None:
-        rows = await self._database.read(_BY_ID, id=entry_id, now=now())
+        rows = await self._database.execute(_BY_ID, id=entry_id, now=now())
         return to_entry(rows[0]) if rows else None
 
     def keeping(
@@ -104,15 +104,15 @@ class Entries:
 
     async def page(self, paging: Paging, selection: Selection) -> Sequence[Row[Any]]:
         query = _VIEW.where(UNEXPIRED, *selection.conditions())
-        return await self._database.read(paging.apply(query, entries.c.id, paging.after), now=now())
+        return await self._database.execute(paging.apply(query, entries.c.id, paging.after), now=now())
 
     async def totals(self, selection: Selection) -> Row[Any]:
         hits = func.coalesce(func.sum(entries.c.hits), 0)
         query = select(func.count().label("entries"), hits.label("hits")).where(UNEXPIRED, *selection.conditions())
-        return (await self._database.read(query, now=now()))[0]
+        return (await self._database.execute(query, now=now()))[0]
 
     async def show(self, entry_id: str) -> Row[Any]:
-        if rows := await self._database.read(_VIEW.where(UNEXPIRED, entries.c.id == entry_id), now=now()):
+        if rows := await self._database.execute(_VIEW.where(UNEXPIRED, entries.c.id == entry_id), now=now()):
             return rows[0]
         raise NotFound("There is no such cache entry. It may have expired, or been purged or erased.")
 
@@ -123,7 +123,7 @@ class Entries:
             entries.c[name] == select(this.c[name]).where(this.c.id == entry_id).scalar_subquery()
             for name in ("partition", "key")
         )
-        await self._database.read(update(entries).where(*same).values(wrong=True))
+        await self._database.execute(update(entries).where(*same).values(wrong=True))
 
     async def remove(self, entry_id: str) -> None:
         await self._delete(entries.c.id == entry_id)
@@ -134,13 +134,13 @@ class Entries:
     async def trim(self) -> None:
         await self._delete(entries.c.expires_at <= now())
         newest_excess = select(entries.c.id).order_by(entries.c.id.desc()).offset(self._most).limit(1)
-        if rows := await self._database.read(newest_excess):
+        if rows := await self._database.execute(newest_excess):
             await self._delete(entries.c.id <= rows[0].id)
 
     async def _delete(self, *conditions: ColumnElement[bool]) -> int:
         """In batches, between which turns can commit."""
         batch = delete(entries).where(entries.c.id.in_(select(entries.c.id).where(*conditions).limit(_BATCH)))
         deleted = 0
-        while rows := await self._database.read(batch.returning(entries.c.id)):
+        while rows := await self._database.execute(batch.returning(entries.c.id)):
             deleted += len(rows)
         return deleted

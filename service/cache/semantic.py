@@ -16,7 +16,7 @@ from service.conversation.messages import text_of
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.embedders import Embedder
-from service.usage.embeddings import embed_and_book
+from service.usage.embeddings import embed_and_record
 from service.usage.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class SemanticSearch:
         return Finding(reason, entry if choice.hit else None, best.similarity, vector)
 
     async def embed(self, session: Session, text: str, seconds: float | None = None) -> Matrix:
-        vector: Matrix = (await embed_and_book(self.embedder, self.ledger, session, [text], seconds))[0]
+        vector: Matrix = (await embed_and_record(self.embedder, self.ledger, session, [text], seconds))[0]
         return vector
 
     async def _verify(self, verifier: Verifier, session: Session, asked: Asked, question: str, entry: Entry) -> str:

@@ -20,8 +20,8 @@ from service.cache.index import STORED, VectorIndex, unpacked
 from service.cache.reading import TERM
 from service.cache.rule import NEIGHBOURS, Neighbour
 from service.cache.tables import entries
+from service.concurrency.single_flight import SingleFlight
 from service.conversation.sessions import now
-from service.providers.flights import Flights
 from service.storage.database import Database
 
 _LATE_COMMIT_SECONDS = 2
@@ -80,14 +80,14 @@ class Shelves:
         self._embedder = embedder
         self._room = most_entries + 10_000
         self._shelves: TTLCache[str, Shelf] = TTLCache(self._room, _IDLE_SECONDS, getsizeof=self._size)
-        self._upkeep: Flights[None] = Flights()
+        self._upkeep: SingleFlight[None] = SingleFlight()
 
     async def near(self, partition: str, vector: Matrix) -> Nearby:
         """The nearest entries that still exist, and how to compare their answers."""
         shelf = await self._open(partition, len(vector))
         while found := shelf.index.nearest(vector, NEIGHBOURS):
             ids = [entry_id for entry_id, _, _ in found]
-            rows = {row[0]: row for row in await self._database.read(_DETAILS, ids=ids, now=now())}
+            rows = {row[0]: row for row in await self._database.execute(_DETAILS, ids=ids, now=now())}
             if len(rows) < len(found):
                 shelf.index.remove(set(ids) - rows.keys())
                 shelf.unlearnt += len(found) - len(rows)
@@ -132,18 +132,18 @@ class Shelves:
             shelf.stock_taken_at = time.time()
         if _has_outgrown(shelf):
             shelf.unlearnt = 0
-            rows = await self._database.read(_NEWEST, partition=shelf.partition, embedder=self._embedder)
+            rows = await self._database.execute(_NEWEST, partition=shelf.partition, embedder=self._embedder)
             shelf.agreement = await asyncio.to_thread(_learn_from, _fitting(rows, shelf))
 
     async def _catch_up(self, shelf: Shelf, since: float) -> set[str]:
         """Add what was embedded since then, and give all of its ids."""
         began, after, listed = time.time(), "", set[str]()
         here = {"partition": shelf.partition, "embedder": self._embedder}
-        while page := await self._database.read(_LIST, **here, since=since, after=after, now=now()):
+        while page := await self._database.execute(_LIST, **here, since=since, after=after, now=now()):
             ids = [row[1] for row in page]
             listed.update(ids)
             if new := [entry_id for entry_id in ids if entry_id not in shelf.index.ids]:
-                rows = _fitting(await self._database.read(_VECTORS, ids=new), shelf)
+                rows = _fitting(await self._database.execute(_VECTORS, ids=new), shelf)
                 # Another lookup may have added them meanwhile.
                 if rows := [row for row in rows if row.id not in shelf.index.ids]:
                     shelf.index.add([row.id for row in rows], unpacked([row.vector for row in rows]))

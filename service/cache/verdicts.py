@@ -61,7 +61,7 @@ class Verdicts:
     async def tally(self, tenant: str | None) -> Tally:
         query = select(*(func.coalesce(func.sum(verdicts.c[name]), 0) for name in VERDICTS))
         query = query.where(verdicts.c.day >= _first_day(), *([verdicts.c.tenant == tenant] if tenant else []))
-        return Tally(*map(int, (await self._database.read(query))[0]))
+        return Tally(*map(int, (await self._database.execute(query))[0]))
 
     async def tightening(self, tenant: str) -> float:
         if (known := self._tightenings.get(tenant)) is None:
@@ -69,7 +69,7 @@ class Verdicts:
         return known
 
     async def expire(self) -> None:
-        await self._database.read(delete(verdicts).where(verdicts.c.day < _first_day()))
+        await self._database.execute(delete(verdicts).where(verdicts.c.day < _first_day()))
 
 
 def _first_day() -> date:

@@ -29,5 +29,5 @@ class Verifier:
         prompt: list[Message] = [{"role": "system", "content": instructions}, {"role": "user", "content": case}]
         messages = model.format(prompt)
         reply = await model.complete(Call(messages, model.counter.prompt(messages, {})))
-        await self._ledger.book(session, "verifier", self._model, reply.usage)
+        await self._ledger.record(session, "verifier", self._model, reply.usage)
         return text_of(reply.message).strip(' \n."*!').casefold() == "yes"

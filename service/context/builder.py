@@ -1,12 +1,12 @@
 """The best prompt within a budget: values in, messages and a report out.
 
-Whatever the ingredients, a prompt that is returned
+Whatever the inputs, a prompt that is returned
 - is within its budget, and carries no more from earlier turns than the cap on history, but for manual pins and
   what the caller has sent with this call;
 - holds the open turn's user message and newest step, and every manual pin;
 - has each call followed by all its results, and no tool result without its call;
 - keeps the order of the log, and holds no message twice;
-- is the same for the same ingredients.
+- is the same for the same inputs.
 
 Room is given out in this order: the system prompt and manual pins, the user's message, background, the newest step,
 automatic pins, the loop's earlier steps, the past.
@@ -15,11 +15,11 @@ automatic pins, the loop's earlier steps, the past.
 from service.context.budget import Budget
 from service.context.clipping import LEGIBLE, Sized, overhead_beside, tokens_of
 from service.context.layout import background_part, pinned_part, wishes_part
-from service.context.past import Past
+from service.context.past import HistoryPacker
 from service.context.report import Selection, assemble
 from service.context.shares import plan_shares
 from service.context.turn import essentials, open_turn
-from service.context.values import Ingredients, Prompt
+from service.context.values import Prompt, PromptInputs
 from service.context.window import STEP_OPENERS, Run, Trimming
 from service.conversation.errors import OverBudget
 from service.conversation.messages import StoredMessage
@@ -28,18 +28,18 @@ from service.tokens.counter import TokenCounter
 _LEAST_STEP = 4 * LEGIBLE
 
 
-def build(ingredients: Ingredients, counter: TokenCounter) -> Prompt:
-    builder = _Builder(ingredients, counter)
+def build(inputs: PromptInputs, counter: TokenCounter) -> Prompt:
+    builder = _Builder(inputs, counter)
     margin = 0
     while True:
-        budget = ingredients.budget.stretched(builder.least + margin)
+        budget = inputs.budget.stretched(builder.least + margin)
         chosen = builder.select(budget, margin)
-        messages, report = assemble(chosen, ingredients, builder.turn, budget, builder.overhead)
+        messages, report = assemble(chosen, inputs, builder.turn, budget, builder.overhead)
         tokens = summed = report["prompt_tokens"]
         if not counter.additive:
-            tokens = counter.prompt(messages, ingredients.params)
-        elif ingredients.params and messages and messages[0]["role"] in ("system", "developer"):
-            tokens += overhead_beside(messages[0], ingredients.params, counter) - builder.overhead
+            tokens = counter.prompt(messages, inputs.params)
+        elif inputs.params and messages and messages[0]["role"] in ("system", "developer"):
+            tokens += overhead_beside(messages[0], inputs.params, counter) - builder.overhead
         if tokens <= budget.prompt:
             report["tokens"]["overhead"] += tokens - summed
             report["full_history_tokens"] += tokens - summed
@@ -49,7 +49,7 @@ def build(ingredients: Ingredients, counter: TokenCounter) -> Prompt:
 
 
 class _Builder:
-    def __init__(self, given: Ingredients, counter: TokenCounter) -> None:
+    def __init__(self, given: PromptInputs, counter: TokenCounter) -> None:
         self._given, self._counter = given, counter
         self.turn = open_turn(given, counter)
         self.overhead = counter.overhead(given.params)
@@ -85,7 +85,7 @@ class _Builder:
         pins = self._manual | automatic
         history = max(budget.history - _total(pins), 0)
         trimming = Trimming(self._counter, _old_result(budget), {seq: part.tokens for seq, part in pins.items()})
-        past = Past(given, turn, trimming, self.standing)
+        past = HistoryPacker(given, turn, trimming, self.standing)
 
         loop = kept[len(turn.asked) :]
         is_cut = False

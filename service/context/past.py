@@ -9,21 +9,21 @@ from service.context.pairing import pair
 from service.context.recalled import Recalled, pack
 from service.context.shares import Shares, allot
 from service.context.turn import OpenTurn
-from service.context.values import Ingredients
+from service.context.values import PromptInputs
 from service.context.window import BLOCK_OPENERS, STEP_OPENERS, Run, Trimming, Window, index_from, opening
 from service.conversation.messages import Passage, text_of
 
 
 @dataclass(frozen=True, slots=True)
-class Carried:
+class PackedHistory:
     summary: Sized | None
     window: Window
     recalled: Recalled | None
     orphans: list[int]
 
 
-class Past:
-    def __init__(self, given: Ingredients, turn: OpenTurn, trimming: Trimming, standing: Shares) -> None:
+class HistoryPacker:
+    def __init__(self, given: PromptInputs, turn: OpenTurn, trimming: Trimming, standing: Shares) -> None:
         self._given, self._turn, self._trimming = given, turn, trimming
         self._standing = standing
         self._summarises = given.strategy in ("summary", "memory")
@@ -39,7 +39,7 @@ class Past:
         offered = self._summary_tokens + self._run.tokens + sum([each.tokens for each in self._passages])
         return max(min(offered, history), self._owed)
 
-    def carry(self, history: int, free: int) -> Carried:
+    def carry(self, history: int, free: int) -> PackedHistory:
         """The best use of `history` tokens. What the caller has just sent may go past that, up to `free`."""
         shares = self._allot(history, free)
         room = shares.summary + shares.recent + shares.recall
@@ -57,7 +57,7 @@ class Past:
         unused = room - window.tokens - (recalled.tokens if recalled else 0)
         if self._summary_tokens <= unused + (summary.tokens if summary else 0):
             summary = self._whole_summary
-        return Carried(summary, window, recalled, orphans)
+        return PackedHistory(summary, window, recalled, orphans)
 
     def _allot(self, history: int, free: int) -> Shares:
         shares = allot(

@@ -7,9 +7,9 @@ from typing import Any
 from service.context.budget import Budget
 from service.context.clipping import Clipped, Sized, tokens_of
 from service.context.layout import arrange
-from service.context.past import Carried
+from service.context.past import PackedHistory
 from service.context.turn import OpenTurn
-from service.context.values import Ingredients
+from service.context.values import PromptInputs
 from service.conversation.messages import Message, Passage, StoredMessage
 
 Ranges = list[list[int]]
@@ -20,14 +20,14 @@ class Selection:
     keeps_system: bool
     pins: dict[int, Sized]
     """Every pin that is honoured, whether or not it stands in its own place."""
-    carried: Carried
+    carried: PackedHistory
     background: Sized | None
     asked: list[StoredMessage]
     loop: list[StoredMessage]
 
 
 def assemble(
-    chosen: Selection, given: Ingredients, turn: OpenTurn, budget: Budget, overhead: int
+    chosen: Selection, given: PromptInputs, turn: OpenTurn, budget: Budget, overhead: int
 ) -> tuple[list[Message], dict[str, Any]]:
     """The messages, and a report whose `tokens` add up to its `prompt_tokens`."""
     summary, recalled, recent = chosen.carried.summary, chosen.carried.recalled, chosen.carried.window.messages

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from service.context.clipping import LEGIBLE, squeeze, tokens_of
 from service.context.pairing import makes_calls, pair
-from service.context.values import Ingredients
+from service.context.values import PromptInputs
 from service.context.window import BLOCK_OPENERS, opening
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import RESULT_ROLES, StoredMessage
@@ -29,7 +29,7 @@ class OpenTurn:
     last_seq: int
 
 
-def open_turn(given: Ingredients, counter: TokenCounter) -> OpenTurn:
+def open_turn(given: PromptInputs, counter: TokenCounter) -> OpenTurn:
     log = [*given.recent, *given.new]
     last_seq = log[-1].seq if log else 0
     start = len(log)

@@ -12,7 +12,7 @@ from service.conversation.sessions import Pin, Summary
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Ingredients:
+class PromptInputs:
     """Every stored message here carries the count of the counter that the prompt is built with."""
 
     strategy: Strategy

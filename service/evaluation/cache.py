@@ -25,7 +25,6 @@ from service.providers.embedders import Embedder, Vectors
 from service.recall.memory import Memory
 from service.storage.sessions import blank_session
 from service.turns.requests import TurnRequest
-from service.turns.worker import Worker
 
 OPENINGS = (
     "",
@@ -142,7 +141,7 @@ async def replay(
             if answer["cache"]["hit"]:
                 hits += 1
                 wrong += row.intent not in intents[text_of(answer["message"])]
-                await Worker(services).drain()
+                await services.worker.drain()
             advance(1)
         tally = await cache.verdicts.tally(tenant)
         await cache.entries.purge(Selection(tenant))

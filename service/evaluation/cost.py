@@ -16,7 +16,7 @@ from service.conversation.shapes import MessageIn
 from service.evaluation.harness import Harness
 from service.tokens.counter import TokenCounter
 from service.turns.requests import TurnRequest
-from service.usage.books import Books, Selection
+from service.usage.report import Selection, UsageReport
 
 EVERYTHING = "send everything"
 EVERY_TURN = "summarise every turn"
@@ -144,7 +144,7 @@ async def replay(
 ) -> list[Bill]:
     """Through the product's own builder and worker, which catches up after every turn."""
     services = harness.services
-    books, counter = Books(services.database, services.models), await services.models.counter(harness.model)
+    books, counter = UsageReport(services.database, services.models), await services.models.counter(harness.model)
     context = {"strategy": strategy, "max_history_tokens": history, "recall_scope": "session"}
     session = await harness.session(Options.model_validate({"context": context}), system=planned.system)
     session = await harness.append(session, planned.greeting)

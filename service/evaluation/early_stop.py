@@ -12,8 +12,8 @@ from service.conversation.errors import UpstreamFailed
 from service.conversation.messages import Message
 from service.conversation.options import EarlyStopOptions
 from service.conversation.replies import Call, Chunk
+from service.early_stop.rule import EarlyStop, credit
 from service.providers.model import Model
-from service.turns.early_stop import EarlyStop, credit
 
 
 class Question(BaseModel):

@@ -17,13 +17,12 @@ from service.conversation.options import Options
 from service.conversation.sessions import DEFAULT_TENANT, Session
 from service.conversation.settings import Settings
 from service.conversation.settings.providers import ModelEntry, ProviderEntry
-from service.storage.jobs import owe
+from service.jobs.store import enqueue
+from service.services import Services
 from service.storage.paging import Paging
 from service.storage.sessions import blank_session
 from service.tokens.vocabulary import O200K
 from service.turns.requests import TurnRequest
-from service.turns.services import Services
-from service.turns.worker import Worker
 
 OpenServices = Callable[[Settings], AbstractAsyncContextManager[Services]]
 """`service.app.open_services`, which stands above this package."""
@@ -75,12 +74,12 @@ class Harness:
         """The same history under other settings. It is a fork, so nothing is indexed or embedded again."""
         fork = await self.services.sessions.fork(session, session.last_seq, options=options.layer())
         if options.context.summarises:
-            await self.services.database.write(owe(fork, "summary"))
+            await self.services.database.write(enqueue(fork, "summary"))
         return await self.settled(fork)
 
     async def settled(self, session: Session) -> Session:
         """The session once the worker has done all that is owed."""
-        await Worker(self.services).drain()
+        await self.services.worker.drain()
         if failed := await self.services.jobs.page(Paging(1), failed=True):
             raise UpstreamFailed(f"The {failed[0].kind} job failed: {failed[0].error}")
         return await self.services.sessions.get(None, session.id)

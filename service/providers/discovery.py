@@ -6,9 +6,9 @@ from typing import Any
 
 import orjson
 
+from service.concurrency.single_flight import SingleFlight
 from service.conversation.jsontext import loads
 from service.providers.faults import Refusal
-from service.providers.flights import Flights
 from service.providers.profiles import GENERIC, kind_owning
 from service.providers.upstream import Upstream
 
@@ -24,12 +24,12 @@ class Discovery:
         self._root = (upstream.base_url or "").removesuffix("/v1")
         self._listing: Listing = {}
         self._stale_at = 0.0
-        self._flights: Flights[Listing] = Flights()
+        self._single_flight: SingleFlight[Listing] = SingleFlight()
 
     async def listing(self) -> Listing:
         """The provider's models by name; none where it has no such list."""
         if time.monotonic() >= self._stale_at:
-            self._listing = await self._flights.join("models", self._list)
+            self._listing = await self._single_flight.join("models", self._list)
             self._stale_at = time.monotonic() + _FRESH_SECONDS
         return self._listing
 
@@ -47,7 +47,7 @@ class Discovery:
         return window
 
     async def aclose(self) -> None:
-        await self._flights.cancel()
+        await self._single_flight.cancel()
         await self.upstream.aclose()
 
     async def _list(self) -> Listing:

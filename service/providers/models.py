@@ -12,13 +12,13 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
+from service.concurrency.single_flight import SingleFlight
 from service.conversation.errors import InvalidRequest, LongtalkError, Misconfigured, RateLimited, UpstreamFailed
 from service.conversation.replies import Usage
 from service.conversation.settings.providers import ModelEntry, ProviderSettings
 from service.providers.catalog import Tariff, load_catalog, look_up
 from service.providers.discovery import Discovery
 from service.providers.embeddings import embed
-from service.providers.flights import Flights
 from service.providers.model import Model
 from service.providers.profiles import profile_for
 from service.providers.upstream import NO_PROVIDER, Upstream
@@ -57,7 +57,7 @@ class Models:
         self._tariffs: LRUCache[str, Tariff] = LRUCache(_MOST_NAMES)
         self._counters: LRUCache[str, TokenCounter] = LRUCache(_MOST_NAMES)
         self._tokenizers: dict[str, TokenCounter] = {}
-        self._flights: Flights[Any] = Flights()
+        self._single_flight: SingleFlight[Any] = SingleFlight()
 
     async def name(self, requested: str | None) -> str:
         """The name of the model that a caller gets."""
@@ -72,7 +72,7 @@ class Models:
         try:
             return self._models[name]
         except KeyError:
-            model: Model = await self._flights.join(f"model {name}", lambda: self._load(name))
+            model: Model = await self._single_flight.join(f"model {name}", lambda: self._load(name))
             return model
 
     async def counter(self, name: str) -> TokenCounter:
@@ -116,7 +116,7 @@ class Models:
             log.warning("%s", error.message)
 
     async def aclose(self) -> None:
-        await self._flights.cancel()
+        await self._single_flight.cancel()
         for provider in self._providers():
             await provider.aclose()
 
@@ -222,7 +222,9 @@ class Models:
         if source is None:
             counter = await asyncio.to_thread(_load_builtin, self._known_as(name))
         elif (counter := self._tokenizers.get(source)) is None:
-            loading = self._flights.join(f"tokenizer {source}", lambda: asyncio.to_thread(_load_tokenizer, source))
+            loading = self._single_flight.join(
+                f"tokenizer {source}", lambda: asyncio.to_thread(_load_tokenizer, source)
+            )
             counter = self._tokenizers[source] = await loading
         self._counters[name] = counter
         return counter

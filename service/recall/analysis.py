@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from service.conversation.messages import RESULT_ROLES, StoredMessage, text_of
-from service.recall.splitting import size_of, split
-from service.recall.terms import term_of, words_of
-from service.recall.words import NUMBER_WORDS, TIME_WORDS
+from service.search.splitting import size_of, split
+from service.search.terms import term_of, words_of
+from service.search.word_lists import NUMBER_WORDS, TIME_WORDS
 
 FORMAT = 1
 """Raise it with any change to splitting, terms or rows: what was stored under another format is made again."""

@@ -9,9 +9,9 @@ import numpy as np
 from service.conversation.errors import InvalidRequest
 from service.conversation.sessions import Session
 from service.providers.embedders import Embedder, Vectors
-from service.recall.splitting import head
 from service.recall.store import vectors_of
-from service.usage.embeddings import embed_and_book
+from service.search.splitting import head
+from service.usage.embeddings import embed_and_record
 from service.usage.ledger import Ledger
 
 TEXTS_A_CALL = 64
@@ -69,4 +69,4 @@ class Embedding:
 
     async def _embed(self, session: Session, texts: Sequence[str], seconds: float | None = None) -> Vectors:
         heads = [head(text, _MOST_BYTES) for text in texts]
-        return await embed_and_book(self._embedder, self._ledger, session, heads, seconds)
+        return await embed_and_record(self._embedder, self._ledger, session, heads, seconds)

@@ -45,7 +45,9 @@ class Indexer:
         """Once in a process's life, a part at a time, find the sessions that a new model or format left behind."""
         if self._swept_to is not None:
             kind, lag = (self._embedding.kind, 0) if self._embedding else (TERMS, _IDLE_STEP)
-            self._swept_to = await self._store.owe_where_behind(kind, lag, after_id=self._swept_to, limit=_OWED_A_SWEEP)
+            self._swept_to = await self._store.enqueue_where_behind(
+                kind, lag, after_id=self._swept_to, limit=_OWED_A_SWEEP
+            )
 
     async def _store_terms(self, session: Session) -> None:
         last = await self._store.last_segment(TERMS, session)

@@ -36,12 +36,12 @@ class Matches:
     """Those that the prompt shows in any case. They match nothing."""
     strength: Floats
     """BM25's saturated frequency, by term and passage: about 1 for one use in a passage of common length."""
-    rarity: Floats
+    idf: Floats
     """Each term's IDF, times its weight in the query."""
     plain: Floats
     """Each passage's match by its own words."""
     whole: float
-    """The rarity of all the turn's own terms, counting those that the history never used."""
+    """The idf of all the turn's own terms, counting those that the history never used."""
 
 
 def match(
@@ -52,12 +52,12 @@ def match(
     if not (telling or similar or query.periods):
         return None
     ascending = sorted(telling)
-    terms, rarity = np.array(ascending, np.int64), np.array([telling[term] for term in ascending], np.float32)
+    terms, idf = np.array(ascending, np.int64), np.array([telling[term] for term in ascending], np.float32)
     if index.size <= _READ_WHOLE:
         passages, rows = np.arange(index.size), index.rows()
         starts, ends = passages[:1], passages[-1:] + 1
     else:
-        seeds = np.concatenate((_seeds(index, query, terms, rarity, places), np.array(similar, np.int64)))
+        seeds = np.concatenate((_seeds(index, query, terms, idf, places), np.array(similar, np.int64)))
         if not len(seeds):
             return None
         passages = _distinct(np.minimum(np.maximum(seeds[:, None] + _AROUND, 0), index.size - 1).ravel())
@@ -74,7 +74,7 @@ def match(
         damping = 1 - _LENGTH_WEIGHT + rows.terms[at] * (_LENGTH_WEIGHT / index.mean_terms)
         strength[found.term, at] = 2 * found.count / (found.count + np.minimum(damping, _MOST_DAMPING))
         strength[:, hidden] = 0
-    return Matches(passages, rows, hidden, strength, rarity, rarity @ strength, whole)
+    return Matches(passages, rows, hidden, strength, idf, idf @ strength, whole)
 
 
 def could_match(index: Index, query: Query, among: int, least: float) -> bool:
@@ -84,39 +84,39 @@ def could_match(index: Index, query: Query, among: int, least: float) -> bool:
     telling, whole = _telling_terms(index, query, among)
     needed, unread, best = least * max(whole, log(among + 1)), sum(telling.values()), 0.0
     scores: dict[int, float] = {}
-    for term, rarity in telling.items():  # The rarest come first, and mostly settle it.
+    for term, idf in telling.items():  # The rarest come first, and mostly settle it.
         if best >= needed or best + unread < needed:
             break
         for passage in index.newest_holders(term, among, _POSTINGS // len(telling)):
-            score = scores[passage] = scores.get(passage, 0) + rarity
+            score = scores[passage] = scores.get(passage, 0) + idf
             if score > best:
                 best = score
-        unread -= rarity
+        unread -= idf
     return best >= needed
 
 
 def _telling_terms(index: Index, query: Query, among: int) -> tuple[dict[int, float], float]:
-    """The rarity of each, and of the whole turn."""
+    """The idf of each, and of the whole turn."""
     counts = index.frequencies(query.terms, among)
     own, borrowed, whole = [], [], 0.0
     for (term, weight), count in zip(query.terms.items(), counts, strict=True):
-        rarity = log((among + 1) / (max(count, 1) + 0.5))
+        idf = log((among + 1) / (max(count, 1) + 0.5))
         if weight == 1:
-            whole += rarity
+            whole += idf
             if count:
-                own.append((rarity, term))
+                own.append((idf, term))
         elif count > 1:  # A borrowed term with one use leads only to where it was borrowed.
-            borrowed.append((rarity * weight, term))
+            borrowed.append((idf * weight, term))
     kept = sorted(own, reverse=True)[:_MOST_TERMS] + sorted(borrowed, reverse=True)[:_MOST_BORROWED]
-    telling = {term: rarity for rarity, term in kept}
+    telling = {term: idf for idf, term in kept}
     return telling, whole or sum(telling.values())
 
 
-def _seeds(index: Index, query: Query, terms: Ids, rarity: Floats, places: int) -> Ids:
+def _seeds(index: Index, query: Query, terms: Ids, idf: Floats, places: int) -> Ids:
     dated = index.written_within(np.array(query.periods)) if query.periods else np.empty(0, np.int64)
     seeds = [dated[:: len(dated) // (places // 2) + 1]]
     if len(terms):
-        passages, scores = _plain_scores(index, terms, rarity)
+        passages, scores = _plain_scores(index, terms, idf)
         if len(dated):
             scores *= 1 + np.isin(passages, dated)
         scores = scores + passages * (1e-3 / index.size)  # Of equals, the newer.
@@ -124,14 +124,14 @@ def _seeds(index: Index, query: Query, terms: Ids, rarity: Floats, places: int) 
     return np.concatenate(seeds)
 
 
-def _plain_scores(index: Index, terms: Ids, rarity: Floats) -> tuple[Ids, Floats]:
-    """Passages that hold any of the terms, and the rarity of those that each holds."""
+def _plain_scores(index: Index, terms: Ids, idf: Floats) -> tuple[Ids, Floats]:
+    """Passages that hold any of the terms, and the idf of those that each holds."""
     found = index.newest_postings(terms, _POSTINGS // len(terms))
     pairs = found.passage << _TERM_BITS | found.term
     pairs.sort()
     passages = pairs >> _TERM_BITS
     firsts = _is_first(passages).nonzero()[0]
-    return passages[firsts], np.add.reduceat(rarity[pairs & (1 << _TERM_BITS) - 1], firsts)
+    return passages[firsts], np.add.reduceat(idf[pairs & (1 << _TERM_BITS) - 1], firsts)
 
 
 def _distinct(numbers: Ids) -> Ids:

@@ -161,9 +161,9 @@ class Memory:
             nearest = await vectors.nearest(vector, places // 2, stored)
             if (matches := match(index, query, hide, nearest, places)) is None:
                 return None
-            likeness = vectors.likeness(vector, matches.passages, stored)
-        likeness[matches.hidden] = np.nan
-        return matches, likeness
+            similarity = vectors.similarity(vector, matches.passages, stored)
+        similarity[matches.hidden] = np.nan
+        return matches, similarity
 
 
 def _passage(choice: Choice, message: StoredMessage, reach: dict[str, int]) -> Passage:

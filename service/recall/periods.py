@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, timedelta
 
-from service.recall.words import MONTHS, WEEKDAYS
+from service.search.word_lists import MONTHS, WEEKDAYS
 
 _MONTH = "|".join(MONTHS)
 _WRITTEN = (

@@ -9,7 +9,7 @@ from itertools import islice
 
 from service.conversation.messages import StoredMessage, text_of
 from service.recall.periods import periods_in
-from service.recall.terms import term_of, words_of
+from service.search.terms import term_of, words_of
 
 _ENDS = 600
 """Of a long turn only this many characters at each end are read: that is where its request stands."""

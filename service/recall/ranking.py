@@ -53,7 +53,7 @@ def nearby_strength(matches: Matches) -> Floats:
     np.maximum(near[:, 2:], own[:, :-2] * 0.7, out=near[:, 2:])
     np.maximum(near[:, :-1], half[:, 1:], out=near[:, :-1])
     np.maximum(near[:, :-2], half[:, 2:], out=near[:, :-2])
-    return matches.rarity @ near
+    return matches.idf @ near
 
 
 def chances(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None) -> Floats:
@@ -69,7 +69,7 @@ def chances(matches: Matches, query: Query, nearby: Floats, meaning: Floats | No
 
 
 def log_odds(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None, weights: Weights) -> Floats:
-    """`meaning` is each passage's likeness to the query, in standard deviations from the mean."""
+    """`meaning` is each passage's similarity to the query, in standard deviations from the mean."""
     rows = matches.rows
     odds = _habits(weights, query.about_user, query.about_assistant, query.asks_when)[rows.traits]
     odds += weights.length * np.log(np.maximum(rows.tokens * np.float32(1 / _COMMON_TOKENS), 1, dtype=np.float32))
@@ -78,7 +78,7 @@ def log_odds(matches: Matches, query: Query, nearby: Floats, meaning: Floats | N
     if best := float(nearby.max()):
         scale = (10 * best) ** -0.5  # A rarer match makes the ranking sharper, though less than in proportion.
         odds += weights.nearby * scale * nearby
-        odds += weights.thread * scale * (matches.rarity @ _lingering(matches.strength))
+        odds += weights.thread * scale * (matches.idf @ _lingering(matches.strength))
         odds += weights.scene * _scene_match(matches.strength, scenes)
     if meaning is not None:
         odds += weights.meaning * meaning + weights.meaning_nearby * np.convolve(meaning, _FADING)[6:-6]
@@ -128,8 +128,8 @@ def _lingering(strength: Floats) -> Floats:
 def _scene_match(strength: Floats, starts: Ids) -> Floats:
     """BM25 of each passage's scene among the scenes, as a share of the best."""
     uses = np.add.reduceat(strength, starts, axis=1)
-    rarity = np.log((len(starts) + 1) / ((uses > 0).sum(axis=1) + 0.5))
-    scores = rarity @ (uses / (uses + 1.5))
+    idf = np.log((len(starts) + 1) / ((uses > 0).sum(axis=1) + 0.5))
+    scores = idf @ (uses / (uses + 1.5))
     lengths = np.concatenate((starts[1:], [strength.shape[1]])) - starts
     shares: Floats = (scores / scores.max()).repeat(lengths)
     return shares

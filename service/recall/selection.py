@@ -13,8 +13,8 @@ from service.recall.index import Ids, Index
 from service.recall.matching import Floats, Matches, could_match
 from service.recall.query import Need, Query
 from service.recall.ranking import chances, nearby_strength
-from service.recall.splitting import size_of, split
-from service.recall.terms import term_of, words_of
+from service.search.splitting import size_of, split
+from service.search.terms import term_of, words_of
 from service.tokens.counter import TokenCounter
 
 
@@ -66,12 +66,12 @@ def is_worth_a_look(index: Index, query: Query, through_seq: int) -> bool:
     return could_match(index, query, index.count_through(through_seq), _DEMANDS[query.need].least_share)
 
 
-def choose(matches: Matches, query: Query, likeness: Floats | None, room: int) -> tuple[list[Choice], int]:
+def choose(matches: Matches, query: Query, similarity: Floats | None, room: int) -> tuple[list[Choice], int]:
     """The passages worth their price, best first, and the most tokens that one of them may take.
 
-    The first one's score is the turn's urgency, up to 1. `likeness` holds cosines, NaN where there is no vector yet.
+    The first one's score is the turn's urgency, up to 1. `similarity` holds cosines, NaN where there is no vector yet.
     """
-    meaning, lift = _standardised(likeness)
+    meaning, lift = _standardised(similarity)
     nearby = nearby_strength(matches)
     urgency = _urgency(matches, query, float(nearby.max()), 0 if lift is None else float(lift.max()))
     if not urgency:
@@ -89,9 +89,9 @@ def choose(matches: Matches, query: Query, likeness: Floats | None, room: int) -
     return _choices(matches, places, worth[places] / worth[places[:1]] * urgency), longest
 
 
-def best_matches(matches: Matches, query: Query, likeness: Floats | None, limit: int) -> list[Choice]:
+def best_matches(matches: Matches, query: Query, similarity: Floats | None, limit: int) -> list[Choice]:
     """For a search: the best passage of each message that itself matches, whatever its size."""
-    meaning, lift = _standardised(likeness)
+    meaning, lift = _standardised(similarity)
     plain = matches.plain
     found = plain > 0 if lift is None else (plain > 0) | (lift >= _LEAST_LIFT)
     scores = chances(matches, query, nearby_strength(matches), meaning)
@@ -142,12 +142,12 @@ def _urgency(matches: Matches, query: Query, best: float, lift: float) -> float:
     return most * min(max((max(matched, lift * _LIFT_AS_MATCH) - start) / (whole - start), 0), 1) ** power
 
 
-def _standardised(likeness: Floats | None) -> tuple[Floats | None, Floats | None]:
+def _standardised(similarity: Floats | None) -> tuple[Floats | None, Floats | None]:
     """Models' cosines differ in range, so give standard scores, and the way covered from the median to 1."""
-    if likeness is None or not len(known := likeness[~np.isnan(likeness)]):
+    if similarity is None or not len(known := similarity[~np.isnan(similarity)]):
         return None, None
     middle = float(np.median(known))
-    above = np.nan_to_num(likeness - middle)
+    above = np.nan_to_num(similarity - middle)
     return np.minimum(above / (float(known.std()) + 1e-3), 8), above / max(1 - middle, 1e-3)
 
 

@@ -8,10 +8,10 @@ from sqlalchemy import Row, UpdateBase, bindparam, delete, exists, func, or_, se
 
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
+from service.jobs.store import enqueue
 from service.recall.analysis import FORMAT
 from service.recall.tables import segments
 from service.storage.database import Database
-from service.storage.jobs import owe
 from service.storage.log import MessageLog, to_message
 from service.storage.schema import messages, sessions
 from service.storage.sessions import LIVE, SESSION_COLUMNS, to_session
@@ -72,11 +72,11 @@ class Store:
                 for span in spans[at : at + _SPANS_A_QUERY]
             )
             query = _SEGMENTS.where(or_(*overlaps)).order_by(column.session_id, column.through_seq)
-            found += (Segment(**row._mapping) for row in await self._database.read(query, kind=kind))
+            found += (Segment(**row._mapping) for row in await self._database.execute(query, kind=kind))
         return found
 
     async def last_segment(self, kind: str, session: Session) -> Segment | None:
-        rows = await self._database.read(_LAST, kind=kind, owner=session.id)
+        rows = await self._database.execute(_LAST, kind=kind, owner=session.id)
         return Segment(**rows[0]._mapping) if rows else None
 
     async def save(self, session: Session, kind: str, segment: Segment, replaces: Segment | None = None) -> None:
@@ -97,7 +97,7 @@ class Store:
                 for piece in pieces
             )
             found: dict[str, list[StoredMessage]] = {piece.owner: [] for piece in pieces}
-            for row in await self._database.read(select(messages).where(or_(*within)).order_by(messages.c.seq)):
+            for row in await self._database.execute(select(messages).where(or_(*within)).order_by(messages.c.seq)):
                 found[row.session_id].append(to_message(row))
             yield [(piece, found[piece.owner]) for piece in pieces]
 
@@ -107,27 +107,27 @@ class Store:
             [(owner, own)] = seqs.items()
             return await self._log.at(Session(owner, "", "", owner, last_seq=max(own)), own)
         places = ((messages.c.session_id == owner) & messages.c.seq.in_(own) for owner, own in seqs.items())
-        return [to_message(row) for row in await self._database.read(select(messages).where(or_(*places)))]
+        return [to_message(row) for row in await self._database.execute(select(messages).where(or_(*places)))]
 
     async def sessions_of(self, tenant: str, user: str, but: str) -> list[Session]:
-        rows = await self._database.read(_OTHER_SESSIONS, tenant=tenant, user=user, but=but)
+        rows = await self._database.execute(_OTHER_SESSIONS, tenant=tenant, user=user, but=but)
         return [to_session(row) for row in rows]
 
     async def stamp_of(self, tenant: str, user: str, but: str) -> tuple[Any, ...]:
         """Changes whenever `sessions_of` would."""
-        return (but, *(await self._database.read(_STAMP, tenant=tenant, user=user, but=but))[0])
+        return (but, *(await self._database.execute(_STAMP, tenant=tenant, user=user, but=but))[0])
 
-    async def owe_where_behind(self, kind: str, lag: int, *, after_id: str, limit: int) -> str | None:
+    async def enqueue_where_behind(self, kind: str, lag: int, *, after_id: str, limit: int) -> str | None:
         """Owe a job for sessions with more than `lag` messages past their last segment. Gives where to go on from."""
         enough = segments.c.through_seq >= sessions.c.last_seq - lag
         indexed = exists().where(segments.c.session_id == sessions.c.id, segments.c.kind == kind, enough)
         behind = (sessions.c.id > after_id, sessions.c.last_seq - sessions.c.fork_seq > lag, ~indexed)
-        rows: Sequence[Row[Any]] = await self._database.read(
+        rows: Sequence[Row[Any]] = await self._database.execute(
             select(*SESSION_COLUMNS).where(*behind).order_by(sessions.c.id).limit(limit)
         )
         if rows:
             async with self._database.transaction() as connection:
-                await self._database.write_in(connection, *(owe(to_session(row), "index") for row in rows))
+                await self._database.write_in(connection, *(enqueue(to_session(row), "index") for row in rows))
         return rows[-1].id if len(rows) == limit else None
 
 

@@ -53,7 +53,7 @@ class VectorIndex:
         _, found = await to_the_end(search) if self.nbytes > _INLINE_BYTES else search()
         return [passage for passage in found[0].tolist() if 0 <= passage < below]
 
-    def likeness(self, vector: Vectors, passages: Ids, below: int) -> Floats:
+    def similarity(self, vector: Vectors, passages: Ids, below: int) -> Floats:
         """Cosines, or NaN for a passage that has no vector or is not `below` that number."""
         held = passages < min(below, len(self._held))
         held[held] = self._held[passages[held]]

@@ -65,7 +65,7 @@ class Database:
         # SQLite has one writer, and makes the others sleep and poll; a queue here is far quicker.
         self._writer: AbstractAsyncContextManager[Any] = nullcontext() if self.is_postgres else asyncio.Lock()
 
-    async def read(self, statement: Executable, /, **params: Any) -> Sequence[AnyRow]:
+    async def execute(self, statement: Executable, /, **params: Any) -> Sequence[AnyRow]:
         """Run one statement by itself, and give its rows. Build hot statements once, with `bindparam`."""
         try:
             with self._watched:
@@ -82,7 +82,7 @@ class Database:
                 for place, write in enumerate(writes)
                 for name, value in write.params.items()  # type: ignore[union-attr]
             }
-            await self.read(_as_one_statement(tuple(write.template for write in writes)), **params)
+            await self.execute(_as_one_statement(tuple(write.template for write in writes)), **params)
         else:
             async with self.transaction() as connection:
                 await self.write_in(connection, *writes)

@@ -68,7 +68,7 @@ class Keys:
             return Grant(Caller())
         grant = self._trusted.get(digest)
         if grant is None:
-            rows = await self._database.read(_FIND, digest=digest)
+            rows = await self._database.execute(_FIND, digest=digest)
             if not rows:
                 raise Unauthenticated("This key is unknown to Longtalk, or has been revoked.")
             key = rows[0]
@@ -80,16 +80,16 @@ class Keys:
         """The key's record, and its secret, which is not to be had again."""
         secret = _new_secret()
         row = insert(api_keys).values(id=new_id("key"), digest=_digest(secret), created_at=now(), **values)
-        return (await self._database.read(row.returning(*_SHOWN)))[0], secret
+        return (await self._database.execute(row.returning(*_SHOWN)))[0], secret
 
     async def page(self, paging: Paging, tenant: str | None) -> Sequence[AnyRow]:
         query = select(*_SHOWN) if tenant is None else select(*_SHOWN).where(api_keys.c.tenant == tenant)
-        return await self._database.read(paging.apply(query, api_keys.c.id, paging.after))
+        return await self._database.execute(paging.apply(query, api_keys.c.id, paging.after))
 
     async def revoke(self, key_id: str) -> AnyRow:
         moment = func.coalesce(api_keys.c.revoked_at, bindparam("now", now(), api_keys.c.revoked_at.type))
         revoking = update(api_keys).where(api_keys.c.id == key_id).values(revoked_at=moment).returning(*_SHOWN)
-        rows = await self._database.read(revoking) if is_id(key_id) else ()
+        rows = await self._database.execute(revoking) if is_id(key_id) else ()
         if not rows:
             raise NotFound("There is no key with that id.", code="key_not_found")
         self._trusted.clear()

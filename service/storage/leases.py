@@ -17,13 +17,13 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import BindParameter, Double, UpdateBase, bindparam, case, cast, func, select, update
 
+from service.concurrency.heartbeat import Heartbeat
 from service.conversation.errors import Conflict, Unavailable
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, is_id
 from service.conversation.settings import Settings
 from service.storage.database import Database, Interrupted
-from service.storage.heartbeat import Heartbeat
-from service.storage.log import appending
+from service.storage.log import insert_messages
 from service.storage.schema import messages, sessions
 from service.storage.sessions import LIVE, SESSION_COLUMNS, Sessions, no_session, to_session
 from service.storage.writes import Binder, Stale, Write, guarded
@@ -99,7 +99,7 @@ class Lease:
             "now": after.updated_at,
             "handover_until": time.time() + HANDOVER_SECONDS,
         }
-        writes = (Write(_fence, fence), *appending(before.tenant, new), *also)
+        writes = (Write(_fence, fence), *insert_messages(before.tenant, new), *also)
         try:
             await self._database.write(*writes)
         except Unavailable as failure:
@@ -114,7 +114,7 @@ class Lease:
                 try:
                     return await self._database.write(*writes)
                 except Stale:
-                    rows = await self._database.read(_STORED, session=self.session.id, seq=last.seq)
+                    rows = await self._database.execute(_STORED, session=self.session.id, seq=last.seq)
                     if in_doubt and rows and tuple(rows[0]) == (last.created_at, last.body):
                         return None
                     raise
@@ -131,10 +131,10 @@ class Lease:
 
     async def release(self) -> None:
         until = time.time() + HANDOVER_SECONDS
-        await self._database.read(_RELEASE, session=self.session.id, token=self._token, until=until)
+        await self._database.execute(_RELEASE, session=self.session.id, token=self._token, until=until)
 
     async def extend(self, until: float) -> None:
-        await self._database.read(_EXTEND, session=self.session.id, token=self._token, until=until)
+        await self._database.execute(_EXTEND, session=self.session.id, token=self._token, until=until)
 
 
 class Leases:
@@ -175,7 +175,7 @@ class Leases:
         token, pause = secrets.token_hex(TOKEN_LENGTH // 2), 0.005
         while True:
             moment = time.time()
-            rows = await self._database.read(
+            rows = await self._database.execute(
                 self._claim, session=session_id, owner=tenant, token=token, now=moment, until=moment + self._seconds
             )
             if rows:
@@ -184,7 +184,7 @@ class Leases:
             if time.monotonic() >= deadline:
                 raise self._busy()
             if pause == LONGEST_PAUSE:
-                await self._database.read(_ASK_TO_BE_NEXT, session=session_id, token=token)
+                await self._database.execute(_ASK_TO_BE_NEXT, session=session_id, token=token)
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, LONGEST_PAUSE)
 

@@ -35,7 +35,7 @@ def to_message(row: AnyRow) -> StoredMessage:
     return StoredMessage(*row[1:])
 
 
-def appending(tenant: str, new: Sequence[StoredMessage]) -> list[Write]:
+def insert_messages(tenant: str, new: Sequence[StoredMessage]) -> list[Write]:
     rows = [
         {
             "tenant": tenant,
@@ -88,7 +88,7 @@ class MessageLog:
         found: list[StoredMessage] = []
         for span in session.spans():
             if within := [seq for seq in seqs if span.after < seq <= span.through]:
-                found += map(to_message, await self._database.read(_AT, owner=span.owner, seqs=within))
+                found += map(to_message, await self._database.execute(_AT, owner=span.owner, seqs=within))
         return sorted(found, key=lambda message: message.seq)
 
     async def get(self, session: Session, message_id: str) -> StoredMessage:
@@ -111,7 +111,7 @@ class MessageLog:
         for span in reversed(spans) if newest_first else spans:
             if len(rows) == limit:
                 break
-            rows += await self._database.read(
+            rows += await self._database.execute(
                 statement, owner=span.owner, after=span.after, through=span.through, limit=limit - len(rows)
             )
         return rows

@@ -36,7 +36,7 @@ async def migrate(database: Database) -> None:
         # Of processes that put a new SQLite file into WAL mode together, all but one fail without waiting.
         for _ in range(0 if database.is_postgres else 5):
             with suppress(Unavailable):
-                await database.read(select(1))
+                await database.execute(select(1))
                 break
             await asyncio.sleep(0.2)
         if not await _is_current(database):
@@ -53,7 +53,7 @@ async def _is_current(database: Database) -> bool:
     """Asked without Alembic, which would hold 11 MB for the life of the process. File names begin with the revision."""
     newest = max(script.name for script in _scripts().glob("versions/*.py"))
     try:
-        rows = await database.read(select(column("version_num")).select_from(table("alembic_version")))
+        rows = await database.execute(select(column("version_num")).select_from(table("alembic_version")))
     except Refused:
         return False
     return len(rows) == 1 and newest.startswith(f"{rows[0].version_num}_")

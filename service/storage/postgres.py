@@ -11,8 +11,8 @@ from sqlalchemy import URL, event
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from service.concurrency.timeouts import wait_for_peer
 from service.conversation.errors import Unavailable
-from service.storage.patience import within
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -85,7 +85,7 @@ class Postgres:
         if self._silent:
             raise unavailable("is not answering")
         try:
-            connection = await within(CONNECT_SECONDS, self._open())
+            connection = await wait_for_peer(CONNECT_SECONDS, self._open())
         except TimeoutError:
             raise unavailable("is not answering") from None
         except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
@@ -122,7 +122,7 @@ class Postgres:
         """A refusal is a response too."""
         try:
             async with self._probing:
-                (await within(CONNECT_SECONDS, self._open())).terminate()
+                (await wait_for_peer(CONNECT_SECONDS, self._open())).terminate()
         except Exception as error:
             return not isinstance(error, OSError) or isinstance(error, ConnectionError)
         return True

@@ -1,7 +1,7 @@
 """The core tables. A feature adds its own to `metadata`, in its `tables.py`."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Date, Double, ForeignKey, Index, Integer, MetaData, Table, Text
-from sqlalchemy.schema import PrimaryKeyConstraint, SchemaItem
+from sqlalchemy.schema import ForeignKeyConstraint, PrimaryKeyConstraint, SchemaItem
 
 from service.storage.columns import Id, JsonText, Moment
 
@@ -23,6 +23,20 @@ def session_table(name: str, *items: SchemaItem) -> Table:
         Column("tenant", Id, nullable=False),
         Column("session_id", Id, ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False),
         *items,
+    )
+
+
+def message_table(name: str, *items: SchemaItem) -> Table:
+    """Rows that belong to one message, and are erased with it."""
+    return Table(
+        name,
+        metadata,
+        Column("tenant", Id, nullable=False),
+        Column("session_id", Id, nullable=False),
+        Column("seq", Integer, nullable=False),
+        *items,
+        PrimaryKeyConstraint("session_id", "seq"),
+        ForeignKeyConstraint(["session_id", "seq"], ["messages.session_id", "messages.seq"], ondelete="CASCADE"),
     )
 
 

@@ -39,7 +39,7 @@ def blank_session(tenant: str, model: str, **values: Any) -> Session:
     return Session(id=session_id, root_id=session_id, tenant=tenant, model=model, **values)
 
 
-def creating(session: Session) -> Write:
+def insert_session(session: Session) -> Write:
     return insert_row(sessions, **{name: getattr(session, name) for name in _FIELDS})
 
 
@@ -56,11 +56,11 @@ class Sessions:
         self._log = log
 
     async def create(self, session: Session, *also: Write) -> Session:
-        await self._database.write(creating(session), *also)
+        await self._database.write(insert_session(session), *also)
         return session
 
     async def get(self, tenant: str | None, session_id: str, *, even_deleted: bool = False) -> Session:
-        rows = await self._database.read(_BY_ID, id=session_id) if is_id(session_id) else ()
+        rows = await self._database.execute(_BY_ID, id=session_id) if is_id(session_id) else ()
         if not rows or tenant not in (None, rows[0].tenant) or (rows[0].deleted and not even_deleted):
             raise no_session(session_id)
         return to_session(rows[0])
@@ -83,7 +83,7 @@ class Sessions:
         if paging.after is not None and not is_id(paging.after):
             raise InvalidRequest("`after` must be a session id.", param="after")
         statement = paging.apply(select(*SESSION_COLUMNS).where(LIVE, *conditions), sessions.c.id, paging.after)
-        return [to_session(row) for row in await self._database.read(statement)]
+        return [to_session(row) for row in await self._database.execute(statement)]
 
     async def change(self, session: Session, edit: Callable[[Session], dict[str, Any]], *also: Write) -> Session:
         """Set the columns that `edit` gives for the session as it stands, without waiting for a running turn."""
@@ -140,7 +140,7 @@ class Sessions:
                 **summary_columns(summary),
                 **values,
             )
-            await self._database.write_in(connection, creating(fork), *also(fork))
+            await self._database.write_in(connection, insert_session(fork), *also(fork))
             if summary:
                 copied = (literal(fork.id) if column.name == "session_id" else column for column in summaries.c)
                 copy = select(*copied).where(usable, summaries.c.version == summary.version)

@@ -68,18 +68,18 @@ async def sweep_imports(database: Database) -> None:
     """Delete what imports left when their process died."""
     token = sessions.c.lease_token
     staged = select(token).where(sessions.c.deleted, token.startswith(_PREFIX)).group_by(token)
-    if abandoned := await database.read(staged.having(func.max(sessions.c.lease_until) < time.time())):
+    if abandoned := await database.execute(staged.having(func.max(sessions.c.lease_until) < time.time())):
         await _discard(database, [row.lease_token for row in abandoned])
 
 
 async def _discard(database: Database, tokens: Sequence[str]) -> None:
     # Renamed first and at once, so that an import which wakes up cannot show sessions that are partly deleted.
     renaming = update(sessions).where(sessions.c.lease_token.in_(tokens))
-    await database.read(renaming.values(lease_token=_DISCARDED, lease_until=0))
+    await database.execute(renaming.values(lease_token=_DISCARDED, lease_until=0))
     discarded = select(sessions.c.id).where(sessions.c.lease_token == _DISCARDED).limit(_ROWS_A_DELETE)
     key = (messages.c.session_id, messages.c.seq)
-    while ids := [row.id for row in await database.read(discarded)]:
+    while ids := [row.id for row in await database.execute(discarded)]:
         some = select(*key).where(messages.c.session_id.in_(ids)).limit(_ROWS_A_DELETE)
-        while await database.read(delete(messages).where(tuple_(*key).in_(some)).returning(messages.c.seq)):
+        while await database.execute(delete(messages).where(tuple_(*key).in_(some)).returning(messages.c.seq)):
             pass
-        await database.read(delete(sessions).where(sessions.c.id.in_(ids)))
+        await database.execute(delete(sessions).where(sessions.c.id.in_(ids)))

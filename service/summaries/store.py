@@ -11,8 +11,8 @@ from sqlalchemy import UpdateBase, bindparam, exists, select, update
 
 from service.conversation.sessions import Session, Summary, now
 from service.storage.database import AnyRow, Database
-from service.storage.hot import Hot
 from service.storage.paging import Paging
+from service.storage.redis_client import RedisClient
 from service.storage.schema import jobs, sessions, summaries
 from service.storage.writes import Binder, Write, guarded, insert_row
 
@@ -41,9 +41,9 @@ def _advancing(bind: Binder) -> UpdateBase:
 
 
 class SummaryStore:
-    def __init__(self, database: Database, hot: Hot) -> None:
+    def __init__(self, database: Database, redis_client: RedisClient) -> None:
         self._database = database
-        self._hot = hot
+        self._redis = redis_client
         self._near: TTLCache[str, tuple[int, Summary]] = TTLCache(
             maxsize=1_000_000, ttl=60, getsizeof=lambda held: 500 + min(len(held[1].text), 100_000)
         )
@@ -61,7 +61,7 @@ class SummaryStore:
         """As `current`, but from Redis, which is refilled if it lacks that version."""
         if not session.summary_version:
             return None
-        raw = await self._hot.ask(lambda redis: redis.get(self._hot.key(session.id, "summary")))
+        raw = await self._redis.try_call(lambda redis: redis.get(self._redis.key(session.id, "summary")))
         copy = orjson.loads(raw) if raw else {}
         if copy.pop("epoch", None) == session.epoch and copy["version"] == session.summary_version:
             summary = Summary(**copy | {"as_of": datetime.fromisoformat(copy["as_of"])})
@@ -73,12 +73,12 @@ class SummaryStore:
         return stored
 
     async def version(self, session_id: str, version: int) -> Summary | None:
-        rows = await self._database.read(_VERSION, session=session_id, version=version)
+        rows = await self._database.execute(_VERSION, session=session_id, version=version)
         return Summary(*rows[0]) if rows else None
 
     async def versions(self, session: Session, paging: Paging, after: int | None) -> Sequence[AnyRow]:
         own = select(summaries).where(summaries.c.session_id == session.id)
-        return await self._database.read(paging.apply(own, summaries.c.version, after))
+        return await self._database.execute(paging.apply(own, summaries.c.version, after))
 
     async def page(self, tenant: str | None, paging: Paging) -> Sequence[AnyRow]:
         """Each session's current summary, and whether work is pending for it."""
@@ -88,7 +88,7 @@ class SummaryStore:
         query = select(sessions.c.id, *shown, pending).join_from(sessions, summaries, current)
         if tenant is not None:
             query = query.where(sessions.c.tenant == tenant)
-        return await self._database.read(paging.apply(query, sessions.c.id, paging.after))
+        return await self._database.execute(paging.apply(query, sessions.c.id, paging.after))
 
     async def save(self, session: Session, summary: Summary, source: Source) -> Session:
         """Make it the next version. Raises `Stale` if another version or an erase came after `session` was read."""
@@ -109,8 +109,8 @@ class SummaryStore:
 
     async def _publish(self, session: Session, summary: Summary) -> None:
         self._near[session.id] = (session.epoch, summary)
-        key, copy = self._hot.key(session.id, "summary"), orjson.dumps(asdict(summary) | {"epoch": session.epoch})
-        await self._hot.ask(lambda redis: redis.set(key, copy, ex=HOT_LIFETIME))
+        key, copy = self._redis.key(session.id, "summary"), orjson.dumps(asdict(summary) | {"epoch": session.epoch})
+        await self._redis.try_call(lambda redis: redis.set(key, copy, ex=HOT_LIFETIME))
         # An erase that ran just before this write has already cleared the key, and will not come back for it.
-        if [row.epoch for row in await self._database.read(_EPOCH, session=session.id)] != [session.epoch]:
-            await self._hot.ask(lambda redis: redis.delete(key))
+        if [row.epoch for row in await self._database.execute(_EPOCH, session=session.id)] != [session.epoch]:
+            await self._redis.try_call(lambda redis: redis.delete(key))

@@ -10,15 +10,15 @@ from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import Session, Summary
 from service.conversation.settings import Settings
+from service.jobs.store import Run, enqueue
 from service.providers.models import Models
-from service.storage.jobs import Run, owe
 from service.storage.log import MessageLog
 from service.storage.sessions import Sessions
 from service.storage.writes import Write
 from service.summaries import policy
 from service.summaries.dialogue import blocks, pieces, transcribe
-from service.summaries.scribe import Scribe
 from service.summaries.store import SummaryStore
+from service.summaries.writer import SummaryWriter
 from service.usage.ledger import Ledger
 
 
@@ -47,9 +47,11 @@ class Summariser:
             shares = shares or await self._standing_shares(session)
         except LongtalkError:
             # Messages are stored even while the provider is out of reach. The job retries, and shows why it fails.
-            return owe(session, "summary") if policy.is_due(self._settings, session, 0) else None
+            return enqueue(session, "summary") if policy.is_due(self._settings, session, 0) else None
         return (
-            owe(session, "summary", asdict(shares)) if policy.is_due(self._settings, session, shares.recent) else None
+            enqueue(session, "summary", asdict(shares))
+            if policy.is_due(self._settings, session, shares.recent)
+            else None
         )
 
     async def advance(self, session: Session, run: Run) -> None:
@@ -113,17 +115,17 @@ class Summariser:
     ) -> AsyncIterator[Summary]:
         """A summary for each stretch of blocks that the summariser's window holds."""
         model = await self._models.get(self._settings.summary_model or session.model)
-        scribe = Scribe(self._settings, self._ledger, session, model, shares.summary, run.failures)
+        writer = SummaryWriter(self._settings, self._ledger, session, model, shares.summary, run.failures)
         counter = await self._models.counter(session.model)
         summary = previous or _nothing(session)
-        room = scribe.room(summary.text)
+        room = writer.room(summary.text)
         async for stretch in self._stretches(session, summary.through_seq, through, room):
             dialogue = await asyncio.to_thread(
-                lambda s: list(pieces(transcribe(s, counter), room, scribe.counter)), stretch
+                lambda s: list(pieces(transcribe(s, counter), room, writer.counter)), stretch
             )
             text = summary.text
             for piece in dialogue:
-                text = await scribe.fold(text, piece)
+                text = await writer.fold(text, piece)
             covered = sum(
                 message.tokens if message.counter == counter.name else counter.message(message.body)
                 for message in stretch

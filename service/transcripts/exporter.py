@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 
 from service.conversation.messages import PRIVATE_FIELD, StoredMessage
 from service.conversation.sessions import Session
+from service.services import Services
 from service.storage.paging import Paging
 from service.transcripts.records import Fields, as_line
-from service.turns.services import Services
 
 _SESSIONS_A_PAGE = 200
 

@@ -11,15 +11,17 @@ from typing import Any
 
 import orjson
 
+from service.concurrency.offload import offload_if_large
 from service.context.pins import notice
 from service.conversation.errors import InvalidRequest, LongtalkError, TooLarge, Unavailable
 from service.conversation.jsontext import loads, nests_deeper
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
+from service.jobs.store import enqueue
 from service.providers.model import Model
-from service.storage.jobs import owe
-from service.storage.log import appending
+from service.services import Services
+from service.storage.log import insert_messages
 from service.storage.schema import summaries
 from service.storage.sessions import blank_session
 from service.storage.staging import Stage, sweep_imports
@@ -27,8 +29,6 @@ from service.storage.writes import Write, insert_rows
 from service.summaries import policy
 from service.tokens.counter import TokenCounter
 from service.transcripts.records import BadLine, MessageRecord, Record, SessionRecord, checked
-from service.turns.counting import sparing_the_loop
-from service.turns.services import Services
 
 UNASKED_SUMMARY_TOKENS = 200_000
 """The most history that an import sends to the summariser without being told to."""
@@ -128,7 +128,7 @@ class Import:
         await sweep_imports(self._services.database)
         try:
             async for lines in _batches(body, self._settings.max_body_bytes):
-                await self._take(await sparing_the_loop(sum(map(len, lines)), partial(self._parse, lines)))
+                await self._take(await offload_if_large(sum(map(len, lines)), partial(self._parse, lines)))
             await self._finish_draft()
             if not self._ids:
                 raise InvalidRequest("There is no session to import.", code=BadLine.code)
@@ -175,7 +175,7 @@ class Import:
             else:
                 messages = [(record.line, record.message) for record in run if record.message]
                 size = sum(len(str(message.content)) + 100 for _, message in messages)
-                stored += await sparing_the_loop(size, partial(self._draft.add, messages))
+                stored += await offload_if_large(size, partial(self._draft.add, messages))
             # Small sessions are counted in the loop, so let other requests in between them.
             await asyncio.sleep(0)
         await self._store(stored)
@@ -202,9 +202,9 @@ class Import:
             origin = {"tenant": session.tenant, "session_id": session.id, "source": "manual", "created_at": now()}
             self._summary_rows.append(asdict(summary) | origin)
         if self._services.memory.index_due(draft.blank, session.last_seq, draft.options):
-            self._index_jobs.append(owe(session, "index"))
+            self._index_jobs.append(enqueue(session, "index"))
         if draft.options.summarises and await self._summary_is_due(session, draft.options):
-            self._summary_jobs.append(owe(session, "summary"))
+            self._summary_jobs.append(enqueue(session, "summary"))
             self._unsummarised += session.history_tokens - session.summary_covered_tokens
 
     async def _summary_is_due(self, session: Session, options: ContextOptions) -> bool:
@@ -220,7 +220,7 @@ class Import:
     async def _store(self, stored: Sequence[StoredMessage]) -> None:
         if touched := self._finished + ([self._draft.session] if self._draft else []):
             await self._stage.store(
-                touched, *appending(self._tenant, stored), *insert_rows(summaries, self._summary_rows)
+                touched, *insert_messages(self._tenant, stored), *insert_rows(summaries, self._summary_rows)
             )
         self._messages += len(stored)
         self._finished, self._summary_rows = [], []

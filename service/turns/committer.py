@@ -6,17 +6,17 @@ from service.context.shares import Shares
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import Pin, Session
+from service.jobs.queue import Queue
+from service.jobs.store import enqueue
 from service.recall.memory import Memory
-from service.storage.jobs import owe
 from service.storage.leases import Lease
-from service.storage.queue import Queue
 from service.storage.writes import Write
 from service.summaries.summariser import Summariser
-from service.turns.tails import Tails
+from service.turns.recent_messages import RecentMessageCache
 
 
 class Committer:
-    def __init__(self, summariser: Summariser, memory: Memory, tails: Tails, queue: Queue) -> None:
+    def __init__(self, summariser: Summariser, memory: Memory, tails: RecentMessageCache, queue: Queue) -> None:
         self._summariser = summariser
         self._memory = memory
         self._tails = tails
@@ -36,14 +36,14 @@ class Committer:
         before = lease.session
         after = before.with_messages(new, pins)
         summary = await self._summariser.owed(after, options, shares)
-        index = owe(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
-        cache = owe(after, "cache") if cache_job else None
+        index = enqueue(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
+        cache = enqueue(after, "cache") if cache_job else None
         await lease.commit(after, new, *also, *filter(None, (summary, index, cache)))
         self._tails.extend(after, new)
         if summary:
-            self._queue.hint(after.id, "summary", occasion=after.summary_version)
+            self._queue.notify(after.id, "summary", occasion=after.summary_version)
         if index:
-            self._queue.hint(after.id, "index")
+            self._queue.notify(after.id, "index")
         if cache:
-            self._queue.hint(after.id, "cache")
+            self._queue.notify(after.id, "cache")
         return after

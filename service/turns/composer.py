@@ -7,10 +7,11 @@ from itertools import chain, takewhile
 import orjson
 from cachetools import LRUCache
 
+from service.concurrency.offload import offload_if_large
 from service.context.budget import plan_budget
 from service.context.builder import build
 from service.context.pins import notice
-from service.context.values import Ingredients, Prompt
+from service.context.values import Prompt, PromptInputs
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import RESULT_ROLES, Message, NewMessage, Passage, StoredMessage
 from service.conversation.options import ContextOptions, Options
@@ -22,9 +23,9 @@ from service.providers.models import Models
 from service.recall.memory import Memory
 from service.summaries.store import SummaryStore
 from service.tokens.counter import TokenCounter
-from service.turns.counting import numbered, sparing_the_loop
+from service.turns.counting import numbered
+from service.turns.recent_messages import RecentMessageCache
 from service.turns.requests import TurnRequest
-from service.turns.tails import Tails
 
 SHORTEST_TAIL = 2000
 """Tokens. Even a tiny budget reads this much, to see how long replies run and what a follow-up refers to."""
@@ -49,7 +50,7 @@ class Draft:
 
 class Composer:
     def __init__(
-        self, settings: Settings, models: Models, tails: Tails, summaries: SummaryStore, memory: Memory
+        self, settings: Settings, models: Models, tails: RecentMessageCache, summaries: SummaryStore, memory: Memory
     ) -> None:
         self._settings = settings
         self._models = models
@@ -99,7 +100,7 @@ class Composer:
             passages = await self._memory.passages(
                 session, recent=recent, new=new, options=context, room=room, counter=counter
             )
-        ingredients = Ingredients(
+        inputs = PromptInputs(
             strategy=context.strategy,
             budget=budget,
             system=system_message,
@@ -115,7 +116,7 @@ class Composer:
             keep_unsummarised=request.keep_unsummarised,
         )
         uncounted = len(request.background or "") + sum(message.tokens for message in arrived)
-        prompt = await sparing_the_loop(uncounted, lambda: build(ingredients, counter))
+        prompt = await offload_if_large(uncounted, lambda: build(inputs, counter))
         call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap, counter.name)
         return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
 
@@ -138,7 +139,7 @@ class Composer:
         key = (counter.name, hash(system["content"]))
         tokens = self._system_tokens.get(key)
         if tokens is None:
-            tokens = await sparing_the_loop(len(system["content"]), lambda: counter.message(system))
+            tokens = await offload_if_large(len(system["content"]), lambda: counter.message(system))
             self._system_tokens[key] = tokens
         return tokens
 

@@ -1,28 +1,19 @@
 """Gives messages their place in the log and their token count."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from sqlalchemy import update
 
+from service.concurrency.offload import offload_if_large
 from service.conversation.messages import NewMessage, StoredMessage, size_of
 from service.conversation.sessions import Session, now
+from service.providers.models import Models
 from service.storage.database import Database
 from service.storage.log import MessageLog
 from service.storage.schema import sessions
 from service.storage.writes import guarded
 from service.tokens.counter import TokenCounter
-
-T = TypeVar("T")
-
-INLINE_BYTES = 20_000
-"""About two milliseconds of counting. More goes to a thread, so that other requests are not held up."""
-
-
-async def sparing_the_loop(size: int, work: Callable[[], T]) -> T:
-    return work() if size <= INLINE_BYTES else await asyncio.to_thread(work)
 
 
 async def numbered(owner: str, after: int, new: Sequence[NewMessage], counter: TokenCounter) -> list[StoredMessage]:
@@ -36,7 +27,7 @@ async def numbered(owner: str, after: int, new: Sequence[NewMessage], counter: T
             for seq, each in enumerate(new, after + 1)
         ]
 
-    return await sparing_the_loop(sum(size_of(each.body) for each in new), count)
+    return await offload_if_large(sum(size_of(each.body) for each in new), count)
 
 
 async def recounted(messages: Sequence[StoredMessage], counter: TokenCounter) -> list[StoredMessage]:
@@ -50,11 +41,12 @@ async def recounted(messages: Sequence[StoredMessage], counter: TokenCounter) ->
             for each in messages
         ]
 
-    return await sparing_the_loop(sum(size_of(each.body) for each in messages if each.counter != counter.name), count)
+    return await offload_if_large(sum(size_of(each.body) for each in messages if each.counter != counter.name), count)
 
 
-async def recount_totals(database: Database, log: MessageLog, session: Session, counter: TokenCounter) -> None:
-    """The job that follows a change of model."""
+async def recount_totals(database: Database, log: MessageLog, models: Models, session: Session) -> None:
+    """Correct a session's token totals after a change of model."""
+    counter = await models.counter(session.model)
     total = covered = 0
     async for batch in log.batches(session):
         for message in await recounted(batch, counter):
@@ -66,4 +58,4 @@ async def recount_totals(database: Database, log: MessageLog, session: Session, 
         "history_tokens": guarded(row.history_tokens + (total - session.history_tokens), row.epoch == session.epoch),
         "summary_covered_tokens": row.summary_covered_tokens + (covered - session.summary_covered_tokens),
     }
-    await database.read(update(sessions).where(row.id == session.id).values(totals))
+    await database.execute(update(sessions).where(row.id == session.id).values(totals))

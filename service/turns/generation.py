@@ -10,9 +10,9 @@ from service.conversation.errors import InvalidRequest, LongtalkError, UpstreamF
 from service.conversation.messages import Message
 from service.conversation.options import EarlyStopOptions
 from service.conversation.replies import Chunk, Reply
+from service.early_stop.rule import LOW_CONFIDENCE, EarlyStop, credit, objection
 from service.providers.assembly import ReplyAssembler
 from service.turns.composer import Draft
-from service.turns.early_stop import LOW_CONFIDENCE, EarlyStop, credit, objection
 from service.turns.requests import ClientGone, Listener
 
 T = TypeVar("T")

@@ -17,12 +17,12 @@ from service.conversation.messages import NewMessage, StoredMessage, body_of, te
 from service.conversation.replies import Usage
 from service.conversation.sessions import Caller, Session
 from service.conversation.settings import Settings
+from service.jobs.store import enqueue
 from service.providers.models import Models
 from service.providers.tracing import traced
 from service.storage.database import Database
-from service.storage.jobs import owe
+from service.storage.idempotency import Idempotency, IdempotencyStore
 from service.storage.leases import Lease, Leases
-from service.storage.replays import Idempotency, Replays
 from service.storage.sessions import Sessions
 from service.storage.writes import Stale, Write
 from service.turns.committer import Committer
@@ -30,14 +30,14 @@ from service.turns.composer import Composer, Draft, pins_after
 from service.turns.counting import numbered
 from service.turns.generation import DROPPED, Generation, as_chunks, unless_gone
 from service.turns.metrics import Metrics
-from service.turns.records import recording
+from service.turns.records import insert_turn
 from service.turns.requests import Answer, ClientGone, Listener, Opening, TurnRequest, usage_view
 from service.usage.ledger import Ledger, Savings
 
 OVERFLOW_RETRIES = 3
 NOBODY = Listener()
 
-Also = Callable[[Session, Sequence[StoredMessage]], Sequence[Write]]
+ExtraWrites = Callable[[Session, Sequence[StoredMessage]], Sequence[Write]]
 """More to commit with these messages."""
 
 
@@ -57,7 +57,7 @@ class Turns:
     database: Database
     sessions: Sessions
     leases: Leases
-    replays: Replays
+    idempotency: IdempotencyStore
     models: Models
     composer: Composer
     committer: Committer
@@ -67,7 +67,7 @@ class Turns:
 
     async def run(self, caller: Caller, session_id: str, request: TurnRequest, listener: Listener = NOBODY) -> Answer:
         async with self.leases.hold(caller.tenant, session_id) as lease:
-            first: Answer | None = await self.replays.find(request.idempotency)
+            first: Answer | None = await self.idempotency.find(request.idempotency)
             if first is None:
                 return await self.run_held(caller, lease, request, listener)
         return await self.replay(first, listener)
@@ -82,10 +82,10 @@ class Turns:
         done = await self._answer(caller, session, request, listener)
         draft = done.draft
         writes = [
-            recording(session, request, draft, done.stored, done.answer),
+            insert_turn(session, request, draft, done.stored, done.answer),
             done.booking,
             *done.outcome.writes,
-            *self.replays.keeping(request.idempotency, session, done.answer),
+            *self.idempotency.insert_answer(request.idempotency, session, done.answer),
             *(request.also(session, done.stored, done.answer) if request.also else ()),
         ]
         try:
@@ -127,21 +127,21 @@ class Turns:
         *,
         expected_seq: int | None = None,
         idempotency: Idempotency | None = None,
-        also: Also = lambda *_: (),
+        also: ExtraWrites = lambda *_: (),
     ) -> list[dict[str, Any]]:
         """Store messages without calling a model, and give them as clients read them."""
         async with self.leases.hold(tenant, session_id) as lease:
-            if first := await self.replays.find(idempotency):
+            if first := await self.idempotency.find(idempotency):
                 return cast(list[dict[str, Any]], first)
             _check_position(lease.session, expected_seq)
 
             def writes(session: Session, new: Sequence[StoredMessage]) -> list[Write]:
                 views = [message.view() for message in new] if idempotency else None
-                return [*self.replays.keeping(idempotency, session, views), *also(session, new)]
+                return [*self.idempotency.insert_answer(idempotency, session, views), *also(session, new)]
 
             return [message.view() for message in await self.append_held(lease, messages, writes)]
 
-    async def append_held(self, lease: Lease, messages: Sequence[NewMessage], also: Also) -> list[StoredMessage]:
+    async def append_held(self, lease: Lease, messages: Sequence[NewMessage], also: ExtraWrites) -> list[StoredMessage]:
         session = lease.session
         options = self.settings.options_for(session.tenant, session.options).context
         new = await numbered(session.id, session.last_seq, messages, await self.models.counter(session.model))
@@ -151,7 +151,7 @@ class Turns:
     async def _completed(self, session: Session, request: TurnRequest) -> Session:
         """OpenAI's conversations are made without a model or a user, and take those of the first turn to name them."""
         model = session.model or (await self.models.get(await self.models.name(request.model))).name
-        owed = [owe(session, "recount")] if session.last_seq and not session.model else []
+        owed = [enqueue(session, "recount")] if session.last_seq and not session.model else []
         return await self.sessions.change(
             session, lambda now: {"model": model, "user": now.user or request.user}, *owed
         )
@@ -171,7 +171,7 @@ class Turns:
                 if generation.begun:
                     with suppress(Unavailable):
                         used = generation.so_far().usage
-                        await self.ledger.book(session, "chat", draft.model.name, used, caller.key_id)
+                        await self.ledger.record(session, "chat", draft.model.name, used, caller.key_id)
                 if generation.begun or not isinstance(error, UpstreamOverflow) or retries == OVERFLOW_RETRIES:
                     self.metrics.failed(error)
                     raise

@@ -18,7 +18,7 @@ def system_mark(system: str | None) -> int:
     return zlib.crc32((system or "").encode())
 
 
-def recording(
+def insert_turn(
     session: Session, request: TurnRequest, draft: Draft, stored: Sequence[StoredMessage], answer: Answer
 ) -> Write:
     record = {name: value for name, value in answer.items() if name in _KEPT}

@@ -9,7 +9,7 @@ from service.conversation.errors import InvalidRequest
 from service.conversation.messages import NewMessage, StoredMessage
 from service.conversation.replies import Chunk, Usage
 from service.conversation.sessions import Session
-from service.storage.replays import Idempotency
+from service.storage.idempotency import Idempotency
 from service.storage.writes import Write
 
 OUTPUT_CAPS = ("max_completion_tokens", "max_tokens")

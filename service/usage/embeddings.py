@@ -8,11 +8,11 @@ from service.providers.embedders import Embedder, Vectors
 from service.usage.ledger import Ledger
 
 
-async def embed_and_book(
+async def embed_and_record(
     embedder: Embedder, ledger: Ledger, session: Session, texts: Sequence[str], seconds: float | None
 ) -> Vectors:
     async with asyncio.timeout(seconds):
         vectors, used = await embedder.embed(texts)
     if used.prompt_tokens:
-        await ledger.book(session, "embedding", embedder.name.partition(":")[2], used)
+        await ledger.record(session, "embedding", embedder.name.partition(":")[2], used)
     return vectors

@@ -91,5 +91,5 @@ class Ledger:
         place = {"tenant": session.tenant, "session_id": session.id, "day": now().date()}
         return Write(_adding, {**place, "model": model, "kind": kind, "key_id": key_id, **amounts})
 
-    async def book(self, session: Session, kind: CallKind, model: str, used: Usage, key_id: str = "") -> None:
+    async def record(self, session: Session, kind: CallKind, model: str, used: Usage, key_id: str = "") -> None:
         await self._database.write(self.entry(session, kind, model, used, key_id))

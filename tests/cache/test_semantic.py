@@ -22,7 +22,7 @@ async def report(api, question, **options):
 
 
 async def calls(api, kind):
-    return sum(row.calls for row in await api.services.database.read(select(usage).where(usage.c.kind == kind)))
+    return sum(row.calls for row in await api.services.database.execute(select(usage).where(usage.c.kind == kind)))
 
 
 async def test_a_paraphrase_hits_on_another_replica_until_the_entry_goes(start, model):

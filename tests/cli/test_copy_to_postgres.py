@@ -12,7 +12,7 @@ from tests.support.service import Client, running
 async def every_row(settings):
     async with aclosing(Database(settings)) as database:
         return {
-            table.name: sorted(map(tuple, await database.read(select(table))), key=repr)
+            table.name: sorted(map(tuple, await database.execute(select(table))), key=repr)
             for table in metadata.sorted_tables
         }
 

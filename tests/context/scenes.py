@@ -7,7 +7,7 @@ from service.context.budget import Budget
 from service.context.builder import build
 from service.context.pairing import INTERRUPTED
 from service.context.replay import replay
-from service.context.values import Ingredients
+from service.context.values import PromptInputs
 from service.conversation.messages import Passage, StoredMessage, text_of
 from service.conversation.sessions import Summary
 from service.tokens.openai import openai_counter
@@ -63,7 +63,7 @@ def passage(message, score=5.0, foreign=False):
 
 
 def scene(log, new=1, *, strategy="window", prompt=100_000, history=8000, counter=COUNTER, **more):
-    """Ingredients in which the last `new` messages of `log` are this call's."""
+    """PromptInputs in which the last `new` messages of `log` are this call's."""
     log = stored(log, counter=counter) if log and isinstance(log[0], dict) else log
     recent = log[: len(log) - new]
     system = more.pop("system", SYSTEM)
@@ -73,7 +73,7 @@ def scene(log, new=1, *, strategy="window", prompt=100_000, history=8000, counte
         "recent": recent,
         "history_tokens": sum(each.tokens for each in recent),
     }
-    return Ingredients(strategy=strategy, system=system, new=log[len(recent) :], **defaults | more)
+    return PromptInputs(strategy=strategy, system=system, new=log[len(recent) :], **defaults | more)
 
 
 def built(*arguments, **keywords):
@@ -85,7 +85,7 @@ def seqs(ranges):
 
 
 def checked(given, counter=COUNTER):
-    """The prompt for these ingredients, once it is seen to keep the builder's invariants."""
+    """The prompt for these inputs, once it is seen to keep the builder's invariants."""
     prompt = build(given, counter)
     report = prompt.report
     assert counter.prompt(prompt.messages, given.params) == prompt.tokens <= prompt.budget.prompt

@@ -104,7 +104,7 @@ async def test_idempotency_keys_stay_inside_the_tenant(api):
 async def test_a_key_is_stored_hashed_and_stops_working_when_revoked(start):
     api, replica = await start(), await start()
     made = await api.ok("POST", "/admin/keys", {"tenant": "shop"})
-    stored = await api.services.database.read(select(api_keys))
+    stored = await api.services.database.execute(select(api_keys))
     assert made["key"] not in str(stored) + str(await api.ok("GET", "/admin/keys"))
     async with Client(api.url, made["key"]) as here, Client(replica.url, made["key"]) as there:
         await here.session(), await there.session()

@@ -14,10 +14,13 @@ FILLER = [f"Ordinary line number {place} about hotels and trains and the weather
 
 
 async def everything_stored(api):
-    rows = [row for table in metadata.sorted_tables for row in await api.services.database.read(select(table))]
-    hot = api.services.hot
+    rows = [row for table in metadata.sorted_tables for row in await api.services.database.execute(select(table))]
+    redis_client = api.services.redis
     ids = {value for row in rows for value in row if str(value).startswith("sess_")}
-    copies = [await hot.ask(lambda redis, each=each: redis.get(hot.key(each, "summary"))) for each in ids]
+    copies = [
+        await redis_client.try_call(lambda redis, each=each: redis.get(redis_client.key(each, "summary")))
+        for each in ids
+    ]
     return str([tuple(row) for row in rows] + copies)
 
 
@@ -115,7 +118,7 @@ async def test_erasing_a_parent_leaves_its_fork_only_what_they_shared(api):
     assert (await api.get(f"/v1/sessions/{session}")).status_code == 404
     assert SECRET not in await everything_stored(api)
     await api.ok("DELETE", f"/v1/sessions/{child}")
-    assert not await api.services.database.read(select(sessions))
+    assert not await api.services.database.execute(select(sessions))
 
 
 async def test_erasing_a_user_takes_all_their_sessions_and_no_others(api, model):
@@ -129,15 +132,15 @@ async def test_erasing_a_user_takes_all_their_sessions_and_no_others(api, model)
     assert (await api.ok("DELETE", "/v1/users/a%2Fda"))["sessions"] == 3
     stored = await everything_stored(api)
     assert (SECRET in stored, "a/da" in stored, await contents(api, kept)) == (False, False, ["mine"])
-    hot = api.services.hot
-    assert not await hot.ask(lambda redis: redis.get(hot.key(first, "summary")))
+    redis_client = api.services.redis
+    assert not await redis_client.try_call(lambda redis: redis.get(redis_client.key(first, "summary")))
 
 
 async def test_retention_erases_sessions_left_unused(start):
     api = await start(worker=False)
     old, fresh = await api.session(), await api.session()
     aging = update(sessions).where(sessions.c.id == old).values(updated_at=now() - timedelta(days=8))
-    await api.services.database.read(aging)
+    await api.services.database.execute(aging)
     await start(retention_days=7)
 
     async def only_fresh():

@@ -4,7 +4,6 @@ from dataclasses import replace
 import pytest
 
 from service.storage.writes import Stale
-from service.turns.worker import Worker
 from tests.support.model import Answer, Failure
 from tests.support.service import eventually
 
@@ -136,12 +135,12 @@ async def test_history_that_outgrows_its_share_is_folded_sooner_but_not_on_every
 
 async def test_a_summary_lives_in_redis_and_outlives_it(api):
     session, summary = await summarised(api)
-    hot = api.services.hot
-    key = hot.key(session, "summary")
-    assert summary["text"].encode() in await hot.ask(lambda redis: redis.get(key))
-    await hot.ask(lambda redis: redis.delete(key))
+    redis_client = api.services.redis
+    key = redis_client.key(session, "summary")
+    assert summary["text"].encode() in await redis_client.try_call(lambda redis: redis.get(key))
+    await redis_client.try_call(lambda redis: redis.delete(key))
     assert await api.summary(session) == summary
-    assert await hot.ask(lambda redis: redis.get(key))
+    assert await redis_client.try_call(lambda redis: redis.get(key))
 
 
 async def test_work_owed_is_found_without_its_hint(start):
@@ -169,12 +168,12 @@ async def test_a_rebuild_reads_everything_again_and_never_rewinds(start, model):
     api = await start(worker=False)
     session = await api.session(context=SMALL)
     await api.append(session, *chatter(40))
-    await Worker(api.services).drain()
+    await api.services.worker.drain()
     before = await api.summary(session)
     model.summary_requests.clear()
     model.say_summary("Anew.")
     assert await api.ok("POST", f"/admin/sessions/{session}/summary/rebuild") == before | {"pending": True}
-    await Worker(api.services).drain()
+    await api.services.worker.drain()
     after = await api.summary(session)
     assert (after["text"], after["through_seq"], after["version"]) == ("Anew.", before["through_seq"], 2)
     assert (chatter(1)[0] in read_by(model), before["text"] in read_by(model)) == (True, False)

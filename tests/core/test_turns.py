@@ -113,7 +113,7 @@ async def test_a_writer_whose_lease_was_taken_over_cannot_commit(start, model):
     model.say(Answer("late", gate=gate), "in time")
     late = asyncio.create_task(paused.try_turn(session, "first"))
     await eventually(lambda: model.requests)
-    await other.services.database.read(update(sessions).values(lease_until=0))
+    await other.services.database.execute(update(sessions).values(lease_until=0))
     await other.turn(session, "second")
     gate.set()
     assert (await late).status_code == 409

@@ -6,7 +6,7 @@ import pytest
 
 from service.conversation.options import EarlyStopOptions
 from service.conversation.replies import Chunk
-from service.turns.early_stop import LOOK_AHEAD, EarlyStop
+from service.early_stop.rule import LOOK_AHEAD, EarlyStop
 
 
 def chunks_of(script, unsure=-2.0):

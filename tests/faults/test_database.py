@@ -90,7 +90,7 @@ async def test_connections_that_the_server_closed_fail_no_request(start, postgre
 async def test_a_slow_statement_is_not_taken_for_a_silent_server(store, monkeypatch):
     monkeypatch.setattr(connections, "QUIET_SECONDS", 0.02)
     async with aclosing(Database(Settings(**store))) as database:
-        assert len(await database.read(select(func.pg_sleep(0.5)))) == 1
+        assert len(await database.execute(select(func.pg_sleep(0.5)))) == 1
 
 
 async def test_a_database_that_cannot_be_used_is_named_with_its_reason(store, postgres, tmp_path):

@@ -78,7 +78,7 @@ async def test_replicas_that_start_together_migrate_once(store, request):
     async def start_up():
         async with aclosing(Database(Settings(**store))) as database:
             await migrate(database)
-            return await database.read(text("SELECT version_num FROM alembic_version"))
+            return await database.execute(text("SELECT version_num FROM alembic_version"))
 
     head = ScriptDirectory.from_config(alembic_config()).get_current_head()
     assert await asyncio.gather(*(start_up() for _ in range(5))) == [[(head,)]] * 5

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from service.storage.hot import PATIENCE_SECONDS
+from service.storage.redis_client import PATIENCE_SECONDS
 from tests.faults.scenes import session_owing_a_summary
 from tests.support.servers import Redis, RedisCluster, frozen
 from tests.support.service import eventually, running
@@ -35,14 +35,14 @@ async def test_all_works_before_redis_is_up_and_stops_while_it_is_silent(setting
 
 
 async def test_a_busy_process_does_not_blame_redis(start):
-    hot = (await start(worker=False)).services.hot
+    redis_client = (await start(worker=False)).services.redis
     asyncio.get_running_loop().call_soon(time.sleep, 1.2 * PATIENCE_SECONDS)
-    assert await hot.ask(lambda redis: redis.incr(hot.key("test", "count"))) == 1
+    assert await redis_client.try_call(lambda redis: redis.incr(redis_client.key("test", "count"))) == 1
 
 
 async def test_redis_cluster_carries_hints_summaries_and_limits(start, monkeypatch):
     # With no sweep after the first, only a hint that went through the cluster can start a job.
-    monkeypatch.setattr("service.turns.worker.SWEEP_SECONDS", 3600)
+    monkeypatch.setattr("service.jobs.worker.SWEEP_SECONDS", 3600)
     with RedisCluster() as cluster:
         with frozen(cluster.nodes[0].pid):
             api = await start(redis_url=cluster.url, worker=False)

@@ -25,11 +25,11 @@ def said(request):
 
 
 async def rows(api, table):
-    return (await api.services.database.read(select(func.count()).select_from(metadata.tables[table])))[0][0]
+    return (await api.services.database.execute(select(func.count()).select_from(metadata.tables[table])))[0][0]
 
 
 async def everything_stored(api):
-    return str([await api.services.database.read(select(table)) for table in metadata.sorted_tables])
+    return str([await api.services.database.execute(select(table)) for table in metadata.sorted_tables])
 
 
 async def sessions(api):

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from service.conversation.sessions import now
-from service.turns.digests import essence
+from service.histories.digests import canonical_form
 from tests.openai.talk import assistant, everything_stored, rows, said, sessions, user
 from tests.support.model import MODEL, Answer, Failure, tool_call
 from tests.support.service import eventually
@@ -58,9 +58,9 @@ def test_a_reply_is_the_same_in_every_shape_that_clients_send_back():
         {"content": [{"type": "text", "text": "好的。", "cache_control": {}}]},
         {"tool_calls": [tool_call("f", '{"b": "\\u00e9", "a": 1}') | {"index": 0}]},
     ]:
-        assert essence(reply | change) == essence(reply)
+        assert canonical_form(reply | change) == canonical_form(reply)
     for change in [{"content": "好的"}, {"role": "user"}, {"tool_calls": [tool_call("f", '{"a":2,"b":"é"}')]}]:
-        assert essence(reply | change) != essence(reply)
+        assert canonical_form(reply | change) != canonical_form(reply)
 
 
 @postgres

@@ -1,6 +1,6 @@
 import pytest
 
-from service.summaries.scribe import Scribe
+from service.summaries.writer import SummaryWriter
 from tests.providers.calls import dialogue
 from tests.providers.overflows import TRUE_COUNT, shapes, truncating
 from tests.support.model import Answer, Failure
@@ -54,11 +54,11 @@ async def test_a_summary_job_stays_in_the_window_while_the_count_rises(api, prov
 
     provider.summarise, reported, services = respond, [], api.services
     session, model = await services.sessions.get(None, await api.session()), await services.models.get("unknown-model")
-    scribe = Scribe(services.settings, services.ledger, session, model, 200, 0)
-    piece = scribe.counter.clip(" horse" * model.window, scribe.room(""))
-    await scribe.fold("", " word" * 500)
+    writer = SummaryWriter(services.settings, services.ledger, session, model, 200, 0)
+    piece = writer.counter.clip(" horse" * model.window, writer.room(""))
+    await writer.fold("", " word" * 500)
     for _ in range(3):
-        await scribe.fold("", piece)
+        await writer.fold("", piece)
     assert max(reported) < model.window
     assert str(provider.summary_requests).count("horse") == 3 * piece.count("horse")
     assert model.counter.prompt(dialogue(1, words=1), {}) < 150

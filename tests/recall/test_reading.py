@@ -13,8 +13,8 @@ from service.recall.analysis import Batch, analyse
 from service.recall.index import Index
 from service.recall.periods import periods_in
 from service.recall.query import Need, read_query
-from service.recall.splitting import size_of, split
-from service.recall.terms import term_of, words_of
+from service.search.splitting import size_of, split
+from service.search.terms import term_of, words_of
 from tests.context.scenes import stored, user
 
 TODAY = date(2024, 6, 12)

@@ -19,7 +19,7 @@ def statements_of(api):
 
 
 async def stored_rows(api, session):
-    return await api.services.database.read(select(segments).where(segments.c.session_id == session))
+    return await api.services.database.execute(select(segments).where(segments.c.session_id == session))
 
 
 async def test_cold_and_warm_replicas_build_the_same_prompt_from_a_long_history(start):

@@ -41,7 +41,7 @@ async def test_a_paraphrase_is_recalled_and_a_cold_replica_embeds_only_the_query
     assert await recalled(cold, session, "Thanks!") == ""
     assert embedded(model) == [PARAPHRASE]
     assert [each["content"] for each in await search(cold, "dog", session=session)] == [FACT[0]]
-    booked = await api.services.database.read(select(usage.c.model).where(usage.c.kind == "embedding"))
+    booked = await api.services.database.execute(select(usage.c.model).where(usage.c.kind == "embedding"))
     assert {row.model for row in booked} == {"small"}
 
 
@@ -54,7 +54,7 @@ async def test_vectors_stay_with_their_messages_through_turns_forks_and_erasing(
         await api.settled(session)
         await search(api, "dog", session=session)
     assert embedded(model).count(FACT[0]) == 1
-    assert len(await api.services.database.read(select(segments.c.kind))) == 2
+    assert len(await api.services.database.execute(select(segments.c.kind))) == 2
     fork = (await api.ok("POST", f"/v1/sessions/{session}/fork", {"through_seq": 7}))["id"]
     await api.append(fork, *filler(2), "A dog barked.")
     await api.settled(fork)
@@ -71,12 +71,12 @@ async def test_a_new_model_embeds_everything_again_in_the_background(start, mode
     session = await first.session(context={"strategy": "window"})
     await first.append(session, *FACT, *filler(10))
     await first.services.memory.index(await first.services.sessions.get(None, session))
-    await first.services.jobs.settle(await first.services.jobs.claim(session, "index", 5))
+    await first.services.jobs.complete(await first.services.jobs.claim(session, "index", 5))
     narrow = model.embed
     model.embed = lambda text: np.tile(narrow(text), 2)
     second = await start(embedder="openai:large")
     assert (await eventually(lambda: search(second, "dog", session=session)))[0]["content"] == FACT[0]
-    assert [row.kind for row in await second.services.database.read(select(segments.c.kind))] == [
+    assert [row.kind for row in await second.services.database.execute(select(segments.c.kind))] == [
         "vectors/1/openai:large"
     ]
 

@@ -19,7 +19,6 @@ from service.cache.tables import claims
 from service.conversation.settings import Settings
 from service.storage.migrate import alembic_config
 from service.storage.schema import metadata
-from service.turns.worker import Worker
 from tests.support.model import MODEL, Answer, ScriptedModel, tool_call
 from tests.support.servers import Postgres, program
 from tests.support.service import ADMIN_KEY, running
@@ -32,11 +31,11 @@ REPLAYED = {"content": "Asked once."}, {"idempotency-key": "once"}
 
 async def row_counts(api):
     counting = {table.name: select(func.count()).select_from(table) for table in metadata.sorted_tables}
-    return {name: (await api.services.database.read(query))[0][0] for name, query in counting.items()}
+    return {name: (await api.services.database.execute(query))[0][0] for name, query in counting.items()}
 
 
 async def fill(api, model):
-    worker = Worker(api.services)
+    worker = api.services.worker
     key = await api.ok("POST", "/admin/keys", {"tenant": "shop", "requests_per_minute": 600, "tokens_per_day": 10**9})
     await api.ok("DELETE", f"/admin/keys/{(await api.ok('POST', '/admin/keys', {}))['id']}")
 
@@ -71,7 +70,7 @@ async def fill(api, model):
         await api.turn(await api.session(cache={"mode": "semantic", "scope": "tenant"}), question)
         if place < 2:
             await worker.drain()
-    await api.services.database.read(insert(claims).values(key="in flight", until=0))
+    await api.services.database.execute(insert(claims).values(key="in flight", until=0))
 
     await api.ok("POST", "/v1/chat/completions", {"messages": [{"role": "user", "content": "Resent history."}]})
     item = {"id": "msg_own", "role": "user", "content": "An item."}

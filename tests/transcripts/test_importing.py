@@ -23,7 +23,7 @@ def conversation(length, **head):
 
 
 async def rows(api, table):
-    return (await api.services.database.read(select(func.count()).select_from(table)))[0][0]
+    return (await api.services.database.execute(select(func.count()).select_from(table)))[0][0]
 
 
 async def is_empty(api):
@@ -112,8 +112,8 @@ async def test_an_import_that_was_swept_cannot_finish(start):
 
     async def paused():
         yield conversation(600) * 2
-        await eventually(lambda: database.read(select(sessions.c.id).offset(1)))
-        await database.read(update(sessions).values(lease_until=0))
+        await eventually(lambda: database.execute(select(sessions.c.id).offset(1)))
+        await database.execute(update(sessions).values(lease_until=0))
         await sweep_imports(database)
         yield conversation(2)
 
@@ -132,6 +132,6 @@ async def test_a_killed_command_leaves_nothing(start, store, model, tmp_path):
     assert (await process.communicate())[0] == b""
     assert (await api.ok("GET", "/admin/sessions"))["data"] == []
 
-    await api.services.database.read(update(sessions).values(lease_until=time.time() - 1))
+    await api.services.database.execute(update(sessions).values(lease_until=time.time() - 1))
     await sweep_imports(api.services.database)
     assert await is_empty(api)

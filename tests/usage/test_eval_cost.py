@@ -11,7 +11,7 @@ from service.conversation.replies import Usage
 from service.conversation.settings import Settings
 from service.evaluation.cost import Bill, Pricing, Transcript, plan, replay, send_everything
 from service.evaluation.harness import open_harness
-from service.usage.books import Books, Selection
+from service.usage.report import Selection, UsageReport
 from tests.support.model import MODEL, tool_call
 
 MESSAGES = [
@@ -37,7 +37,7 @@ async def test_a_replay_agrees_with_the_baseline_and_the_books(tmp_path):
         planned = plan(Transcript(messages=MESSAGES), counter, None)
         untrimmed = await replay(harness, planned, "window", 100_000, lambda: None)
         summarised = await replay(harness, planned, "summary", 300, lambda: None)
-        spent = (await Books(services.database, services.models).totals(Selection()))["spent"]
+        spent = (await UsageReport(services.database, services.models).totals(Selection()))["spent"]
     assert len(untrimmed) == 32
     assert [bill.chat for bill in untrimmed] == [bill.chat for bill in send_everything(planned, counter)]
     assert max(bill.carried for bill in summarised) <= 300

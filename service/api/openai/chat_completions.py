@@ -24,12 +24,12 @@ from service.api.openai.common import (
 from service.api.routing import ApiRequest, make_router, session_id_of
 from service.api.shapes import examples
 from service.api.turn_response import TurnResponse, sse
+from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.messages import NewMessage, body_of, text_of
 from service.conversation.replies import Chunk
 from service.conversation.shapes import MessageIn, Name, OpenShape
-from service.turns.counting import sparing_the_loop
-from service.turns.histories import Resent
+from service.histories.recognition import Resent
 from service.turns.requests import Answer, Listener, Opening, TurnRequest, split_params
 
 router = make_router("OpenAI: Chat Completions", "/v1")
@@ -169,7 +169,7 @@ async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answ
     turn = body.to_request(system)
 
     if session_id := session_id_of(request.headers.get("x-session-id", "")):
-        messages = await sparing_the_loop(len(body.messages) * 100, lambda: body.read(start))
+        messages = await offload_if_large(len(body.messages) * 100, lambda: body.read(start))
         turn = replace(turn, messages=messages, idempotency=request.idempotency(session_id))
         return await services.turns.run(caller, session_id, turn, listener)
 

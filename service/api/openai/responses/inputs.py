@@ -1,0 +1,124 @@
+"""What a Responses request continues: a conversation, a response, or the history in its own input."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from service.api.openai.common import checked, count_instructions, role_of
+from service.api.openai.responses.conversations import own_conversation
+from service.api.openai.responses.item_log import dereferenced, find_items, one_message_each, unheld
+from service.api.openai.responses.items_in import ITEMS, Item, kind_of, to_messages
+from service.api.openai.responses.requests import ResponseIn
+from service.api.openai.responses.store import ResponseStore
+from service.api.routing import ApiRequest, session_id_of
+from service.concurrency.offload import offload_if_large
+from service.conversation.errors import InvalidRequest
+from service.conversation.messages import text_of
+from service.conversation.sessions import Session
+from service.histories.branches import Place
+from service.histories.recognition import Resent
+from service.turns.requests import TurnRequest
+
+T = TypeVar("T")
+
+_COMPACTION = re.compile(r"cmp_([0-9a-f]{32})_([0-9]{1,9})")
+
+
+@dataclass(frozen=True, slots=True)
+class Continuation:
+    turn: TurnRequest
+    """Without its messages, where the history is resent."""
+    history: str | Place | Resent
+    """A session's id stands for a conversation."""
+    system: str | None = None
+    """The instructions that opened the input, which carry over."""
+
+    async def at_its_place(self, request: ApiRequest, use: Callable[[Place | None, TurnRequest], Awaitable[T]]) -> T:
+        """Give `use` the stored history, and a turn with all that follows it."""
+        history, turn = self.history, self.turn
+        if isinstance(history, Resent):
+            return await request.services.histories.recognising(
+                request.caller, history, turn.user, lambda found: use(found.place, found.applied_to(turn))
+            )
+        if isinstance(history, str):
+            history = Place(history, (await request.own_session(history)).last_seq)
+        return await use(history, turn)
+
+    async def without_storing(self, request: ApiRequest, use: Callable[[Session, TurnRequest], Awaitable[T]]) -> T:
+        async def borrowing(place: Place | None, turn: TurnRequest) -> T:
+            async with request.services.branches.borrowed(request.caller, "responses", place, turn) as session:
+                return await use(session, turn)
+
+        return await self.at_its_place(request, borrowing)
+
+
+def compaction_id(session: Session) -> str:
+    return f"cmp_{session.id.removeprefix('sess_')}_{session.last_seq}"
+
+
+async def continuation(request: ApiRequest, body: ResponseIn) -> Continuation:
+    turn = body.to_request()
+    entries: list[Any] = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input or []
+    entries = await dereferenced(request, entries)
+
+    if body.conversation_id:
+        session_id = session_id_of(body.conversation_id)
+        if not entries and not (await own_conversation(request, body.conversation_id)).last_seq:
+            raise _no_input()
+        messages = one_message_each(session_id, await _new_items(request, session_id, None, entries))
+        return Continuation(replace(turn, messages=messages, system=body.instructions), session_id)
+
+    start = max(count_instructions(entries), 0)
+    system = "\n\n".join(text_of(item.to_chat()) for item in checked(ITEMS, entries, "input", 0, start)) or None
+    history: Place | Resent
+    if body.previous_response_id:
+        responses = ResponseStore(request.services)
+        previous = await responses.get(request.caller.tenant, body.previous_response_id, "previous_response_id")
+        # Instructions that repeat the chain's own are not said twice. Others are part of the dialogue.
+        items = await _new_items(request, previous.session_id, previous.seq, entries)
+        turn = replace(turn, messages=to_messages(items[start if system == previous.system else 0 :]))
+        history, system = Place(previous.session_id, previous.seq), previous.system
+    else:
+        history = _resent(entries, start)
+        if history.base and not system:
+            system = (await request.own_session(history.base.session_id)).system
+        turn = replace(turn, model=await request.services.models.name(turn.model))
+    return Continuation(replace(turn, system="\n\n".join(filter(None, (body.instructions, system)))), history, system)
+
+
+async def _new_items(request: ApiRequest, session_id: str, through: int | None, entries: list[Any]) -> list[Item]:
+    items = await offload_if_large(len(entries) * 100, lambda: checked(ITEMS, entries, "input", 0, None))
+    if not (ids := [item.id for item in items if item.id]):
+        return items
+    session = await request.own_session(session_id)
+    return unheld(
+        items, await find_items(request.services, replace(session, last_seq=through or session.last_seq), ids)
+    )
+
+
+def _resent(entries: list[Any], start: int) -> Resent:
+    if not entries:
+        raise _no_input()
+    base = None
+    for at in reversed(range(start, len(entries))):
+        if kind_of(entries[at]) == "compaction":  # It stands for all that came before it.
+            if not (named := _COMPACTION.fullmatch(str(entries[at].get("encrypted_content")))):
+                raise InvalidRequest("This `compaction` item was not made by Longtalk.", param=f"input.{at}")
+            base, start = Place(f"sess_{named[1]}", int(named[2])), at + 1
+            break
+    dialogue = entries[start:]
+    reply = next((at for at in reversed(range(len(dialogue))) if _from_model(dialogue[at])), 0)
+    while reply and _from_model(dialogue[reply - 1]):
+        reply -= 1
+    return Resent(
+        "responses", dialogue, reply, lambda at: to_messages(checked(ITEMS, entries, "input", start + at, None)), base
+    )
+
+
+def _from_model(entry: Any) -> bool:
+    return bool(role_of(entry) == "assistant" or kind_of(entry) == "function_call")
+
+
+def _no_input() -> InvalidRequest:
+    return InvalidRequest("There is nothing to answer: give `input`.", param="input")

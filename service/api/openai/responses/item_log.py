@@ -1,0 +1,122 @@
+"""A session's log, searched and paged by item."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import select
+
+from service.api.openai.responses.items_in import Item, kind_of
+from service.api.openai.responses.items_out import View, items_of, locate_item
+from service.api.openai.responses.tables import item_ids
+from service.api.routing import ApiRequest
+from service.conversation.errors import InvalidRequest, NotFound
+from service.conversation.messages import PRIVATE_FIELD, NewMessage, StoredMessage
+from service.conversation.sessions import Session
+from service.services import Services
+from service.storage.paging import Paging
+from service.storage.writes import Write, insert_rows
+
+# Not the placeholder that the Agents SDK gives every item of a Chat Completions model.
+_KEPT_ID = re.compile(r"[A-Za-z0-9][\w.:-]{0,199}", re.ASCII)
+_IDS_A_QUERY = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    message: StoredMessage
+    item: View
+
+
+async def find_items(services: Services, session: Session, ids: Collection[str]) -> dict[str, Found]:
+    """Those of `ids` that the session holds."""
+    found: dict[str, Found] = {}
+    owners, remaining = [span.owner for span in session.spans()], filter(_KEPT_ID.fullmatch, ids)
+    while some := set(islice(remaining, _IDS_A_QUERY)):
+        given = select(item_ids.c.seq).where(item_ids.c.session_id.in_(owners), item_ids.c.item_id.in_(some))
+        seqs = {row.seq for row in await services.database.execute(given)}
+        seqs |= {place[1] for name in some if (place := locate_item(name))}
+        for message in await services.log.at(session, seqs):
+            found |= {item["id"]: Found(message, item) for item in items_of(message.view()) if item["id"] in some}
+    return found
+
+
+async def find_item(services: Services, session: Session, item_id: str) -> Found:
+    if found := (await find_items(services, session, [item_id])).get(item_id):
+        return found
+    raise NotFound("This conversation has no item with that id.", code="item_not_found")
+
+
+def unheld(items: Sequence[Item], held: Collection[str]) -> list[Item]:
+    """Without those that are held, and with each id once."""
+    seen, fresh = set(held), []
+    for item in items:
+        if item.id not in seen:
+            fresh.append(item)
+        if item.id and _KEPT_ID.fullmatch(item.id):
+            seen.add(item.id)
+    return fresh
+
+
+def one_message_each(session_id: str, items: Sequence[Item]) -> list[NewMessage]:
+    """So that a conversation's items keep their ids, and can be erased singly."""
+
+    def message(item: Item) -> NewMessage:
+        # An id of this session's own making could come to name another message.
+        kept = item.id and _KEPT_ID.fullmatch(item.id) and (locate_item(item.id) or ("",))[0] != session_id
+        return NewMessage(item.to_chat() | ({PRIVATE_FIELD: {"id": item.id}} if kept else {}))
+
+    return [message(item) for item in items]
+
+
+def indexing(session: Session, stored: Sequence[StoredMessage]) -> list[Write]:
+    own = {"tenant": session.tenant, "session_id": session.id}
+    named = (message for message in stored if PRIVATE_FIELD in message.body)
+    return insert_rows(item_ids, [own | {"seq": each.seq, "item_id": each.body[PRIVATE_FIELD]["id"]} for each in named])
+
+
+async def dereferenced(request: ApiRequest, entries: list[Any]) -> list[Any]:
+    """With the stored item in place of each `item_reference`."""
+    references = {at: str(entry.get("id")) for at, entry in enumerate(entries) if kind_of(entry) == "item_reference"}
+    if not references:
+        return entries
+    by_owner = defaultdict(list)
+    for name in references.values():
+        if place := locate_item(name):
+            by_owner[place[0]].append(name)
+    found: dict[str, Found] = {}
+    for owner, names in by_owner.items():
+        found |= await find_items(request.services, await request.own_session(owner), names)
+    for at, name in references.items():
+        if name not in found:
+            raise NotFound(f"The `item_reference` at {at} names no stored item.", code="item_not_found")
+    return [found[references[at]].item if at in references else entry for at, entry in enumerate(entries)]
+
+
+async def page_items(services: Services, session: Session, paging: Paging, first: View | None = None) -> list[View]:
+    """One more than the limit, where more follow. `first` stands before the log, at seq 0."""
+    cursor, newest_first = await _cursor(services, session, paging.after), paging.order == "desc"
+    after, through = (0, cursor) if newest_first else (max((cursor or 0) - 1, 0), None)
+    read = await services.log.read(
+        session, after=after, through=through, limit=paging.limit + 2, newest_first=newest_first
+    )
+    views = [message.view() for message in read]
+    if first and (newest_first or not cursor):
+        views.insert(len(views) if newest_first else 0, first)
+    items = [item for view in views for item in items_of(view)[:: -1 if newest_first else 1]]
+    start = next((at + 1 for at, item in enumerate(items) if item["id"] == paging.after), 0)
+    return items[start : start + paging.limit + 1]
+
+
+async def _cursor(services: Services, session: Session, after: str | None) -> int | None:
+    if after is None:
+        return None
+    if found := (await find_items(services, session, [after])).get(after):
+        return found.message.seq
+    # A client may delete items while it pages.
+    if place := locate_item(after):
+        return place[1]
+    raise InvalidRequest("`after` must be the id of an item of this list.", param="after")

@@ -1,0 +1,166 @@
+"""OpenAI's Responses: create, count, compact, read and delete."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from service.api.json_response import Json
+from service.api.openai.common import EVENT_STREAM
+from service.api.openai.responses.answers import ResponseOut, ResponsePresenter, response_view, usage_of
+from service.api.openai.responses.compaction import compact
+from service.api.openai.responses.inputs import compaction_id, continuation
+from service.api.openai.responses.item_log import indexing, page_items
+from service.api.openai.responses.items_out import ItemOut, View
+from service.api.openai.responses.requests import ResponseIn
+from service.api.openai.responses.store import ResponseStore, StoredResponse, insert_response
+from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
+from service.api.shapes import Deleted
+from service.api.turn_response import TurnResponse
+from service.concurrency.offload import offload_if_large
+from service.conversation.errors import Conflict, InvalidRequest, OverBudget
+from service.conversation.messages import StoredMessage
+from service.conversation.sessions import Session, new_id
+from service.histories.branches import Place
+from service.histories.recognition import Resent
+from service.storage.idempotency import Idempotency
+from service.storage.writes import Write
+from service.turns.requests import Answer, Listener, TurnRequest, usage_view
+
+router = make_router("OpenAI: Responses", "/v1")
+
+
+class InputTokensOut(BaseModel):
+    object: Literal["response.input_tokens"]
+    input_tokens: int
+
+
+class CompactedOut(BaseModel):
+    id: str
+    object: Literal["response.compaction"]
+    created_at: int
+    output: list[ItemOut]
+    usage: dict[str, Any]
+
+
+class ResponseDeleted(Deleted):
+    object: Literal["response.deleted"]
+
+
+@router.post("/responses", response_model=ResponseOut, responses=EVENT_STREAM)
+async def create_response(request: ApiRequest, body: ResponseIn) -> TurnResponse:
+    """Continue a `conversation`, branch from a `previous_response_id`, or send the whole history as `input`."""
+    asked = request.idempotency(session_id_of(body.conversation_id) if body.conversation_id else "responses")
+    # A replay must give the first answer's id.
+    nonce = hashlib.sha256(asked.key.encode()).hexdigest()[:8] if asked else secrets.token_hex(4)
+    echo = body.echo()
+    run = partial(_answer, request, body, asked, nonce, echo)
+    return TurnResponse(request, run, ResponsePresenter(nonce, echo), stream=bool(body.stream))
+
+
+async def _answer(
+    request: ApiRequest, body: ResponseIn, asked: Idempotency | None, nonce: str, echo: View, listener: Listener
+) -> Answer:
+    services, caller, going_on = request.services, request.caller, await continuation(request, body)
+    if body.store is False:
+        return await going_on.without_storing(
+            request, lambda session, turn: services.turns.run_unstored(caller, session, turn, listener)
+        )
+
+    def also(session: Session, stored: Sequence[StoredMessage], answer: Answer) -> list[Write]:
+        response = StoredResponse(session.id, stored[-1].seq, stored[0].seq, going_on.system)
+        record = echo | {"logprobs": answer["logprobs"]}
+        return [insert_response(session.tenant, response, nonce, record), *indexing(session, stored)]
+
+    history, turn = going_on.history, replace(going_on.turn, also=also, idempotency=asked)
+    if isinstance(history, str):
+        try:
+            return await services.turns.run(caller, history, turn, listener)
+        except Conflict as error:
+            if error.code == "conversation_locked":  # OpenAI's status, which the Agents SDK retries
+                raise InvalidRequest(error.message, code=error.code, param="conversation") from None
+            raise
+    if isinstance(history, Resent):
+        return await services.branches.once(
+            asked, listener, partial(services.histories.run, caller, history, turn, listener)
+        )
+    return await services.branches.once(
+        asked, listener, partial(services.branches.run, caller, "responses", history, turn, listener)
+    )
+
+
+@router.post("/responses/input_tokens", response_model=InputTokensOut)
+async def count_input_tokens(request: ApiRequest, body: ResponseIn) -> Json:
+    """The size of the prompt that this request would send. Input that cannot be made to fit is counted whole."""
+    services = request.services
+
+    async def count(session: Session, turn: TurnRequest) -> int:
+        try:
+            return (await services.composer.compose(session, turn)).prompt.tokens
+        except OverBudget:
+            counter = await services.models.counter(turn.model or session.model)
+            system = [{"role": "system", "content": turn.system}] if turn.system else []
+            messages = system + [message.body for message in (*turn.earlier, *turn.messages)]
+            size = len(await request.body())
+            return session.history_tokens + await offload_if_large(size, lambda: counter.prompt(messages, turn.params))
+
+    tokens = await (await continuation(request, body)).without_storing(request, count)
+    return Json({"object": "response.input_tokens", "input_tokens": tokens})
+
+
+@router.post("/responses/compact", response_model=CompactedOut)
+async def compact_input(request: ApiRequest, body: ResponseIn) -> Json:
+    """Store and summarise a history, and give one item that stands for it in later input."""
+    if body.store is False:
+        raise InvalidRequest("Compacting stores the history, so `store` cannot be false.", param="store")
+    services, going_on = request.services, await continuation(request, body)
+    await services.allowances.check_quota(request.grant)
+
+    async def fold(place: Place | None, turn: TurnRequest) -> Json:
+        async with services.branches.stored(request.caller, "responses", place, turn) as session:
+            await services.sessions.change(session, lambda _: {"system": going_on.system})
+            if messages := [*turn.earlier, *turn.messages]:
+                await services.turns.append(session.tenant, session.id, messages)
+            usage = usage_of(usage_view(await compact(services, session)))
+        name = compaction_id(replace(session, last_seq=session.last_seq + len(messages)))
+        output = [{"id": name, "type": "compaction", "encrypted_content": name}]
+        made = {"id": new_id("resp"), "created_at": int(session.created_at.timestamp())}
+        return Json(made | {"object": "response.compaction", "output": output, "usage": usage})
+
+    return await going_on.at_its_place(request, fold)
+
+
+@router.get("/responses/{response_id}", response_model=ResponseOut)
+async def read_response(request: ApiRequest, response_id: str, stream: bool = False) -> Json:
+    session, stored = await _own_response(request, response_id)
+    if stream:
+        raise InvalidRequest("`stream` is not supported when reading a stored response.", param="stream")
+    return Json(response_view(response_id, *await ResponseStore(request.services).read(session, stored)))
+
+
+@router.delete("/responses/{response_id}", response_model=ResponseDeleted)
+async def erase_response(request: ApiRequest, response_id: str) -> Json:
+    """Erase its input and output everywhere, later responses' history included. A conversation keeps its items."""
+    await ResponseStore(request.services).erase(*await _own_response(request, response_id))
+    return Json({"id": response_id, "object": "response.deleted", "deleted": True})
+
+
+@router.get("/responses/{response_id}/input_items", response_model=Page[ItemOut])
+async def list_input_items(request: ApiRequest, response_id: str, paging: NewestFirst) -> Json:
+    """All that came before the response's output, earlier turns included."""
+    session, stored = await _own_response(request, response_id)
+    first = _instructions(session, stored.system) if stored.system else None
+    return page_of(await page_items(request.services, replace(session, last_seq=stored.seq - 1), paging, first), paging)
+
+
+async def _own_response(request: ApiRequest, response_id: str) -> tuple[Session, StoredResponse]:
+    stored = await ResponseStore(request.services).get(request.caller.tenant, response_id)
+    return await request.own_session(stored.session_id), stored
+
+
+def _instructions(session: Session, text: str) -> View:
+    return StoredMessage(session.id, 0, {"role": "system", "content": text}, 0, "", session.created_at).view()

@@ -1,0 +1,154 @@
+"""Turns that name a place in a history instead of a session.
+
+At the end of a free session the turn extends it. Anywhere else it branches, so it never waits for another turn and
+never sees one. A turn with no place gets a new session, which commits with it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from service.conversation.errors import Conflict, NotFound, Unavailable
+from service.conversation.messages import StoredMessage
+from service.conversation.sessions import Caller, Session, Surface
+from service.conversation.settings import Settings
+from service.erasure.eraser import Eraser
+from service.storage.database import Database
+from service.storage.idempotency import Idempotency
+from service.storage.leases import Lease, Leases
+from service.storage.log import insert_messages
+from service.storage.sessions import Sessions, blank_session, insert_session
+from service.storage.writes import Stale, Write
+from service.turns.pipeline import Turns
+from service.turns.requests import Answer, Listener, TurnRequest
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The history of a session through one message."""
+
+    session_id: str
+    seq: int
+    epoch: int | None = None
+    """Given where the place is void after any erase."""
+
+
+class PlaceGone(NotFound):
+    code = "history_not_found"
+
+    def __init__(self) -> None:
+        super().__init__("The history that this request continues has been erased, or has expired.")
+
+
+class Unsaved(Lease):
+    """Nobody else knows of a new session, so it needs no claim."""
+
+    def __init__(self, database: Database, session: Session) -> None:
+        super().__init__(database, session, token="")
+
+    async def commit(self, after: Session, new: Sequence[StoredMessage], *also: Write) -> None:
+        await self._database.write(insert_session(after), *insert_messages(after.tenant, new), *also)
+
+
+class Branches:
+    def __init__(
+        self, settings: Settings, database: Database, sessions: Sessions, eraser: Eraser, turns: Turns
+    ) -> None:
+        self._database = database
+        self._sessions = sessions
+        self._eraser = eraser
+        self._turns = turns
+        self._leases = Leases(settings.model_copy(update={"turn_wait_seconds": 0}), database, sessions)
+        self._duplicates: WeakValueDictionary[Idempotency, asyncio.Lock] = WeakValueDictionary()
+
+    async def run(
+        self, caller: Caller, surface: Surface, place: Place | None, request: TurnRequest, listener: Listener
+    ) -> Answer:
+        async with AsyncExitStack() as stack:
+            lease: Lease | None
+            if place is None:
+                lease = Unsaved(self._database, await self._blank(caller, surface, request))
+            elif not (lease := await self._claim_end(stack, caller, surface, place)):
+                branch = await stack.enter_async_context(self.stored(caller, surface, place, request))
+                lease = await stack.enter_async_context(self._leases.hold(caller.tenant, branch.id))
+            return await self._turns.run_held(caller, lease, request, listener)
+
+    async def once(self, asked: Idempotency | None, listener: Listener, run: Callable[[], Awaitable[Answer]]) -> Answer:
+        """With no session to queue on, a duplicate waits on its key, or in another process loses at the commit."""
+        if asked is None:
+            return await run()
+        async with self._duplicates.setdefault(asked, asyncio.Lock()):
+            if (first := await self._turns.idempotency.find(asked)) is None:
+                try:
+                    return await run()
+                except Stale:
+                    if listener.send or (first := await self._turns.idempotency.find(asked)) is None:
+                        raise
+        return await self._turns.replay(first, listener)
+
+    @asynccontextmanager
+    async def stored(
+        self, caller: Caller, surface: Surface, place: Place | None, request: TurnRequest
+    ) -> AsyncIterator[Session]:
+        """A new session that ends at `place`. It is erased if the block fails."""
+        if place is None:
+            session = await self._sessions.create(await self._blank(caller, surface, request))
+        else:
+            parent = await self._session_of(caller, place)
+            session = await self._sessions.fork(parent, place.seq, surface=surface, user=parent.user or request.user)
+        try:
+            if place and place.epoch not in (None, session.epoch):
+                raise PlaceGone
+            yield session
+        except BaseException:
+            with suppress(Unavailable):
+                await self._eraser.erase_session(session)
+            raise
+
+    @asynccontextmanager
+    async def borrowed(
+        self, caller: Caller, surface: Surface, place: Place | None, request: TurnRequest
+    ) -> AsyncIterator[Session]:
+        """A session that ends at `place`, only to be read."""
+        if place is None:
+            yield await self._blank(caller, surface, request)
+        elif (session := await self._session_of(caller, place)).last_seq == place.seq:
+            yield session
+        else:
+            async with self.stored(caller, surface, place, request) as branch:
+                yield branch
+            await self._eraser.erase_session(branch)
+
+    async def _claim_end(self, stack: AsyncExitStack, caller: Caller, surface: Surface, place: Place) -> Lease | None:
+        async with AsyncExitStack() as attempt:
+            try:
+                lease = await attempt.enter_async_context(self._leases.hold(caller.tenant, place.session_id))
+            except (Conflict, NotFound):
+                return None
+            session = lease.session
+            if (session.last_seq, session.surface) != (place.seq, surface) or place.epoch not in (None, session.epoch):
+                return None
+            stack.push_async_exit(attempt.pop_all())
+            return lease
+
+    async def _session_of(self, caller: Caller, place: Place) -> Session:
+        try:
+            session = await self._sessions.get(caller.tenant, place.session_id)
+        except NotFound:
+            raise PlaceGone from None
+        if place.epoch not in (None, session.epoch) or place.seq > session.last_seq:
+            raise PlaceGone
+        return session
+
+    async def _blank(self, caller: Caller, surface: Surface, request: TurnRequest) -> Session:
+        return blank_session(
+            caller.tenant,
+            await self._turns.models.name(request.model),
+            surface=surface,
+            # A response's instructions are kept with the response, so that deleting it erases them.
+            system=(request.system or None) if surface == "chat" else None,
+            user=request.user,
+            options=request.options,
+        )

@@ -1,0 +1,179 @@
+"""Looking back at past turns: how their prompts grew, and what one of them sent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import func, select
+
+from service.concurrency.offload import offload_if_large
+from service.context.pairing import pair
+from service.context.replay import replay
+from service.context.report import holds
+from service.conversation.errors import LongtalkError, NotFound
+from service.conversation.messages import Message, StoredMessage, locate
+from service.conversation.sessions import Session, Summary
+from service.services import Services
+from service.storage.database import AnyRow
+from service.storage.schema import summaries, turns
+from service.tokens.counter import TokenCounter
+from service.turns.records import system_mark
+
+Part = Literal["system", "pinned", "summary", "recent", "recalled", "background", "new"]
+Caveat = Literal["erased", "summary_gone", "system_changed", "background", "model_unavailable"]
+
+SYSTEM_PLACEHOLDER = "[this turn's system prompt is not stored]"
+
+Report = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Rebuilt:
+    messages: list[Message]
+    """In the provider's shape."""
+    parts: dict[Part, list[Message]]
+    """The same prompt before that shaping, which can merge neighbours."""
+    caveats: list[Caveat]
+
+
+@dataclass(frozen=True, slots=True)
+class Inspector:
+    services: Services
+    session: Session
+
+    async def turn(self, seq: int) -> AnyRow:
+        if found := await self.services.log.read_turns(self.session, after=seq - 1, through=seq, limit=1):
+            return found[0]
+        raise NotFound(f"No turn of this session ended at message {seq}.", code="turn_not_found")
+
+    async def sample(self, most: int) -> tuple[list[AnyRow], int]:
+        """At most `most` turns spread evenly over the log, the first and last among them, and the number of all."""
+        log, read = self.services.log, self.services.database.execute
+        first = await log.read_turns(self.session, limit=1)
+        if not first:
+            return [], 0
+        (last,) = await log.read_turns(self.session, limit=1, newest_first=True) or first
+        start = first[0].seq
+        stride = (last.seq - start) // (most - 1) + 1
+        chosen: dict[int, AnyRow] = {}
+        total = 1
+        for span in self.session.spans(after=start):
+            own = turns.c.session_id == span.owner
+            within = turns.c.seq.between(span.after + 1, span.through)
+            stretches = select(func.max(turns.c.seq), func.count()).where(own, within)
+            ends = await read(stretches.group_by((turns.c.seq - start - 1) // stride))
+            total += sum(count for _, count in ends)
+            rows = await read(select(turns).where(own, turns.c.seq.in_([seq for seq, _ in ends])))
+            chosen |= {(row.seq - start - 1) // stride: row for row in rows}
+        return [first[0], *(chosen[stretch] for stretch in sorted(chosen))], total
+
+    async def prompt(self, turn: AnyRow) -> Rebuilt:
+        """Made from what is stored now, so erased text cannot come back through it."""
+        record, session = turn.record, self.session
+        report = record["context"]
+        own = await self._own_messages(report)
+        found = own | await self._foreign_messages(report)
+        summary = await self._summary(turn)
+        counter = await self.services.models.counter(record["model"])
+        same_system = record["system_mark"] == system_mark(session.system)
+        system = {"role": "system", "content": session.system if same_system else SYSTEM_PLACEHOLDER}
+        messages = await offload_if_large(
+            sum(each.tokens for each in found.values()),
+            lambda: replay(report, system=system, messages=found, summary=summary, counter=counter),
+        )
+        shaped = await self._shaped(record["model"], messages)
+
+        # Ranges can span messages that were erased before the turn, so a gap counts only after a later erase.
+        lost = record["epoch"] != session.epoch and _has_gaps(report, {each.seq for each in own.values()})
+        faults: dict[Caveat, Any] = {
+            "erased": lost or any(each["id"] not in found for each in report["recalled"]),
+            "summary_gone": report["tokens"]["summary"] and not summary,
+            "system_changed": report["tokens"]["system"] and not same_system,
+            "background": report["tokens"]["background"],
+            "model_unavailable": shaped is None,
+        }
+        return Rebuilt(
+            messages if shaped is None else shaped,
+            _split(messages, _part_lengths(report, own, found, summary, counter)),
+            [caveat for caveat, applies in faults.items() if applies],
+        )
+
+    async def _own_messages(self, report: Report) -> dict[str, StoredMessage]:
+        log = self.services.log
+        quoted = {*report["pinned"], *(each["seq"] for each in report["recalled"] if not each.get("foreign"))}
+        found = await log.at(self.session, quoted)
+        for first, last in report["verbatim"]:
+            found += await log.read(self.session, after=first - 1, through=last, limit=last - first + 1)
+        return {message.id: message for message in sorted(found, key=lambda message: message.seq)}
+
+    async def _foreign_messages(self, report: Report) -> dict[str, StoredMessage]:
+        wanted: dict[str, set[int]] = {}
+        for each in report["recalled"]:
+            if each.get("foreign") and (place := locate(each["id"])):
+                wanted.setdefault(place[0], set()).add(place[1])
+        found: list[StoredMessage] = []
+        for owner, seqs in wanted.items():
+            try:
+                other = await self.services.sessions.get(self.session.tenant, owner)
+            except NotFound:
+                continue
+            found += await self.services.log.at(other, seqs)
+        return {message.id: message for message in found}
+
+    async def _summary(self, turn: AnyRow) -> Summary | None:
+        """An erase frees version numbers for new text, and so does a fork: a version must be older than the turn."""
+        version = turn.record["context"]["summary_version"]
+        if version is None:
+            return None
+        if turn.session_id == self.session.id and turn.record["epoch"] == self.session.epoch:
+            return await self.services.summaries.version(self.session.id, version)
+        query = select(summaries).where(
+            summaries.c.session_id.in_({turn.session_id, self.session.id}),
+            summaries.c.version == version,
+            summaries.c.created_at <= turn.created_at,
+        )
+        for row in await self.services.database.execute(query):
+            return Summary(row.text, row.through_seq, row.version, row.tokens, row.covered_tokens, row.as_of)
+        return None
+
+    async def _shaped(self, model: str, messages: list[Message]) -> list[Message] | None:
+        try:
+            return (await self.services.models.get(model)).format(messages)
+        except LongtalkError:
+            return None
+
+
+def _has_gaps(report: Report, present: set[int]) -> bool:
+    verbatim = (seq for first, last in report["verbatim"] for seq in range(first, last + 1))
+    return not present.issuperset([*verbatim, *report["pinned"]])
+
+
+def _part_lengths(
+    report: Report,
+    own: Mapping[str, StoredMessage],
+    found: Mapping[str, StoredMessage],
+    summary: Summary | None,
+    counter: TokenCounter,
+) -> dict[Part, int]:
+    """How many of the replayed messages each part has, in the prompt's order."""
+    tokens = report["tokens"]
+    in_place = {each.seq: each for each in own.values() if holds(report["verbatim"], each.seq)}
+    verbatim, _ = pair(list(in_place.values()), counter)
+    recent = sum(each.seq < report["turn_seq"] for each in verbatim)
+    return {
+        "system": bool(tokens["system"]),
+        "pinned": len({each.seq for each in own.values()}.intersection(report["pinned"]) - in_place.keys()),
+        "summary": bool(summary and tokens["summary"]),
+        "recent": recent,
+        "recalled": any(each["id"] in found for each in report["recalled"]),
+        "background": bool(tokens["background"]),
+        "new": len(verbatim) - recent,
+    }
+
+
+def _split(messages: list[Message], lengths: Mapping[Part, int]) -> dict[Part, list[Message]]:
+    parts, start = {}, 0
+    for part, length in lengths.items():
+        parts[part] = messages[start : start + length]
+        start += length
+    return parts

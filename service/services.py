@@ -1,0 +1,54 @@
+"""The running parts of Longtalk, as `service.app` wires them."""
+
+from dataclasses import dataclass
+
+from service.cache.responses import ResponseCache
+from service.conversation.settings import Settings
+from service.erasure.eraser import Eraser
+from service.histories.branches import Branches
+from service.histories.recognition import Histories
+from service.jobs.queue import Queue
+from service.jobs.store import Jobs
+from service.jobs.worker import Worker
+from service.providers.embedders import Embedder
+from service.providers.models import Models
+from service.recall.memory import Memory
+from service.storage.database import Database
+from service.storage.idempotency import IdempotencyStore
+from service.storage.keys import Keys
+from service.storage.log import MessageLog
+from service.storage.redis_client import RedisClient
+from service.storage.sessions import Sessions
+from service.summaries.store import SummaryStore
+from service.summaries.summariser import Summariser
+from service.turns.composer import Composer
+from service.turns.pipeline import Turns
+from service.usage.allowances import Allowances
+from service.usage.ledger import Ledger
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    settings: Settings
+    database: Database
+    redis: RedisClient
+    queue: Queue
+    jobs: Jobs
+    keys: Keys
+    allowances: Allowances
+    log: MessageLog
+    sessions: Sessions
+    idempotency: IdempotencyStore
+    eraser: Eraser
+    models: Models
+    embedder: Embedder | None
+    ledger: Ledger
+    summaries: SummaryStore
+    summariser: Summariser
+    memory: Memory
+    cache: ResponseCache
+    composer: Composer
+    turns: Turns
+    branches: Branches
+    histories: Histories
+    worker: Worker

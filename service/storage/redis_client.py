@@ -1,0 +1,118 @@
+"""Redis: the hot copy of summaries, the job queue and shared counters. Nothing here is the only copy of anything."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from docket import Docket
+from redis.asyncio.connection import parse_url
+
+from service.concurrency.timeouts import wait_for_peer
+from service.conversation.errors import Misconfigured
+from service.conversation.sessions import new_id
+from service.conversation.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# docket logs a traceback each second of an outage. `RedisClient` says it once.
+logging.getLogger("docket").setLevel(logging.CRITICAL)
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 0.5
+REST_SECONDS = 1.0
+
+
+class RedisClient:
+    def __init__(self, docket: Docket, prefix: str) -> None:
+        self.docket = docket
+        self._prefix = prefix
+        self._failing = False
+        self._resting_until = 0.0
+
+    def key(self, owner: str, name: str) -> str:
+        """Redis Cluster keeps all of one session's or key's entries on one shard."""
+        return f"{self._prefix}:{{{owner}}}:{name}"
+
+    async def is_reachable(self) -> bool:
+        return await self.try_call(lambda redis: redis.exists(self.key("health", "probe"))) is not None
+
+    async def try_call(self, command: Callable[[Any], Awaitable[T]]) -> T | None:
+        """Run `command` on the Redis client, as `try_action` does."""
+
+        async def run() -> T:
+            async with self.docket.redis() as redis:
+                return await command(redis)
+
+        return await self.try_action(run)
+
+    async def try_action(self, action: Callable[[], Awaitable[T]]) -> T | None:
+        """None if Redis fails or is slow. It is then left alone for a while, so that an outage slows few requests."""
+        if time.monotonic() < self._resting_until:
+            return None
+        if self._failing:
+            # One caller finds out whether it is back; the others do not wait.
+            self._resting_until = time.monotonic() + REST_SECONDS
+        try:
+            result = await wait_for_peer(PATIENCE_SECONDS, action())
+        except Exception as error:
+            if not self._failing:
+                log.warning("Redis is not answering (%s); going on without it.", type(error).__name__)
+            self._failing, self._resting_until = True, time.monotonic() + REST_SECONDS
+            return None
+        if self._failing:
+            log.info("Redis is answering again.")
+            self._failing, self._resting_until = False, 0.0
+        return result
+
+
+@asynccontextmanager
+async def open_redis(settings: Settings) -> AsyncIterator[RedisClient]:
+    """Does not need Redis to be up."""
+    url = _checked(settings.redis_url) if settings.redis_url else f"memory://{new_id('queue')}"
+    docket = Docket(name=settings.redis_prefix, url=url, execution_ttl=timedelta(0))
+    tried = asyncio.Event()
+    keeping = asyncio.create_task(_keep_open(docket, tried))
+    try:
+        with suppress(TimeoutError):
+            await wait_for_peer(2 * PATIENCE_SECONDS, tried.wait())
+        yield RedisClient(docket, settings.redis_prefix)
+    finally:
+        await abandon(keeping)
+
+
+async def abandon(task: asyncio.Task[None]) -> None:
+    """Cancel a task that uses Redis. Its farewells to a silent server would never end, so they are cancelled too."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+
+
+async def _keep_open(docket: Docket, tried: asyncio.Event) -> None:
+    """A single server is connected to on first use, but a cluster must answer before its client exists."""
+    while True:
+        try:
+            async with docket:
+                tried.set()
+                await asyncio.Event().wait()
+        except Exception as error:
+            if not tried.is_set():
+                log.warning("Cannot connect to Redis (%s); starting without it.", type(error).__name__)
+            tried.set()
+        await asyncio.sleep(REST_SECONDS)
+
+
+def _checked(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    server, _, layout = scheme.partition("+")
+    try:
+        if layout != "sentinel":
+            parse_url(f"{server if layout == 'cluster' else scheme}://{rest}")
+    except ValueError:
+        raise Misconfigured(
+            "LONGTALK_REDIS_URL must be like redis://host:6379, rediss://host:6379 or redis+cluster://host:6379."
+        ) from None
+    return url
