@@ -5,10 +5,8 @@ import shutil
 import sys
 import tempfile
 
-from environment import BIN, ROOT, install, run, say
-
-sys.path.insert(0, str(ROOT))
-from tests.support.servers import program
+from environment import BIN, install, run, say
+from programs import TOOLS, find_program
 
 # A program that the tests start: its Debian package, and its conda-forge package.
 PROGRAMS = {
@@ -21,13 +19,7 @@ PROGRAMS = {
 
 
 def missing_programs() -> list[str]:
-    missing = []
-    for name in PROGRAMS:
-        try:
-            program(name)
-        except RuntimeError:
-            missing.append(name)
-    return missing
+    return [name for name in PROGRAMS if not find_program(name)]
 
 
 def install_programs() -> None:
@@ -43,7 +35,7 @@ def install_programs() -> None:
     elif conda:
         packages = [package for _, package in PROGRAMS.values() if package]
         say(f"The tests need {', '.join(missing)}. Installing from conda-forge into .tools: {' '.join(packages)}")
-        run(conda, "create", "-y", "-p", ROOT / ".tools", "--override-channels", "-c", "conda-forge", *packages)
+        run(conda, "create", "-y", "-p", TOOLS, "--override-channels", "-c", "conda-forge", *packages)
     if missing := missing_programs():
         sys.exit(f"The tests need these on the PATH: {', '.join(missing)}.")
 

@@ -11,17 +11,15 @@ from pathlib import Path
 
 import psutil
 
-TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+from scripts.programs import find_program
+
 NGINX_SITE = Path(__file__).parents[2] / "deploy" / "nginx.conf"
 # Postgres and PgBouncer refuse to run as root.
 USER = "nobody" if os.geteuid() == 0 else None
 
 
 def program(name):
-    """From the project's own tools folder, Debian's place for Postgres, or the PATH."""
-    folders = [TOOLS, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]
-    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
-    if not found:
+    if not (found := find_program(name)):
         raise RuntimeError(f"{name} is not installed. `python3 scripts/check.py` installs what the tests need.")
     return found
 
