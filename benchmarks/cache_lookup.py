@@ -58,7 +58,7 @@ async def run(entries: int, folder: Path) -> None:
     settings = Settings(data_dir=folder, cache_max_entries=entries, cache_audit_share=0)
     questions, embedder = Questions(entries), Embedded("synthetic", {})
     async with open_services(settings) as services:
-        cache = ResponseCache(settings, services.database, services.models, embedder, services.ledger)
+        cache = ResponseCache(settings, services.database, services.models, embedder, services.calls)
         session = await services.sessions.create(blank_session("default", "gpt-4o-mini"))
         stored = []
         for start in range(0, entries, 1000):

@@ -41,6 +41,7 @@ from service.turns.pipeline import Turns
 from service.turns.recent_messages import RecentMessageCache
 from service.usage.allowances import Allowances
 from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 
 def create_app(settings: Settings, *, worker: bool = True) -> FastAPI:
@@ -66,11 +67,12 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         sessions = Sessions(database, log)
         idempotency = IdempotencyStore(settings, database)
         ledger = Ledger(database, models)
+        calls = ModelCalls(ledger)
         embedder = make_embedder(settings, models)
         summaries = SummaryStore(database, redis_client)
-        summariser = Summariser(settings, sessions, log, summaries, models, ledger)
-        memory = Memory(settings, database, log, embedder, ledger)
-        cache = ResponseCache(settings, database, models, embedder, ledger)
+        summariser = Summariser(settings, sessions, log, summaries, models, calls)
+        memory = Memory(settings, database, log, embedder, calls)
+        cache = ResponseCache(settings, database, models, embedder, calls)
         stack.push_async_callback(cache.aclose)
         recent = RecentMessageCache(settings, log)
         composer = Composer(settings, models, recent, summaries, memory)
@@ -84,7 +86,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         jobs = Jobs(database)
         handlers: dict[Kind, Handler] = {
             "summary": summariser.advance,
-            "rebuild": summariser.rebuild,
+            "rebuild": lambda session, run: summariser.rebuild(session, run.failures),
             "recount": lambda session, _: recount_totals(database, log, models, session),
             "index": lambda session, _: memory.index(session),
             "cache": lambda session, _: cache.work(session),
@@ -111,6 +113,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             models=models,
             embedder=embedder,
             ledger=ledger,
+            calls=calls,
             summaries=summaries,
             summariser=summariser,
             memory=memory,

@@ -25,6 +25,7 @@ from service.turns.composer import Composer
 from service.turns.pipeline import Turns
 from service.usage.allowances import Allowances
 from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,7 @@ class Services:
     models: Models
     embedder: Embedder | None
     ledger: Ledger
+    calls: ModelCalls
     summaries: SummaryStore
     summariser: Summariser
     memory: Memory

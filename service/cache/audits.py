@@ -14,7 +14,7 @@ from service.cache.verdicts import Verdict, recording
 from service.cache.verifier import SAME_ANSWER
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import Message, text_of
-from service.conversation.replies import Call, Reply
+from service.conversation.replies import Reply
 from service.conversation.sessions import Session, new_id
 from service.providers.models import Models
 from service.storage.database import Database
@@ -76,11 +76,8 @@ class Auditor:
     async def _ask_again(self, session: Session, asked: Asked) -> Reply:
         model = await self._models.get(asked.model)
         system: list[Message] = [{"role": "system", "content": asked.system}] if asked.system else []
-        messages = model.format([*system, {"role": "user", "content": asked.text}])
-        call = Call(messages, model.counter.prompt(messages, asked.params), asked.params, asked.output_cap)
-        reply = await model.complete(call)
-        await self._search.ledger.record(session, "verifier", asked.model, reply.usage)
-        return reply
+        messages: list[Message] = [*system, {"role": "user", "content": asked.text}]
+        return await self._search.calls.complete(session, "verifier", model, messages, asked.params, asked.output_cap)
 
     async def _judge(self, session: Session, asked: Asked, served: Reply, fresh: Reply, rule: Agreement) -> Verdict:
         first, second = text_of(served.message), text_of(fresh.message)

@@ -22,7 +22,7 @@ from service.providers.embedders import Embedder
 from service.providers.models import Models
 from service.storage.database import Database
 from service.storage.writes import Write
-from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 __all__ = ["Outcome", "Question", "ResponseCache"]
 
@@ -43,7 +43,7 @@ class Outcome:
 
 class ResponseCache:
     def __init__(
-        self, settings: Settings, database: Database, models: Models, embedder: Embedder | None, ledger: Ledger
+        self, settings: Settings, database: Database, models: Models, embedder: Embedder | None, calls: ModelCalls
     ) -> None:
         self.entries = Entries(settings, database)
         self.verdicts = Verdicts(database, settings.cache_error_target)
@@ -52,8 +52,8 @@ class ResponseCache:
         self._auditor: Auditor | None = None
         if embedder:
             shelves = Shelves(database, embedder.name, settings.cache_max_entries)
-            verifier = Verifier(name, models, ledger) if (name := settings.cache_verifier_model) else None
-            self._search = SemanticSearch(settings, embedder, self.entries, shelves, self.verdicts, verifier, ledger)
+            verifier = Verifier(name, models, calls) if (name := settings.cache_verifier_model) else None
+            self._search = SemanticSearch(settings, embedder, self.entries, shelves, self.verdicts, verifier, calls)
             self._auditor = Auditor(database, models, self._search)
 
     async def answer(self, question: Question, generate: Generate) -> Outcome:

@@ -16,8 +16,7 @@ from service.conversation.messages import text_of
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.embedders import Embedder
-from service.usage.embeddings import embed_and_record
-from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ class SemanticSearch:
     shelves: Shelves
     verdicts: Verdicts
     verifier: Verifier | None
-    ledger: Ledger
+    calls: ModelCalls
     _has_waited: bool = False
 
     async def find(self, session: Session, asked: Asked, threshold: float | None) -> Finding:
@@ -72,7 +71,7 @@ class SemanticSearch:
         return Finding(reason, entry if choice.hit else None, best.similarity, vector)
 
     async def embed(self, session: Session, text: str, seconds: float | None = None) -> Matrix:
-        vector: Matrix = (await embed_and_record(self.embedder, self.ledger, session, [text], seconds))[0]
+        vector: Matrix = (await self.calls.embed(session, self.embedder, [text], seconds))[0]
         return vector
 
     async def _verify(self, verifier: Verifier, session: Session, asked: Asked, question: str, entry: Entry) -> str:

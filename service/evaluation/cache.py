@@ -123,9 +123,9 @@ async def replay(
     """Each question is the first turn of a session, in a tenant that starts with an empty cache."""
     base = harness.services
     settings = base.settings.model_copy(update={"cache_margin": margin})
-    cache = ResponseCache(settings, base.database, base.models, embedder, base.ledger)
+    cache = ResponseCache(settings, base.database, base.models, embedder, base.calls)
     # Without its embedder, or the worker would embed every question again for recall.
-    memory = Memory(settings, base.database, base.log, None, base.ledger)
+    memory = Memory(settings, base.database, base.log, None, base.calls)
     services = replace(base, memory=memory, cache=cache, turns=replace(base.turns, cache=cache))
     tenant, random = new_id("replay"), Random(0)
     intents: dict[str, set[str]] = defaultdict(set)

@@ -11,8 +11,7 @@ from service.conversation.sessions import Session
 from service.providers.embedders import Embedder, Vectors
 from service.recall.store import vectors_of
 from service.search.splitting import head
-from service.usage.embeddings import embed_and_record
-from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 TEXTS_A_CALL = 64
 
@@ -24,10 +23,10 @@ logger = logging.getLogger(__name__)
 
 
 class Embedding:
-    def __init__(self, embedder: Embedder, ledger: Ledger, wait_seconds: float) -> None:
+    def __init__(self, embedder: Embedder, calls: ModelCalls, wait_seconds: float) -> None:
         self.kind = vectors_of(embedder.name)
         self._embedder = embedder
-        self._ledger = ledger
+        self._calls = calls
         self._wait_seconds = wait_seconds
         self._resting_until = 0.0
 
@@ -69,4 +68,4 @@ class Embedding:
 
     async def _embed(self, session: Session, texts: Sequence[str], seconds: float | None = None) -> Vectors:
         heads = [head(text, _MOST_BYTES) for text in texts]
-        return await embed_and_record(self._embedder, self._ledger, session, heads, seconds)
+        return await self._calls.embed(session, self._embedder, heads, seconds)

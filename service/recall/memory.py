@@ -25,7 +25,7 @@ from service.recall.turn import Turn
 from service.storage.database import Database
 from service.storage.log import MessageLog
 from service.tokens.counter import TokenCounter
-from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 _SCAN_SECONDS = 2.0
 """How long a turn reads history that the worker has not reached yet. The next turn goes on from there."""
@@ -35,10 +35,10 @@ _UNSTORED = -1
 
 class Memory:
     def __init__(
-        self, settings: Settings, database: Database, log: MessageLog, embedder: Embedder | None, ledger: Ledger
+        self, settings: Settings, database: Database, log: MessageLog, embedder: Embedder | None, calls: ModelCalls
     ) -> None:
         self._store = Store(database, log)
-        self._embedding = Embedding(embedder, ledger, settings.embedder_wait_seconds) if embedder else None
+        self._embedding = Embedding(embedder, calls, settings.embedder_wait_seconds) if embedder else None
         self._shelf = Shelf(self._store, settings.recall_cache_mb)
         self._indexer = Indexer(self._store, self._shelf, self._embedding)
 

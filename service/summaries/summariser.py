@@ -19,7 +19,7 @@ from service.summaries import policy
 from service.summaries.dialogue import blocks, pieces, transcribe
 from service.summaries.store import SummaryStore
 from service.summaries.writer import SummaryWriter
-from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 
 class Summariser:
@@ -30,14 +30,14 @@ class Summariser:
         log: MessageLog,
         store: SummaryStore,
         models: Models,
-        ledger: Ledger,
+        calls: ModelCalls,
     ) -> None:
         self._settings = settings
         self._sessions = sessions
         self._log = log
         self._store = store
         self._models = models
-        self._ledger = ledger
+        self._calls = calls
 
     async def owed(self, session: Session, options: ContextOptions, shares: Shares | None) -> Write | None:
         """The job that `session` will owe once it is committed, given the shares of the turn that commits it."""
@@ -55,22 +55,25 @@ class Summariser:
         )
 
     async def advance(self, session: Session, run: Run) -> None:
-        shares = Shares(**run.payload) if run.payload else await self._standing_shares(session)
+        await self.summarise(session, Shares(**run.payload) if run.payload else None, run.failures)
+
+    async def summarise(self, session: Session, shares: Shares | None = None, failures: int = 0) -> None:
+        shares = shares or await self._standing_shares(session)
         if not shares.summary or not policy.is_due(self._settings, session, shares.recent):
             return
         through = await self._fold_through(session, shares)
         previous = await self._store.current(session)
-        async for summary in self._fold(session, previous, through, shares, run):
+        async for summary in self._fold(session, previous, through, shares, failures):
             session = await self._store.save(session, summary, "rolling")
 
-    async def rebuild(self, session: Session, run: Run) -> None:
+    async def rebuild(self, session: Session, failures: int = 0) -> None:
         """Read the whole history again. The old summary stands until the new one covers as much."""
         shares = await self._standing_shares(session, even_unused=True)
         through = session.summary_through or await self._fold_through(session, shares)
         summary = None
         while through > (summary.through_seq if summary else 0):
             reached = summary
-            async for summary in self._fold(session, reached, through, shares, run):  # noqa: B007 (only the last is kept)
+            async for summary in self._fold(session, reached, through, shares, failures):  # noqa: B007 (only the last is kept)
                 pass
             latest = await self._sessions.get(None, session.id)
             if latest.epoch != session.epoch or summary is reached:
@@ -111,11 +114,11 @@ class Summariser:
             limit *= 4
 
     async def _fold(
-        self, session: Session, previous: Summary | None, through: int, shares: Shares, run: Run
+        self, session: Session, previous: Summary | None, through: int, shares: Shares, failures: int
     ) -> AsyncIterator[Summary]:
         """A summary for each stretch of blocks that the summariser's window holds."""
         model = await self._models.get(self._settings.summary_model or session.model)
-        writer = SummaryWriter(self._settings, self._ledger, session, model, shares.summary, run.failures)
+        writer = SummaryWriter(self._settings, self._calls, session, model, shares.summary, failures)
         counter = await self._models.counter(session.model)
         summary = previous or _nothing(session)
         room = writer.room(summary.text)

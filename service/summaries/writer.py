@@ -3,14 +3,12 @@
 from service.context.frames import frame
 from service.conversation.errors import Misconfigured, UpstreamFailed
 from service.conversation.messages import Message, text_of
-from service.conversation.replies import Call
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.model import Model
-from service.providers.tracing import traced
 from service.summaries.dialogue import pieces
 from service.tokens.counter import TokenCounter
-from service.usage.ledger import Ledger
+from service.usage.model_calls import ModelCalls
 
 SHORTEST = 24
 LONGEST_READ = 16_000
@@ -19,9 +17,9 @@ LONGEST_READ = 16_000
 
 class SummaryWriter:
     def __init__(
-        self, settings: Settings, ledger: Ledger, session: Session, model: Model, share: int, failures: int
+        self, settings: Settings, calls: ModelCalls, session: Session, model: Model, share: int, failures: int
     ) -> None:
-        self._ledger = ledger
+        self._calls = calls
         self._session = session
         self._model = model
         # A small model that rambles to its cap does so again on the same input, so retries vary it and ask for less.
@@ -53,26 +51,21 @@ class SummaryWriter:
     async def fold(self, previous: str, dialogue: str) -> str:
         """Dialogue that has outgrown one call since it was cut, as the model's count rose, is read in several."""
         while dialogue:
-            piece, call = dialogue, self._call(previous, dialogue)
-            if call.prompt_tokens > self._limit():
+            piece = dialogue
+            if self.counter.prompt(self._prompt(previous, dialogue), {}) > self._limit():
                 piece = next(pieces(dialogue, self.room(previous), self.counter))
-                call = self._call(previous, piece)
-            previous, dialogue = await self._write(call), dialogue[len(piece) :]
+            previous, dialogue = await self._write(previous, piece), dialogue[len(piece) :]
         return previous
 
     def _limit(self) -> int:
         model = self._model
         return min(model.window - self._reply_room, model.profile.max_input_tokens or model.window)
 
-    def _call(self, previous: str, dialogue: str) -> Call:
-        messages = self._prompt(previous, dialogue)
+    async def _write(self, previous: str, dialogue: str) -> str:
         params = {} if self._temperature is None else {"temperature": self._temperature}
         cap = None if self._model.profile.reasoning else self._reply_room
-        return Call(messages, self.counter.prompt(messages, params), params, cap, self.counter.name)
-
-    async def _write(self, call: Call) -> str:
-        reply = await traced(self._model, self._session.id, lambda: self._model.complete(call))
-        await self._ledger.record(self._session, "summary", self._model.name, reply.usage)
+        prompt = self._prompt(previous, dialogue)
+        reply = await self._calls.complete(self._session, "summary", self._model, prompt, params, cap)
         text = text_of(reply.message).strip()
         if reply.finish_reason in ("length", "content_filter"):
             raise UpstreamFailed(f"The summariser's reply was cut off (finish_reason {reply.finish_reason}).")

@@ -54,7 +54,7 @@ async def test_a_summary_job_stays_in_the_window_while_the_count_rises(api, prov
 
     provider.summarise, reported, services = respond, [], api.services
     session, model = await services.sessions.get(None, await api.session()), await services.models.get("unknown-model")
-    writer = SummaryWriter(services.settings, services.ledger, session, model, 200, 0)
+    writer = SummaryWriter(services.settings, services.calls, session, model, 200, 0)
     piece = writer.counter.clip(" horse" * model.window, writer.room(""))
     await writer.fold("", " word" * 500)
     for _ in range(3):
