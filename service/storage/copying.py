@@ -15,11 +15,11 @@ _ROWS_A_BATCH = 500
 
 
 async def copy_store(source: Database, target: Database, progress: Callable[[int, int], None]) -> dict[str, int]:
-    """All or nothing. Gives the rows of each table; every feature's tables must have been imported."""
+    """Copy all or nothing, and count each table's rows. Every feature's tables must have been imported."""
     await migrate(source)
     await migrate(target)
     async with source.engine.connect() as reading:
-        await _shut_others_out(reading)
+        await _lock_exclusively(reading)
         tables = metadata.sorted_tables
         counts = {table.name: await reading.scalar(select(func.count()).select_from(table)) or 0 for table in tables}
         copied = 0
@@ -36,8 +36,8 @@ async def copy_store(source: Database, target: Database, progress: Callable[[int
     return counts
 
 
-async def _shut_others_out(connection: AsyncConnection) -> None:
-    """A turn that a running service acknowledged after the copy would be lost. The lock lasts as the connection."""
+async def _lock_exclusively(connection: AsyncConnection) -> None:
+    """Lock the file until the connection closes, since a turn acknowledged after the copy would be lost."""
     try:
         for statement in ("PRAGMA busy_timeout=200", "PRAGMA locking_mode=EXCLUSIVE", "BEGIN EXCLUSIVE", "COMMIT"):
             await connection.exec_driver_sql(statement)

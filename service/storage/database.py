@@ -10,7 +10,6 @@ from sqlalchemy import URL, Executable, Row, UpdateBase, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
-from sqlalchemy.util import greenlet_spawn
 
 from service.conversation.errors import Misconfigured, Unavailable
 from service.conversation.settings import Settings
@@ -18,6 +17,9 @@ from service.storage.postgres import Postgres, unavailable
 from service.storage.writes import Binder, Stale, Template, Write
 
 AnyRow = Row[*tuple[Any, ...]]
+
+POOL_WAIT_SECONDS = 10
+"""How long a request waits for a free connection. Past this, a 503 serves it better than a longer queue."""
 
 _DIVISION_BY_ZERO = "22012"
 _DEADLOCK = "40P01"
@@ -38,12 +40,16 @@ class Interrupted(Unavailable):
 
 
 class Refused(RuntimeError):
+    """The database rejected a statement, and would do so again."""
+
     def __init__(self, cause: str, statement: str | None) -> None:
         super().__init__(f"The database refused a statement ({cause}): {statement}")
         self.cause = cause
 
 
 class Database:
+    """The connection pool, and the three ways to use it: one statement, one atomic commit, or a transaction."""
+
     def __init__(self, settings: Settings) -> None:
         self.url = database_url(settings)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
@@ -53,7 +59,7 @@ class Database:
             "hide_parameters": True,
             "pool_size": settings.database_pool_size,
             "max_overflow": 0,
-            "pool_timeout": 10,
+            "pool_timeout": POOL_WAIT_SECONDS,
             "pool_use_lifo": True,
         }
         self._postgres = Postgres(self.url, **options) if self.is_postgres else None
@@ -69,10 +75,11 @@ class Database:
         """Run one statement by itself, and give its rows. Build hot statements once, with `bindparam`."""
         try:
             with self._watched:
-                async with self._writer if statement.is_dml else nullcontext():
-                    return await greenlet_spawn(self._run_alone, statement, params)
+                async with self._writer if statement.is_dml else nullcontext(), self.engine.connect() as connection:
+                    result = await connection.execute(statement, params)
+                    return result.all() if result.returns_rows else ()
         except _FAILURES as error:
-            raise self._explained(error) from None
+            raise self._translate_error(error) from None
 
     async def write(self, *writes: Write) -> None:
         """Commit all or nothing. The first write runs first, so put a guard there; none can read another's rows."""
@@ -95,7 +102,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[AsyncConnection]:
-        """For work that reads between its writes. Begin with a write: that takes the lock on both databases."""
+        """A transaction, for work that reads between its writes. Begin with a write: that takes the lock."""
         try:
             with self._watched:
                 async with self._writer, self._transactional.begin() as connection:
@@ -103,21 +110,15 @@ class Database:
                         await connection.execute(_LIMIT_IDLING)
                     yield connection
         except _FAILURES as error:
-            raise self._explained(error) from None
+            raise self._translate_error(error) from None
 
     async def aclose(self) -> None:
         if self._postgres:
             await self._postgres.aclose()
         await self.engine.dispose()
 
-    def _run_alone(self, statement: Executable, params: dict[str, Any]) -> Sequence[AnyRow]:
-        """One passage into SQLAlchemy's core. `AsyncConnection` would make three, and start a task to close."""
-        with self.engine.sync_engine.connect() as connection:
-            result = connection.execute(statement, params)
-            return result.all() if result.returns_rows else ()
-
-    def _explained(self, error: Exception) -> Exception:
-        """The database's own words can quote stored text, so they go no further than here."""
+    def _translate_error(self, error: Exception) -> Exception:
+        """A driver's error as one of Longtalk's. Its own message can quote stored text, so that is dropped."""
         if isinstance(error, PoolTimeout):
             return unavailable("is too busy (LONGTALK_DATABASE_POOL_SIZE)")
         cause = type(error).__name__
@@ -173,6 +174,6 @@ def _statement(template: Template, place: int, postgres: bool) -> UpdateBase:
 
 @lru_cache(maxsize=256)
 def _as_one_statement(templates: tuple[Template, ...]) -> UpdateBase:
-    """One round trip instead of one for each write and two for the transaction."""
+    """The writes as one statement of common table expressions, so that a commit is one round trip."""
     first, *others = (_statement(template, place, True) for place, template in enumerate(templates))
     return first.add_cte(*(other.cte() for other in others)) if others else first

@@ -29,6 +29,8 @@ _FIND = select(*_SHOWN).where(api_keys.c.digest == bindparam("digest"), api_keys
 
 @dataclass(frozen=True, slots=True)
 class Grant:
+    """Who a valid key stands for, and its limits."""
+
     caller: Caller
     requests_per_minute: int | None = None
     tokens_per_day: int | None = None
@@ -48,7 +50,7 @@ def read_admin_key(settings: Settings) -> str | None:
 
 
 def make_admin_key(settings: Settings) -> None:
-    """Of processes that start together, the first to link its finished file wins."""
+    """Write a new admin key file. Of processes that start together, the first to finish wins."""
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=settings.data_dir) as draft, suppress(FileExistsError):
         print(_new_secret(), file=draft, flush=True)
@@ -101,5 +103,5 @@ def _new_secret() -> str:
 
 
 def _digest(secret: str) -> str:
-    """A key is 256 random bits, so a slow password hash would add nothing."""
+    """The stored form of a key. It is 256 random bits, so a slow password hash would add nothing."""
     return hashlib.sha256(secret.encode()).hexdigest()

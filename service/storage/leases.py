@@ -30,16 +30,17 @@ from service.storage.writes import Binder, Stale, Write, guarded
 
 TOKEN_LENGTH = 16
 LONGEST_PAUSE = 0.1
-"""Between two tries for a lease that another process holds. A waiter that has slowed to this asks to be next."""
+"""Seconds between two tries for a lease that another process holds. A waiter that has slowed to this asks to be next."""
 HANDOVER_SECONDS = 0.5
-SETTLE_SECONDS = 2.0
+"""How long a freed lease is reserved for the process that asked to be next: several of its tries."""
+COMMIT_RETRY_SECONDS = 2.0
 """How long a commit is tried again while the database is away."""
 
 _HOLDER = func.substr(sessions.c.lease_token, 1, TOKEN_LENGTH)
 _NOBODY_NEXT = func.length(sessions.c.lease_token) == TOKEN_LENGTH
 
 
-def _given_up(handover_until: BindParameter[Any]) -> dict[str, Any]:
+def _release_values(handover_until: BindParameter[Any]) -> dict[str, Any]:
     return {
         "lease_token": func.substr(sessions.c.lease_token, TOKEN_LENGTH + 1),
         "lease_until": case((_NOBODY_NEXT, 0.0), else_=cast(handover_until, Double)),
@@ -57,7 +58,7 @@ _CLAIM = (
 _CLAIM_UNSYNCED = _CLAIM.returning(func.set_config("synchronous_commit", "off", True))
 _ASK_TO_BE_NEXT = _THIS.where(_NOBODY_NEXT, ~_MINE).values(lease_token=sessions.c.lease_token + bindparam("token"))
 _EXTEND = _THIS.where(_MINE).values(lease_until=bindparam("until"))
-_RELEASE = _THIS.where(_MINE).values(_given_up(bindparam("until")))
+_RELEASE = _THIS.where(_MINE).values(_release_values(bindparam("until")))
 _STORED = select(messages.c.created_at, messages.c.body).where(
     messages.c.session_id == bindparam("session"), messages.c.seq == bindparam("seq")
 )
@@ -74,12 +75,14 @@ def _fence(bind: Binder) -> UpdateBase:
             history_tokens=sessions.c.history_tokens + bind("added_tokens"),
             pins=bind("pins"),
             updated_at=bind("now"),
-            **_given_up(bind("handover_until")),
+            **_release_values(bind("handover_until")),
         )
     )
 
 
 class Lease:
+    """The right to write to one session, with the session as it was when claimed."""
+
     def __init__(self, database: Database, session: Session, token: str) -> None:
         self.session = session
         self.released = False
@@ -107,8 +110,8 @@ class Lease:
         self.released = True
 
     async def _commit_again(self, writes: Sequence[Write], last: StoredMessage, failure: Unavailable) -> None:
-        """The fence lets a commit through once, so repeating it is safe, and tells what became of the first."""
-        in_doubt, deadline = isinstance(failure, Interrupted), time.monotonic() + SETTLE_SECONDS
+        """Retry a commit that the database broke off. The fence lets it through once, so repeating is safe."""
+        in_doubt, deadline = isinstance(failure, Interrupted), time.monotonic() + COMMIT_RETRY_SECONDS
         while time.monotonic() < deadline:
             try:
                 try:
@@ -138,24 +141,26 @@ class Lease:
 
 
 class Leases:
+    """Hands out leases, to one writer of a session at a time."""
+
     def __init__(self, settings: Settings, database: Database, sessions: Sessions) -> None:
         self._database = database
         self._sessions = sessions
         self._seconds = settings.lease_seconds
-        self._patience = settings.turn_wait_seconds
+        self._wait_seconds = settings.turn_wait_seconds
         self._claim = _CLAIM_UNSYNCED if database.is_postgres else _CLAIM
-        self._lines: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def hold(self, tenant: str, session_id: str) -> AsyncIterator[Lease]:
-        """Wait in this process's line, then for any other process. No connection is held meanwhile."""
+        """Hold the session's lease, after waiting for earlier writers. No connection is held meanwhile."""
         if not is_id(session_id):
             raise no_session(session_id)
-        deadline = time.monotonic() + self._patience
-        line = self._lines.setdefault((tenant, session_id), asyncio.Lock())
+        deadline = time.monotonic() + self._wait_seconds
+        queue = self._queues.setdefault((tenant, session_id), asyncio.Lock())
         try:
-            async with asyncio.timeout(self._patience):
-                await line.acquire()
+            async with asyncio.timeout(self._wait_seconds):
+                await queue.acquire()
         except TimeoutError:
             raise self._busy() from None
         try:
@@ -169,7 +174,7 @@ class Leases:
                     with suppress(Unavailable):
                         await lease.release()
         finally:
-            line.release()
+            queue.release()
 
     async def _claim_by(self, deadline: float, tenant: str, session_id: str) -> Lease:
         token, pause = secrets.token_hex(TOKEN_LENGTH // 2), 0.005
@@ -190,6 +195,6 @@ class Leases:
 
     def _busy(self) -> Conflict:
         return Conflict(
-            f"Another turn held this session for {self._patience:g} seconds. Send this one again when it has ended.",
+            f"Another turn held this session for {self._wait_seconds:g} seconds. Send this one again when it has ended.",
             code="conversation_locked",
         )

@@ -31,7 +31,7 @@ def _in_span(table: Table, newest_first: bool) -> Executable:
 
 
 def to_message(row: AnyRow) -> StoredMessage:
-    """From a whole row of `messages`, whose columns after the tenant are in the order of the value's fields."""
+    """A message from a whole row of `messages`, whose columns after the tenant are in the fields' order."""
     return StoredMessage(*row[1:])
 
 
@@ -53,7 +53,7 @@ def insert_messages(tenant: str, new: Sequence[StoredMessage]) -> list[Write]:
 
 
 class MessageLog:
-    """Ranges are `after < seq <= through`."""
+    """Reads a session's messages and turns. Ranges are `after < seq <= through`."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

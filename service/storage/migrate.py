@@ -17,7 +17,7 @@ _LOCK = int.from_bytes(b"longtalk")
 
 
 def _scripts() -> Path:
-    """A wheel carries the migrations beside this file; a checkout has them at its top."""
+    """The migrations' folder. A wheel has it beside this file; a checkout has it at its top."""
     packaged = Path(__file__).with_name("migrations")
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / "migrations"
 
@@ -31,7 +31,7 @@ def alembic_config() -> "Config":
 
 
 async def migrate(database: Database) -> None:
-    """This is every process's first use of the database, so a failure says where it looked."""
+    """Run any missing migrations. This is a process's first use of the database, so a failure names the address."""
     try:
         # Of processes that put a new SQLite file into WAL mode together, all but one fail without waiting.
         for _ in range(0 if database.is_postgres else 5):
@@ -50,7 +50,7 @@ async def migrate(database: Database) -> None:
 
 
 async def _is_current(database: Database) -> bool:
-    """Asked without Alembic, which would hold 11 MB for the life of the process. File names begin with the revision."""
+    """Whether the newest migration has run. Asking Alembic would hold 11 MB for the life of the process."""
     newest = max(script.name for script in _scripts().glob("versions/*.py"))
     try:
         rows = await database.execute(select(column("version_num")).select_from(table("alembic_version")))

@@ -17,20 +17,23 @@ from service.storage.schema import messages, sessions
 from service.storage.writes import Binder, Write, insert_rows
 
 ABANDONED_SECONDS = 300
+"""An import that stores nothing for this long is taken for dead. A slow upload still stores far more often."""
 
 _PREFIX = "import"
 _DISCARDED = f"{_PREFIX}_discarded"
 _ROWS_A_DELETE = 1000
 _FIELDS = tuple(field.name for field in fields(Session))
-_GROWING = ("last_seq", "history_tokens", "pins", "summary_version", "summary_through", "summary_covered_tokens")
+_TOTALS = ("last_seq", "history_tokens", "pins", "summary_version", "summary_through", "summary_covered_tokens")
 
 
-def _growing(bind: Binder) -> UpdateBase:
-    values = {name: bind(name) for name in (*_GROWING, "lease_until")}
+def _update_totals(bind: Binder) -> UpdateBase:
+    values = {name: bind(name) for name in (*_TOTALS, "lease_until")}
     return update(sessions).where(sessions.c.id == bind("id")).values(values)
 
 
 class Stage:
+    """The hidden sessions of one import."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._token = new_id(_PREFIX)
@@ -38,16 +41,16 @@ class Stage:
         self._last_id: str | None = None
 
     async def store(self, touched: Sequence[Session], *writes: Write) -> None:
-        """`touched` are new, but for the first, which may go on from the call before."""
+        """Store these sessions hidden, with `writes`. The first may continue the last one of the call before."""
         until = time.time() + ABANDONED_SECONDS
         hidden = {"deleted": True, "lease_token": self._token, "lease_until": until}
         new = [{name: getattr(each, name) for name in _FIELDS} | hidden for each in touched if each.id != self._last_id]
         grown = [
-            {name: getattr(each, name) for name in ("id", *_GROWING)} | {"lease_until": until}
+            {name: getattr(each, name) for name in ("id", *_TOTALS)} | {"lease_until": until}
             for each in touched
             if each.id == self._last_id
         ]
-        await self._database.write(Write(_growing, grown), *insert_rows(sessions, new), *writes)
+        await self._database.write(Write(_update_totals, grown), *insert_rows(sessions, new), *writes)
         self._count += len(new)
         self._last_id = touched[-1].id
 

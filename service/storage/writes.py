@@ -12,6 +12,9 @@ from service.conversation.errors import Conflict
 from service.conversation.sessions import Session
 from service.storage.schema import sessions
 
+_MOST_JOINED_ROWS = 4
+"""Each count of rows compiles to a statement of its own, so only the counts that ordinary turns have are joined."""
+
 
 class Stale(Conflict):
     """A guard or constraint refused a commit, and nothing was written."""
@@ -21,7 +24,7 @@ class Stale(Conflict):
 
 @dataclass(frozen=True, slots=True)
 class Binder:
-    """Names a template's parameters, apart from those of the other writes in a commit."""
+    """Makes a template's bind parameters, with a prefix that keeps them apart from those of other writes."""
 
     prefix: str
     postgres: bool
@@ -36,28 +39,30 @@ class Binder:
 
 
 Template = Callable[[Binder], UpdateBase]
-"""Define one at module level: statements are compiled once for each template."""
+"""A function that builds a statement. Define it at module level: statements are compiled once for each."""
 
 
 @dataclass(frozen=True, slots=True)
 class Write:
+    """A statement and its parameters: one row's, or a list of many."""
+
     template: Template
     params: dict[str, Any] | list[dict[str, Any]]
 
 
 def insert_rows(table: Table, rows: Sequence[dict[str, Any]]) -> list[Write]:
-    """Rows with the same keys. A few join the commit's one statement; more go as a batch."""
-    if len(rows) > 4:
-        return [Write(_inserting(table, tuple(rows[0])), list(rows))]
+    """Inserts for rows with the same keys. A few join the commit's one statement; more go as a batch."""
+    if len(rows) > _MOST_JOINED_ROWS:
+        return [Write(_insert_template(table, tuple(rows[0])), list(rows))]
     return [insert_row(table, **row) for row in rows]
 
 
 def insert_row(table: Table, /, **values: Any) -> Write:
-    return Write(_inserting(table, tuple(values)), values)
+    return Write(_insert_template(table, tuple(values)), values)
 
 
 @cache
-def _inserting(table: Table, columns: tuple[str, ...]) -> Template:
+def _insert_template(table: Table, columns: tuple[str, ...]) -> Template:
     return lambda bind: insert(table).inline().values({column: bind(column) for column in columns})
 
 
@@ -69,11 +74,11 @@ def guarded(value: ColumnElement[int], condition: ColumnElement[bool]) -> Column
     return value // cast(condition, Integer)
 
 
-def _holding_epoch(bind: Binder) -> UpdateBase:
+def _epoch_guard(bind: Binder) -> UpdateBase:
     epoch = guarded(sessions.c.epoch, sessions.c.epoch == bind("epoch"))
     return update(sessions).where(sessions.c.id == bind("id")).values(epoch=epoch)
 
 
 def hold_epoch(session: Session) -> Write:
-    """Put first in a commit of derived rows: it fails if anything was erased since `session` was read."""
-    return Write(_holding_epoch, {"id": session.id, "epoch": session.epoch})
+    """A guard to put first in a commit of derived rows: it fails if anything was erased since `session` was read."""
+    return Write(_epoch_guard, {"id": session.id, "epoch": session.epoch})
