@@ -30,7 +30,7 @@ from service.storage.writes import Binder, Stale, Write, guarded
 
 TOKEN_LENGTH = 16
 LONGEST_PAUSE = 0.1
-"""Seconds between two tries for a lease that another process holds. A waiter that has slowed to this asks to be next."""
+"""Seconds between tries for a lease that another process holds. A waiter that has slowed to this asks to be next."""
 HANDOVER_SECONDS = 0.5
 """How long a freed lease is reserved for the process that asked to be next: several of its tries."""
 COMMIT_RETRY_SECONDS = 2.0
@@ -195,6 +195,6 @@ class Leases:
 
     def _busy(self) -> Conflict:
         return Conflict(
-            f"Another turn held this session for {self._wait_seconds:g} seconds. Send this one again when it has ended.",
+            f"Another turn held this session for {self._wait_seconds:g} seconds. Send this one again once it ends.",
             code="conversation_locked",
         )
