@@ -1,0 +1,57 @@
+"""A turn's work in the database: two statements when warm, and no more rows from a longer history when cold."""
+
+import pytest
+
+pytestmark = pytest.mark.on("postgres")
+
+STRATEGIES = ("window", "summary", "memory")
+
+
+def record_statements(api, monkeypatch):
+    """The list that gains the number of rows of each statement, or None for a transaction."""
+    database, seen = api.services.database, []
+    execute, transaction = database.execute, database.transaction
+
+    async def counted(statement, /, **params):
+        rows = await execute(statement, **params)
+        seen.append(len(rows))
+        return rows
+
+    def opened():
+        seen.append(None)
+        return transaction()
+
+    monkeypatch.setattr(database, "execute", counted)
+    monkeypatch.setattr(database, "transaction", opened)
+    return seen
+
+
+async def session_of(api, strategy, messages):
+    session = await api.session(context={"strategy": strategy, "max_history_tokens": 1000})
+    await api.append(session, *(f"Parcel {number} left the depot for zone {number % 7}." for number in range(messages)))
+    await api.services.worker.drain()
+    return session
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+async def test_a_warm_turn_is_two_statements(start, monkeypatch, strategy):
+    api = await start(worker=False)
+    session = await session_of(api, strategy, 400)
+    await api.turn(session, "Where did parcel 17 go?")
+    seen = record_statements(api, monkeypatch)
+    await api.turn(session, "Where did parcel 17 go?")
+    assert len(seen) == 2
+    assert None not in seen
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+async def test_a_cold_turn_reads_no_more_rows_from_a_longer_history(start, monkeypatch, strategy):
+    first, cold = await start(worker=False), await start(worker=False)
+    sessions = [await session_of(first, strategy, messages) for messages in (2000, 8000)]
+    seen, rows = record_statements(cold, monkeypatch), []
+    for session in sessions:
+        seen.clear()
+        await cold.turn(session, "Where did parcel 17 go?")
+        rows.append(sum(seen))
+    # The search index is stored in one row for several hundred messages.
+    assert rows[1] <= rows[0] * 1.25 + 20, rows
