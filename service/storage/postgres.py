@@ -1,4 +1,4 @@
-"""Connections to Postgres, direct or through a pooler, that do not outlive the server behind them."""
+"""Connections to Postgres, direct or through a pooler. They are dropped when the server stops answering."""
 
 import asyncio
 import logging
@@ -13,14 +13,15 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from service.concurrency.timeouts import wait_for_peer
 from service.conversation.errors import Unavailable
+from service.storage.postgres_address import parse_address
 
 if TYPE_CHECKING:
     from asyncpg import Connection
 
 log = logging.getLogger(__name__)
 
-CONNECT_SECONDS = 2.5
 QUIET_SECONDS = 0.25
+"""How long no statement may be answered before the watchdog probes. Ordinary ones take milliseconds."""
 
 _REFUSALS = {
     "28000": "refused the user",
@@ -36,16 +37,15 @@ def unavailable(trouble: str) -> Unavailable:
 
 
 class Postgres:
-    """Run each use of `engine` inside `with` this, so that a server which falls silent is noticed.
+    """An engine for Postgres, with a watchdog that notices a server which has stopped answering.
 
+    Run each use of `engine` inside `with` this object.
     No statement has a time limit, since a large erase or a migration may rightly be slow. When none has been answered
     for a while, a new connection tells a slow server from a lost one.
     """
 
     def __init__(self, url: URL, **engine_options: Any) -> None:
-        # asyncpg reads libpq's options (sslmode and the like) only from a whole address. It has no channel binding.
-        address = url.set(drivername="postgresql").difference_update_query(["channel_binding"])
-        self._dsn = address.render_as_string(hide_password=False)
+        self._address = parse_address(url)
         self._connections: WeakSet[Connection[Any]] = WeakSet()
         self._names = count()
         self._pooled = self._silent = False
@@ -85,7 +85,7 @@ class Postgres:
         if self._silent:
             raise unavailable("is not answering")
         try:
-            connection = await wait_for_peer(CONNECT_SECONDS, self._open())
+            connection = await wait_for_peer(self._address.connect_seconds, self._open())
         except TimeoutError:
             raise unavailable("is not answering") from None
         except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
@@ -95,7 +95,7 @@ class Postgres:
         return connection
 
     async def _open(self) -> "Connection[Any]":
-        connection = await asyncpg.connect(self._dsn, statement_cache_size=0)
+        connection = await asyncpg.connect(self._address.dsn, ssl=self._address.ssl, statement_cache_size=0)
         try:
             # A pooler greets its clients with a process id of its own making.
             self._pooled = await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid()
@@ -119,10 +119,10 @@ class Postgres:
         self._watching = None
 
     async def _responds(self) -> bool:
-        """A refusal is a response too."""
+        """Whether the server answers a new connection, if only to refuse it."""
         try:
             async with self._probing:
-                (await wait_for_peer(CONNECT_SECONDS, self._open())).terminate()
+                (await wait_for_peer(self._address.connect_seconds, self._open())).terminate()
         except Exception as error:
             return not isinstance(error, OSError) or isinstance(error, ConnectionError)
         return True
