@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.eval_recall import StrategyName
+from service.cli.commands import StrategyName
 from service.conversation.errors import InvalidRequest, Misconfigured
 
 if TYPE_CHECKING:

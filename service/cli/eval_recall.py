@@ -2,26 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from service.cli.commands import StrategyName
 from service.conversation.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from service.evaluation.recall import Trial
 
 _BUDGETS = (500, 1000, 2000, 4000)
-
-
-class StrategyName(StrEnum):
-    TAIL = "tail"
-    SYSTEM_FIRST = "system_first"
-    WINDOW = "window"
-    SUMMARY = "summary"
-    MEMORY = "memory"
 
 
 def recall(

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from service.cli import chat, doctor, eval_cache, eval_cost, eval_early_stop, eval_recall, keys, running, transcripts
+from service.cli import commands, eval_cache, eval_cost, eval_early_stop, eval_recall, keys
 from service.cli.terminal import inert
 from service.conversation.errors import LongtalkError
 
@@ -18,15 +18,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(running.serve)
-app.command()(running.worker)
-app.command()(running.migrate)
-app.command()(chat.chat)
-app.command("import", epilog=transcripts.WHERE)(transcripts.import_file)
-app.command(epilog=transcripts.WHERE)(transcripts.export)
-app.command()(transcripts.copy_to_postgres)
-app.command()(doctor.doctor)
-app.add_typer(keys.app, name="keys", epilog=transcripts.WHERE)
+app.command()(commands.serve)
+app.command()(commands.worker)
+app.command()(commands.migrate)
+app.command()(commands.chat)
+app.command("import", epilog=commands.CONNECTION_HELP)(commands.import_file)
+app.command(epilog=commands.CONNECTION_HELP)(commands.export)
+app.command()(commands.copy_to_postgres)
+app.command()(commands.doctor)
+app.add_typer(keys.app, name="keys", epilog=commands.CONNECTION_HELP)
 
 evaluate = typer.Typer(help="Measure quality and savings on your own data.", no_args_is_help=True)
 evaluate.command()(eval_recall.recall)
@@ -37,7 +37,7 @@ app.add_typer(evaluate, name="eval")
 
 
 def main() -> None:
-    """Typer ends quietly on Ctrl-C and on a closed pipe."""
+    """Run the command line. Longtalk's own errors end it with one line; typer ends quietly on Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,9 +1,12 @@
-"""What commands show. Results go to standard output, and all else to standard error."""
+"""Terminal output. Results go to standard output, and all else to standard error."""
 
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+
+Report = Callable[[int, int | None], None]
+"""Takes how much is done, and how much there is if that is known."""
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -22,15 +25,15 @@ def counted(number: int, noun: str) -> str:
 
 
 def print_columns(rows: Sequence[Sequence[str]]) -> None:
-    """Never wrapped or cut, so that an id can be copied or piped."""
+    """Print a table. It is never wrapped or cut, so that an id can be copied or piped."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(inert("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()))
 
 
 @contextmanager
-def progress(label: str, *, shown: bool = True) -> Iterator[Callable[[int, int | None], None]]:
-    """Gives a function of how much is done, and of how much there is if that is known. Only a terminal gets a bar."""
+def progress(label: str, *, shown: bool = True) -> Iterator[Report]:
+    """A progress bar, shown only on a terminal."""
     if not (shown and sys.stderr.isatty()):
         yield lambda done, total: None
         return

@@ -1,6 +1,5 @@
-"""Starts and stops Longtalk's long-running processes."""
+"""`longtalk serve`: runs the HTTP server, by default with the worker in the same process."""
 
-import asyncio
 import atexit
 import gc
 import multiprocessing
@@ -11,30 +10,29 @@ import sys
 import tempfile
 from collections.abc import Awaitable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import ExitStack, suppress
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.supervisors import Multiprocess
 
-from service.app import create_app, open_services
+from service.app import create_app
 from service.cli.logs import configure_logging
+from service.cli.migrate import upgrade_schema
 from service.conversation.errors import LongtalkError, Misconfigured
 from service.conversation.settings import Settings, load_settings
 from service.providers.local import local_model
-from service.storage.database import Database
 from service.storage.keys import admin_key_file, make_admin_key, read_admin_key
-from service.storage.migrate import migrate
 
 
 def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_name: str | None) -> None:
     settings = load_settings()
     if workers > 1 or not worker:
-        _require_redis(settings, "--workers" if workers > 1 else "--no-worker")
+        require_redis(settings, "--workers" if workers > 1 else "--no-worker")
     configure_logging(settings)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        _migrate_aside(settings)
+        _migrate_in_child(settings)
         if local_model_name:
             # Through the environment, so that every worker process gets it.
             for name, value in stack.enter_context(local_model(local_model_name)).items():
@@ -74,33 +72,11 @@ def without_worker() -> ASGIApp:
     return _application(worker=False)
 
 
-def run_worker() -> None:
-    settings = load_settings()
-    _require_redis(settings, "`longtalk worker`")
-    configure_logging(settings)
-    _tune_interpreter()
-
-    async def work() -> None:
-        stop = asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        async with open_services(settings, worker=True):
-            print("The Longtalk worker is running.", flush=True)
-            await stop.wait()
-
-    with suppress(KeyboardInterrupt):
-        asyncio.run(work())
-
-
-def run_migrations() -> None:
-    _migrate(load_settings())
-    print("The schema is up to date.")
-
-
 def _application(*, worker: bool) -> ASGIApp:
     settings = load_settings()
     configure_logging(settings)
     application = create_app(settings, worker=worker)
-    _tune_interpreter()
+    tune_interpreter()
 
     def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         return application(scope, receive, _without_traceback(send) if scope["type"] == "lifespan" else send)
@@ -109,7 +85,7 @@ def _application(*, worker: bool) -> ASGIApp:
 
 
 def _without_traceback(send: Send) -> Send:
-    """Starlette reports a failed start as a traceback, even when the error says all there is to say."""
+    """A `send` that reports a failed start by the error's own message, where Starlette gives a traceback."""
 
     async def report(message: Message) -> None:
         if message["type"] == "lifespan.startup.failed" and isinstance(error := sys.exception(), LongtalkError):
@@ -119,23 +95,15 @@ def _without_traceback(send: Send) -> Send:
     return report
 
 
-def _migrate(settings: Settings) -> None:
-    async def upgrade() -> None:
-        async with aclosing(Database(settings)) as database:
-            await migrate(database)
-
-    asyncio.run(upgrade())
-
-
-def _migrate_aside(settings: Settings) -> None:
-    """In a child where forking is safe and quick, so that the server does not keep Alembic in memory."""
+def _migrate_in_child(settings: Settings) -> None:
+    """Migrate in a forked child, so that the server does not keep Alembic in memory: 8 MB of its 130 at start."""
     if sys.platform != "linux":
-        return _migrate(settings)
+        return upgrade_schema(settings)
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-        return child.submit(_migrate, settings).result()
+        return child.submit(upgrade_schema, settings).result()
 
 
-def _tune_interpreter() -> None:
+def tune_interpreter() -> None:
     # Looking through the libraries' objects for cycles takes a tenth of a second each time, and finds none.
     gc.freeze()
     gc.set_threshold(10_000, 5, 10)
@@ -144,7 +112,7 @@ def _tune_interpreter() -> None:
     sys.setswitchinterval(0.0005)
 
 
-def _require_redis(settings: Settings, what: str) -> None:
+def require_redis(settings: Settings, what: str) -> None:
     if not settings.redis_url:
         raise Misconfigured(
             f"{what} means several processes, but the embedded queue lives in one. "

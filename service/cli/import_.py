@@ -1,25 +1,21 @@
-"""The work of `longtalk import` and `export`."""
+"""`longtalk import`: reads a transcript file here, and sends it to the import route."""
 
 import shutil
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from service.cli.client import connect
-from service.cli.terminal import counted, inert, progress, tell
+from service.cli.terminal import Report, counted, progress, tell
 from service.conversation.errors import InvalidRequest, LongtalkError
 from service.transcripts.dates import Dates
 from service.transcripts.reading import read_transcripts
 from service.transcripts.records import BadLine, Fields
 from service.transcripts.spool import Spool
-from service.transcripts.writing import WRITERS, transcripts
-
-Report = Callable[[int, int | None], None]
 
 
 def run_import(
@@ -28,7 +24,9 @@ def run_import(
     with closing(Spool(overrides)) as spool:
         try:
             with _seekable(path) as file, progress("Reading") as report:
-                read_transcripts(BufferedReader(_Watched(file, report)), path.suffix.lower(), spool, dates, encoding)
+                read_transcripts(
+                    BufferedReader(_ProgressFile(file, report)), path.suffix.lower(), spool, dates, encoding
+                )
         except InvalidRequest as error:
             raise _refused(path, error) from None
         with connect(tenant=tenant) as client, progress("Importing") as report:
@@ -47,28 +45,6 @@ def run_import(
         tell(f"Summaries of {counted(done['summaries_put_off'], 'session')} ({backlog}) wait for each one's next turn.")
 
 
-def run_export(which: dict[str, str | None], path: Path | None, format: str, tenant: str | None) -> None:
-    seen: Counter[str] = Counter()
-
-    def tallied(records: Iterable[Fields], report: Report) -> Iterator[Fields]:
-        for record in records:
-            seen.update(record.keys())
-            report(seen["message"], None)
-            yield record
-
-    with (
-        connect(tenant=tenant) as client,
-        client.stream("GET", "/v1/export", params=which) as response,
-        _output(path) as output,
-    ):
-        on_screen = output.isatty()
-        with progress("Exporting", shown=not on_screen) as report:
-            for piece in WRITERS[format](transcripts(tallied(map(client.parse, client.lines(response)), report))):
-                output.write((inert(piece) if on_screen else piece).encode())
-        output.flush()
-    tell(f"Exported {counted(seen['message'], 'message')} of {counted(seen['session'], 'session')}.")
-
-
 def _refused(path: Path, error: LongtalkError) -> InvalidRequest:
     name = "standard input" if str(path) == "-" else path
     return InvalidRequest(f"{name}: {error.message.rstrip('.')}. Nothing was imported.")
@@ -82,8 +58,8 @@ def _sent(spool: Spool, report: Report) -> Iterator[bytes]:
         report(done, spool.size)
 
 
-class _Watched(FileIO):
-    """Reports how far it has been read."""
+class _ProgressFile(FileIO):
+    """A file that reports how far it has been read."""
 
     def __init__(self, file: BinaryIO, report: Report) -> None:
         super().__init__(file.fileno(), closefd=False)
@@ -106,24 +82,3 @@ def _seekable(path: Path) -> Iterator[BinaryIO]:
                 shutil.copyfileobj(file, copy)
                 copy.flush()
                 yield copy
-
-
-@contextmanager
-def _output(path: Path | None) -> Iterator[BinaryIO]:
-    """A file is replaced only by a whole export, and only its owner can read it."""
-    if path is None or str(path) == "-":
-        yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
-    else:
-        path = path.resolve()
-        if not path.parent.is_dir():
-            raise InvalidRequest(f"There is no folder {path.parent}.")
-        handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".part")
-        try:
-            with open(handle, "wb") as file:
-                yield file
-            Path(draft).replace(path)
-        finally:
-            Path(draft).unlink(missing_ok=True)

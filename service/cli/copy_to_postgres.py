@@ -1,11 +1,11 @@
-"""The work of `longtalk copy-to-postgres`."""
+"""`longtalk copy-to-postgres`: copies an embedded install into an empty Postgres database."""
 
 import asyncio
 from contextlib import aclosing
 from pathlib import Path
 
 import service.app  # noqa: F401 (every feature declares its tables as it is imported)
-from service.cli.own_service import store_name
+from service.cli.local_server import store_name
 from service.cli.terminal import print_columns, progress, tell
 from service.conversation.errors import Misconfigured
 from service.conversation.settings import Settings, load_settings

@@ -1,4 +1,4 @@
-"""Longtalk's routes, served to one command for as long as it runs. It does no background work."""
+"""A private server: Longtalk's routes, served to one command for as long as it runs. It does no background work."""
 
 import asyncio
 import logging
@@ -24,10 +24,10 @@ def store_name(settings: Settings) -> str:
 
 
 @contextmanager
-def own_service(settings: Settings) -> Iterator[tuple[str, str]]:
-    """Its address and admin key. Whoever can open the store needs no other key."""
+def local_server(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Serve the routes, and give their address and admin key. Whoever can open the store needs no other key."""
     key = read_admin_key(settings) or secrets.token_urlsafe(32)
-    # Work owed is in the database, where the real worker finds it, so Redis need not be up.
+    # Jobs are in the database, where the real worker finds it, so Redis need not be up.
     own = settings.model_copy(update={"admin_key": SecretStr(key), "redis_url": None})
     logging.getLogger("service").setLevel(logging.ERROR)
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL)
