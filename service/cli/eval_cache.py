@@ -49,7 +49,7 @@ def cache(
     margins = sorted(set(margin or (each for each in around if 0 < each <= 1)))
     ours, plain = asyncio.run(_run(settings, rows, margins))
     _print_table(ours, plain, settings.cache_margin)
-    write_line_plot(
+    plotted = write_line_plot(
         plot,
         {
             name: [(100 * score.hit_share, 100 * score.wrong_share) for score in scores.values()]
@@ -59,7 +59,7 @@ def cache(
         x_label="Hits, % of questions",
         y_label="Wrong, % of hits",
     )
-    typer.echo(f"{len(rows):,} questions; the model was scripted. The plot is in {plot}.")
+    typer.echo(f"{len(rows):,} questions; the model was scripted. {plotted}")
 
 
 async def _run(

@@ -57,14 +57,14 @@ def early_stop(
     if not right:
         raise InvalidRequest(f"No whole reply holds one of its `answers` in {file}, so there is nothing to keep.")
     _print_table(lines, right)
-    write_line_plot(
+    plotted = write_line_plot(
         plot,
         {name: [(score.saved, score.kept() or 0) for score in scores.values()] for name, scores in lines.items()},
         title=file.name,
         x_label="Output tokens saved",
         y_label="Right answers kept",
     )
-    typer.echo(f"The plot is in {plot}.")
+    typer.echo(plotted)
 
 
 async def _record_all(file: Path, name: str | None, cap: int, temperature: float) -> list["Recording"]:

@@ -48,14 +48,14 @@ def recall(
     ]
     asyncio.run(_run(file, trials, model))
     _print_table(trials)
-    write_line_plot(
+    plotted = write_line_plot(
         plot,
         {name: [(trial.budget, trial.score()) for trial in trials if trial.strategy == name] for name in strategies},
         title=file.name,
         x_label="History tokens" if history else "Prompt tokens",
         y_label="Questions with all evidence in the prompt",
     )
-    typer.echo(f"The summariser was scripted. The plot is in {plot}.")
+    typer.echo(f"The summariser was scripted. {plotted}")
 
 
 async def _run(file: Path, trials: Sequence["Trial"], model: str) -> None:

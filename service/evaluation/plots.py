@@ -3,15 +3,20 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from service.conversation.errors import InvalidRequest
 
 
 def write_line_plot(
     path: Path, lines: Mapping[str, Sequence[tuple[float, float]]], *, title: str, x_label: str, y_label: str
-) -> None:
-    """One line of (x, y) points for each name. The file's suffix chooses its format, such as .svg or .png."""
+) -> str:
+    """Draw one line of (x, y) points for each name, and return a sentence that says where the plot is.
+
+    The file's suffix chooses its format, such as .svg or .png.
+    """
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        return "For a plot as well, install Longtalk with its `plots` extra."
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
     for name, points in lines.items():
@@ -25,3 +30,4 @@ def write_line_plot(
         figure.savefig(path)
     except (OSError, ValueError) as error:
         raise InvalidRequest(f"Cannot write the plot to {path}: {error}") from None
+    return f"The plot is in {path}."
