@@ -59,12 +59,13 @@ class VectorIndex:
 
     def nearest(self, vector: Vectors, count: int) -> Ids:
         """The ids of up to `count` vectors, nearest first."""
-        found: Ids
         if self._signs is None or len(self) <= _EXACT_UP_TO:
             found = self._vectors.search(vector[None], count)[1][0]
-            return found[found >= 0]
-        found = self._signs.search(_signs(vector[None]), min(len(self), max(count, _SHORTLIST)))[1][0]
-        return found[np.argsort(-(self.vectors(found) @ vector))[:count]]
+        else:
+            found = self._signs.search(_signs(vector[None]), min(len(self), max(count, _SHORTLIST)))[1][0]
+            found = found[np.argsort(-(self.vectors(found) @ vector))[:count]]
+        ids: Ids = found[found >= 0]
+        return ids
 
 
 def pack(vectors: Vectors) -> bytes:
