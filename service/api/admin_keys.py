@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, OldestFirst, Page, make_router, page_of
-from service.api.shapes import ClosedShape, examples
+from service.api.shapes import examples
 from service.conversation.sessions import DEFAULT_TENANT
-from service.conversation.shapes import Name, Tenant
+from service.conversation.shapes import ClosedShape, Name, Tenant
 
 router = make_router("Admin: keys", "/admin/keys")
 

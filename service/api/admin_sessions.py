@@ -8,10 +8,10 @@ from pydantic import BaseModel, Field
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, NewestFirst, OldestFirst, Page, make_router, numeric_cursor, page_of
-from service.api.shapes import ClosedShape, Seq, SessionOut, examples, session_view
+from service.api.shapes import Seq, SessionOut, examples, session_view
 from service.conversation.errors import Conflict
 from service.conversation.sessions import Session, Surface
-from service.conversation.shapes import Name
+from service.conversation.shapes import ClosedShape, Name
 from service.jobs.store import enqueue
 from service.services import Services
 from service.summaries.store import Source

@@ -1,4 +1,4 @@
-"""The HTTP application: its routes, its door and its OpenAPI document."""
+"""The HTTP application: its routes, its middleware and its OpenAPI document."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -21,12 +21,12 @@ from service.api import (
     metrics,
     search,
     sessions,
-    tokens,
+    token_count,
     transcripts,
     turns,
 )
+from service.api.auth import OPEN_PATHS, AuthMiddleware
 from service.api.errors import error_response
-from service.api.gate import OPEN_PATHS, Gate
 from service.api.json_response import Json
 from service.api.openai import chat_completions, models
 from service.api.openai.responses import conversations
@@ -45,7 +45,7 @@ _ROUTES = (
     messages,
     models,
     search,
-    tokens,
+    token_count,
     transcripts,
     admin_sessions,
     admin_turns,
@@ -60,7 +60,7 @@ _ROUTES = (
 
 class Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """FastAPI cannot see the gate, so the key is added to its document here."""
+        """The OpenAPI document, with the bearer key that FastAPI cannot see in the middleware."""
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, operations in document["paths"].items():
@@ -82,7 +82,7 @@ def make_application(
         version=version("longtalk"),
         summary="Post the new turn; Longtalk builds the best prompt that fits the budget.",
         lifespan=lifespan,
-        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
+        exception_handlers={HTTPException: _handle_error, RequestValidationError: _handle_error},
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         # Its logs of failed validation would quote message text.
@@ -94,12 +94,12 @@ def make_application(
             "operation_spans": False,
         },
     )
-    application.add_middleware(Gate)
+    application.add_middleware(AuthMiddleware)
     application.add_middleware(RequestLog)
     for module in _ROUTES:
         application.include_router(module.router)
     return application
 
 
-async def _refuse(_: Request, error: Exception) -> Json:
+async def _handle_error(_: Request, error: Exception) -> Json:
     return error_response(error)

@@ -1,4 +1,4 @@
-"""The one place where errors become HTTP."""
+"""Maps errors to HTTP statuses, headers and bodies."""
 
 import logging
 import math
@@ -9,11 +9,14 @@ from starlette.exceptions import HTTPException
 
 from service.api.json_response import Json
 from service.conversation import errors
+from service.conversation.validation import explain_invalid
 
 log = logging.getLogger(__name__)
 
 
-class Looped(errors.Misconfigured):
+class UpstreamLoop(errors.Misconfigured):
+    """The configured provider is Longtalk itself."""
+
     code = "upstream_is_longtalk"
 
 
@@ -30,7 +33,7 @@ _STATUSES: dict[type, tuple[int, str]] = {
     errors.Unavailable: (503, "server_error"),
     errors.Misconfigured: (503, "configuration_error"),
     errors.UpstreamTimeout: (504, "upstream_error"),
-    Looped: (508, "configuration_error"),
+    UpstreamLoop: (508, "configuration_error"),
 }
 _FUTILE_TO_RETRY = frozenset(
     {"misconfigured", "upstream_is_longtalk", "seq_mismatch", "answer_erased", "quota_exceeded"}
@@ -44,7 +47,8 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
         code = _ROUTER_CODES.get(error.status_code, "invalid_request")
         return error.status_code, _body(errors.LongtalkError(error.detail, code=code), "invalid_request_error")
     if isinstance(error, RequestValidationError):
-        error = _invalid(error)
+        param, message = explain_invalid(error.errors(), skip=1)
+        error = errors.InvalidRequest(message if param else f"The request body: {message}", param=param)
     if not isinstance(error, errors.LongtalkError):
         log.error("A request failed unexpectedly.", exc_info=error)
         error = errors.LongtalkError("Longtalk failed unexpectedly; its log says why.", code="internal_error")
@@ -68,15 +72,3 @@ def error_response(error: Exception) -> Json:
 
 def _body(error: errors.LongtalkError, kind: str) -> dict[str, Any]:
     return {"error": {"message": error.message, "type": kind, "code": error.code, "param": error.param}}
-
-
-def _invalid(error: RequestValidationError) -> errors.InvalidRequest:
-    # Of a union's complaints, the deepest is about the branch that the caller meant.
-    fault = max(error.errors(), key=lambda fault: len(fault["loc"]))
-    path = [str(step)[:100] for step in fault["loc"][1:] if "[" not in str(step) and step not in _BRANCH_NAMES]
-    param = ".".join(path) or None
-    where = f"`{param}`" if param else "The request body"
-    return errors.InvalidRequest(f"{where}: {fault['msg'].removeprefix('Value error, ')}", param=param)
-
-
-_BRANCH_NAMES = ("str", "constrained-int", "constrained-str")

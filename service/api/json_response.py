@@ -1,3 +1,5 @@
+"""The JSON response that every route returns."""
+
 from typing import Any
 
 import orjson
@@ -5,7 +7,7 @@ from starlette.responses import Response
 
 
 class Json(Response):
-    """Returned as it is, which spares FastAPI's second validation of the answer. Tests hold answers to the schema."""
+    """A response encoded by orjson. FastAPI does not validate it again; tests hold answers to the schema."""
 
     media_type = "application/json"
 

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, OldestFirst, Page, make_router, numeric_cursor, page_of
-from service.api.shapes import MAX_MESSAGES, ClosedShape, Deleted, MessageOut, Seq, examples, public
+from service.api.shapes import MAX_MESSAGES, Deleted, MessageOut, Seq, examples, public
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import StoredMessage, locate
 from service.conversation.sessions import MAX_PINS, Pin, Session
-from service.conversation.shapes import MessageIn
+from service.conversation.shapes import ClosedShape, MessageIn
 from service.storage.paging import Paging
 from service.turns.counting import recounted
 

@@ -19,6 +19,8 @@ router = make_router("Health")
 
 
 class _Backlog(Collector):
+    """Gauges of the jobs table, read at each scrape."""
+
     def __init__(self) -> None:
         self._owed = GaugeMetricFamily("longtalk_jobs_owed", "Jobs queued, running or failing.", labels=["kind"])
         self._failed = GaugeMetricFamily("longtalk_jobs_failed", "Jobs whose last try failed.", labels=["kind"])

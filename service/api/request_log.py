@@ -1,4 +1,4 @@
-"""Gives each request an id, and logs one line for it."""
+"""Middleware that gives each request an id, and logs one line for it."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _USABLE_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _PROBES = ("/healthz", "/readyz", "/metrics")
-_CLIENT_LEFT = 499
+_CLIENT_LEFT = 499  # nginx's status for a request that the client closed
 
 
 class RequestLog:
@@ -41,12 +41,12 @@ class RequestLog:
 
         await self._app(scope, receive, send_with_id)
         if log.isEnabledFor(logging.INFO) and (status != 200 or scope["path"] not in _PROBES):
-            log.info("request", extra=_facts(scope, status, time.perf_counter() - began))
+            log.info("request", extra=_log_fields(scope, status, time.perf_counter() - began))
         return None
 
 
-def _facts(scope: Scope, status: int, seconds: float) -> dict[str, object]:
-    """The route's pattern, not the path or query, since those can hold a user's name or words."""
+def _log_fields(scope: Scope, status: int, seconds: float) -> dict[str, object]:
+    """The log line's fields. The route's pattern stands for the path and query, which can hold a user's words."""
     session = scope.get("path_params", {}).get("session_id", "")
     return {
         "method": scope["method"],

@@ -28,6 +28,11 @@ _JSON = (b"content-type", b"application/json")
 
 
 class ApiRequest(Request):
+    """A request with its authenticated caller, the services, and a body that was read within the limits."""
+
+    _raw = b""
+    _parsed: Any = None
+
     @property
     def services(self) -> Services:
         return cast(Services, self.scope["state"]["services"])
@@ -40,8 +45,14 @@ class ApiRequest(Request):
     def caller(self) -> Caller:
         return self.grant.caller
 
+    async def body(self) -> bytes:
+        return self._raw
+
+    async def json(self) -> Any:
+        return self._parsed
+
     async def own_session(self, session_id: str) -> Session:
-        """One of the caller's own. Another tenant's is not found."""
+        """The session with this id, if it is the caller's. Another tenant's is not found."""
         return await self.services.sessions.get(self.caller.tenant, session_id)
 
     def idempotency(self, scope: str) -> Idempotency | None:
@@ -51,12 +62,12 @@ class ApiRequest(Request):
             return None
         if not 0 < len(key) <= 255 or not key.isprintable():
             raise InvalidRequest("Idempotency-Key must be 1 to 255 printable characters.")
-        body = {name: value for name, value in (self._json or {}).items() if name not in ("stream", "stream_options")}
+        body = {name: value for name, value in (self._parsed or {}).items() if name not in ("stream", "stream_options")}
         fingerprint = hashlib.sha256(orjson.dumps((self.scope["path"], body), option=orjson.OPT_SORT_KEYS))
         return Idempotency(self.caller.tenant, scope, key, fingerprint.hexdigest())
 
     async def read_json(self) -> None:
-        """Read the body within its limits, as JSON whatever its Content-Type says: `curl -d` says something else."""
+        """Read and parse the body, within its limits."""
         settings = self.services.settings
         _check_size(int(self.headers.get("content-length") or 0), settings.max_body_bytes)
         parts, size = [], 0
@@ -64,9 +75,8 @@ class ApiRequest(Request):
             parts.append(part)
             size += len(part)
             _check_size(size, settings.max_body_bytes)
-        self._body = b"".join(parts).removeprefix(codecs.BOM_UTF8)
-        self._json = await offload_if_large(size // 10, lambda: _parse(self._body, settings.max_nesting))
-        self.headers._list.insert(0, _JSON)
+        self._raw = b"".join(parts).removeprefix(codecs.BOM_UTF8)
+        self._parsed = await offload_if_large(size // 10, lambda: _parse(self._raw, settings.max_nesting))
 
 
 def _check_size(size: int, limit: int) -> None:
@@ -85,15 +95,19 @@ def _parse(raw: bytes, max_nesting: int) -> Any:
 
 
 def session_id_of(given: str) -> str:
-    """A conversation is a session under another prefix, and either id names it."""
+    """The session id for a session's or a conversation's id. The two differ only in their prefix."""
     return "sess_" + given.removeprefix("conv_") if given.startswith("conv_") else given
 
 
 class Route(APIRoute):
+    """A route whose handler gets an `ApiRequest`."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, has_body = super().get_route_handler(), self.body_field is not None
 
         async def handler(plain: Request) -> Response:
+            if has_body:  # It is JSON whatever its Content-Type says, since `curl -d` says something else.
+                plain.scope["headers"] = [_JSON, *plain.scope["headers"]]
             request = ApiRequest(plain.scope, plain.receive)
             if session_id := request.path_params.get("session_id"):
                 request.path_params["session_id"] = session_id_of(session_id)
@@ -149,7 +163,7 @@ OldestFirst = Annotated[Paging, paged("asc", 100)]
 
 
 def page_of(items: Sequence[dict[str, Any]], paging: Paging, **more: Any) -> Json:
-    """From one item more than the limit, where more follow."""
+    """A page of a list. `items` holds one more than the limit if more follow."""
     data = items[: paging.limit]
     ends = {"first_id": data[0]["id"] if data else None, "last_id": data[-1]["id"] if data else None}
     return Json({"object": "list", "data": data, "has_more": len(items) > paging.limit, **ends, **more})

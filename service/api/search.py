@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field, model_validator
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, Page, make_router, page_of, session_id_of
-from service.api.shapes import ClosedShape, MessageOut, examples, public
+from service.api.shapes import MessageOut, examples, public
 from service.conversation.messages import Passage, text_of
-from service.conversation.shapes import Name
+from service.conversation.shapes import ClosedShape, Name
 from service.storage.paging import Paging
 
 router = make_router("Search", "/v1")

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of
-from service.api.shapes import ClosedShape, Deleted, Metadata, Seq, SessionOut, examples, session_view
+from service.api.shapes import Deleted, Seq, SessionOut, examples, session_view
 from service.conversation.errors import InvalidRequest
 from service.conversation.options import Options, overlay
 from service.conversation.sessions import Session
-from service.conversation.shapes import Name
+from service.conversation.shapes import ClosedShape, Metadata, Name
 from service.jobs.store import enqueue
 from service.storage.sessions import blank_session
 from service.storage.writes import Stale, Write
@@ -38,18 +38,18 @@ class ErasedUser(Deleted):
     sessions: int
 
 
-Keeping = Callable[[Session], list[Write]]
+SessionWrites = Callable[[Session], list[Write]]
 
 
-async def _made_once(request: ApiRequest, make: Callable[[Keeping], Awaitable[Session]]) -> Json:
+async def _create_once(request: ApiRequest, make: Callable[[SessionWrites], Awaitable[Session]]) -> Json:
     services, asked = request.services, request.idempotency("sessions")
 
-    def keeping(session: Session) -> list[Write]:
+    def writes(session: Session) -> list[Write]:
         return services.idempotency.insert_answer(asked, session, session_view(session, services.settings))
 
     view = await services.idempotency.find(asked)
     try:
-        view = view or session_view(await make(keeping), services.settings)
+        view = view or session_view(await make(writes), services.settings)
     except Stale:
         # A duplicate got there first.
         if not (view := await services.idempotency.find(asked)):
@@ -69,7 +69,7 @@ async def create_session(request: ApiRequest, body: SessionIn | None = None) -> 
         metadata=body.metadata or {},
         options=body.layer(),
     )
-    return await _made_once(request, lambda keeping: services.sessions.create(session, *keeping(session)))
+    return await _create_once(request, lambda writes: services.sessions.create(session, *writes(session)))
 
 
 @router.get("/sessions", response_model=Page[SessionOut])
@@ -99,10 +99,10 @@ async def change_session(request: ApiRequest, session_id: str, body: SessionIn) 
             raise InvalidRequest("A session's `user` cannot change, since its history is that user's.", param="user")
         return changes | {"options": overlay(session.options, body.layer())}
 
-    owed = [enqueue(before, "recount")] if changes.get("model", before.model) != before.model else []
-    if before.last_seq and (owed or changes.keys() & {"user"} or "context" in body.model_fields_set):
-        owed += [enqueue(before, "summary"), enqueue(before, "index")]
-    return Json(session_view(await services.sessions.change(before, edit, *owed), services.settings))
+    jobs = [enqueue(before, "recount")] if changes.get("model", before.model) != before.model else []
+    if before.last_seq and (jobs or changes.keys() & {"user"} or "context" in body.model_fields_set):
+        jobs += [enqueue(before, "summary"), enqueue(before, "index")]
+    return Json(session_view(await services.sessions.change(before, edit, *jobs), services.settings))
 
 
 @router.delete("/sessions/{session_id}", response_model=Deleted)
@@ -117,7 +117,7 @@ async def fork_session(request: ApiRequest, session_id: str, body: ForkIn | None
     """Branch off after any message, without copying. To edit and regenerate, fork before that message."""
     parent = await request.own_session(session_id)
     through = parent.last_seq if body is None or body.through_seq is None else body.through_seq
-    return await _made_once(request, lambda keeping: request.services.sessions.fork(parent, through, also=keeping))
+    return await _create_once(request, lambda writes: request.services.sessions.fork(parent, through, also=writes))
 
 
 @router.delete("/users/{user:path}", response_model=ErasedUser)

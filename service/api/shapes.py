@@ -11,10 +11,10 @@ from service.conversation.options import CacheOptions, ContextOptions, EarlyStop
 from service.conversation.sessions import Session, Surface
 from service.conversation.settings import Settings
 from service.conversation.shapes import ClosedShape as ClosedShape
-from service.conversation.shapes import Metadata as Metadata
 from service.conversation.shapes import OpenShape
 
 MAX_MESSAGES = 1000
+"""New messages in one request, which commit in one statement. Longer histories go through import."""
 
 Seq = Annotated[int, Field(ge=0, le=MAX_SEQ)]
 

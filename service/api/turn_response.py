@@ -29,10 +29,10 @@ def sse(event: str | None, data: Any) -> bytes:
 
 
 class Presenter(ABC):
-    """How one surface words a turn."""
+    """Renders a turn's answer and its stream events in one API's format."""
 
     def begin(self, opening: Opening) -> None:  # noqa: B027 (optional)
-        """Comes before all the others."""
+        """Called before any other method."""
 
     def stream_headers(self) -> dict[str, str]:
         return {}
@@ -53,6 +53,8 @@ class Presenter(ABC):
 
 
 class OpenStreams:
+    """Counts the streams open in this process, and refuses those past the limit."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self.count = 0
@@ -70,6 +72,8 @@ class OpenStreams:
 
 
 class TurnResponse(Response):
+    """A response that runs its turn while it is being sent, so that a disconnect can end the turn."""
+
     def __init__(
         self, request: ApiRequest, run: Callable[[Listener], Awaitable[Answer]], presenter: Presenter, *, stream: bool
     ) -> None:

@@ -1,4 +1,4 @@
-"""Every failure that Longtalk explains to a user. Messages name the cause, and never quote message text or keys."""
+"""The errors that Longtalk explains to a user. Messages name the cause, and never quote message text or keys."""
 
 
 class LongtalkError(Exception):
@@ -16,7 +16,7 @@ class InvalidRequest(LongtalkError):
 
 
 class OverBudget(InvalidRequest):
-    """What a prompt must hold does not fit."""
+    """The parts that a prompt must hold do not fit its budget."""
 
     code = "context_length_exceeded"
 
@@ -54,7 +54,7 @@ class Unavailable(LongtalkError):
 
 
 class Misconfigured(LongtalkError):
-    """Only the operator can mend this; the message names the setting."""
+    """A fault that only the operator can mend. The message names the setting."""
 
     code = "misconfigured"
 

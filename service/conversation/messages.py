@@ -8,7 +8,7 @@ from typing import Any, Literal
 import orjson
 
 Message = dict[str, Any]
-"""Chat Completions shape, unknown fields included. Shared between requests, so never changed in place."""
+"""A message in Chat Completions' shape, unknown fields included. Requests share it, so it is never changed in place."""
 
 Status = Literal["complete", "incomplete"]
 

@@ -1,4 +1,4 @@
-"""What a server, tenant, session or single call may choose. Each layer holds only the keys that it sets."""
+"""Session options, layered by server, tenant, session and call. Each layer holds only the keys that it sets."""
 
 from functools import lru_cache
 from typing import Annotated, Any, Literal
@@ -13,11 +13,11 @@ Keyword = Annotated[str, Field(min_length=1, max_length=200)]
 EARLY_STOP_PRESETS = {"chat": {"threshold": 0.5, "patience": 5}, "factual": {"threshold": 0.7, "patience": 3}}
 
 
-class _Choices(BaseModel):
+class _FrozenOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class ContextOptions(_Choices):
+class ContextOptions(_FrozenOptions):
     strategy: Strategy = Field("memory", description="How the prompt is built.")
     max_prompt_tokens: Annotated[Tokens, Field(ge=1)] | None = Field(
         None, description="Hard cap on the whole prompt. By default, the model's window less the reserve."
@@ -37,7 +37,7 @@ class ContextOptions(_Choices):
         return self.strategy in ("summary", "memory")
 
 
-class CacheOptions(_Choices):
+class CacheOptions(_FrozenOptions):
     mode: Literal["off", "exact", "semantic"] = Field("off", description="How a repeated question is recognised.")
     scope: Literal["user", "tenant"] = Field("user", description="Who shares answers.")
     threshold: float | None = Field(
@@ -45,7 +45,7 @@ class CacheOptions(_Choices):
     )
 
 
-class EarlyStopOptions(_Choices):
+class EarlyStopOptions(_FrozenOptions):
     preset: Literal["chat", "factual"] | None = Field(None, description="Fills in `threshold` and `patience`.")
     threshold: float = Field(0.7, gt=0, le=1, description="A token less probable than this is unsure.")
     patience: int = Field(3, ge=1, le=1000, description="Unsure tokens in a row that end the reply.")
@@ -59,7 +59,7 @@ class EarlyStopOptions(_Choices):
         return given
 
 
-class Options(_Choices):
+class Options(_FrozenOptions):
     context: ContextOptions = ContextOptions()
     cache: CacheOptions = CacheOptions()
     early_stop: EarlyStopOptions | None = None

@@ -1,4 +1,4 @@
-"""What is asked of a model, and what it answers."""
+"""A call to a model, and the model's reply, chunks and usage."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +28,7 @@ class Usage:
     estimated: bool = False
     """Counted by Longtalk, because the provider reported nothing."""
     probes: int = 0
-    """One-token calls that tested this one for truncation. They are booked with it, and no client is shown them."""
+    """One-token calls that tested this one for truncation. They are recorded with it, and no client is shown them."""
     probe_prompt_tokens: int = 0
 
 

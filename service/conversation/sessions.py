@@ -1,4 +1,4 @@
-"""A session, and what is derived from its log."""
+"""A session, its pins and summary, and the caller that acts on it."""
 
 import re
 import secrets
@@ -17,7 +17,7 @@ Surface = Literal["sessions", "conversations", "chat", "responses"]
 
 
 def new_id(prefix: str) -> str:
-    """Unguessable, and sorted by time of creation so that an id is also a paging cursor."""
+    """A new id: unguessable, and sorted by time of creation so that it is also a paging cursor."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
 
 
@@ -98,7 +98,7 @@ class Session:
     updated_at: datetime = field(default_factory=now)
 
     def with_messages(self, new: Sequence[StoredMessage], pins: tuple[Pin, ...]) -> "Session":
-        """As it will be once `new` is committed."""
+        """The session as it will be once `new` is committed."""
         tokens = self.history_tokens + sum(message.tokens for message in new)
         return replace(
             self, version=self.version + 1, last_seq=new[-1].seq, history_tokens=tokens, pins=pins, updated_at=now()

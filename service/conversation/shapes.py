@@ -1,4 +1,4 @@
-"""What counts as a message, wherever one comes in."""
+"""The pydantic models that validate messages, names and metadata, on every route and in every file."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
@@ -23,24 +23,24 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _small(metadata: dict[str, Any]) -> dict[str, Any]:
+def _within_metadata_limit(metadata: dict[str, Any]) -> dict[str, Any]:
     if len(orjson.dumps(metadata)) > MAX_METADATA_BYTES:
         raise ValueError(f"must take at most {MAX_METADATA_BYTES} bytes as JSON")
     return metadata
 
 
 Time = Annotated[datetime, AfterValidator(_in_utc)]
-Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
+Metadata = Annotated[dict[str, Any], AfterValidator(_within_metadata_limit)]
 
 
 class ClosedShape(BaseModel):
-    """Refuses unknown fields, since a misspelt one would otherwise be ignored."""
+    """A model that refuses unknown fields, since a misspelt one would otherwise be ignored."""
 
     model_config = ConfigDict(extra="forbid")
 
 
 class OpenShape(BaseModel):
-    """Keeps unknown fields, since providers add their own."""
+    """A model that keeps unknown fields, since providers add their own."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -1,0 +1,1 @@
+"""Ends a reply at a sentence when the model's token probabilities stay low."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from service.conversation.errors import InvalidRequest
 from service.conversation.jsontext import loads
+from service.conversation.validation import explain_invalid
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -23,9 +24,7 @@ def read_rows(path: Path, shape: type[Row]) -> Iterator[Row]:
                 if line.strip():
                     yield shape.model_validate(loads(line))
     except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"])) or "the row"
-        raise InvalidRequest(f"{path}, line {number}: {where}: {fault['msg']}.") from None
+        raise InvalidRequest(f"{path}, line {number}: {explain_invalid(error.errors())[1]}.") from None
     except ValueError as error:
         raise InvalidRequest(f"{path}, line {number} is not JSON: {error}.") from None
     except (OSError, EOFError, zlib.error) as error:

@@ -5,9 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from service.conversation.validation import explain_invalid
 from service.transcripts.conversation import Conversation
 from service.transcripts.json_cursor import JsonCursor
-from service.transcripts.records import BadLine, Fields, explained
+from service.transcripts.records import BadLine, Fields
 
 _SPOKEN = ("text", "multimodal_text")
 
@@ -84,7 +85,7 @@ def read_mapping(cursor: JsonCursor) -> Tree:
         try:
             node = _Node.model_validate(cursor.value())
         except ValidationError as error:
-            raise BadLine(line, f"a node of `mapping`: {explained(error)}") from None
+            raise BadLine(line, f"a node of `mapping`: {explain_invalid(error.errors())[1]}") from None
         tree.steps[name] = _Step(line, node.parent, *(_said(node.message) if node.message else (None, None)))
     return tree
 

@@ -9,6 +9,7 @@ from service.conversation.errors import InvalidRequest
 from service.conversation.options import Options
 from service.conversation.sessions import Surface
 from service.conversation.shapes import ClosedShape, MessageIn, Metadata, Name, Time
+from service.conversation.validation import explain_invalid
 
 Fields = dict[str, Any]
 Seq = Annotated[int, Field(ge=0, le=10_000_000)]
@@ -68,15 +69,7 @@ def checked(record: Fields, line: int) -> Record:
     try:
         return Record.model_validate({"line": line} | record)
     except ValidationError as error:
-        raise BadLine(line, explained(error, skip=1)) from None
-
-
-def explained(error: ValidationError, skip: int = 0) -> str:
-    # Of a union's complaints, the deepest is about the branch that the file meant.
-    fault = max(error.errors(), key=lambda fault: len(fault["loc"]))
-    path = ".".join(str(step)[:40] for step in fault["loc"][skip:] if "[" not in str(step) and step != "str")
-    cause = fault["msg"].removeprefix("Value error, ")
-    return f"`{path}`: {cause}" if path else cause
+        raise BadLine(line, explain_invalid(error.errors(), skip=1)[1]) from None
 
 
 def as_line(value: Any) -> bytes:

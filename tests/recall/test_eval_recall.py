@@ -44,7 +44,7 @@ def test_it_scores_each_strategy_by_kind_and_draws_a_plot(tmp_path):
 
 @pytest.mark.parametrize(
     ("written", "explained"),
-    [("\n{", "line 2 is not JSON"), ('{"messages": []}', "line 1: messages"), ("", "holds no questions")],
+    [("\n{", "line 2 is not JSON"), ('{"messages": []}', "line 1: `messages`"), ("", "holds no questions")],
 )
 def test_a_bad_file_is_explained(tmp_path, written, explained):
     file = tmp_path / "chats.jsonl"

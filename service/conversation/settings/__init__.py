@@ -16,6 +16,7 @@ from service.conversation.settings.limits import LimitSettings
 from service.conversation.settings.providers import ProviderSettings
 from service.conversation.settings.recall import RecallSettings
 from service.conversation.settings.summaries import SummarySettings
+from service.conversation.validation import explain_invalid
 
 
 class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, SummarySettings, ProviderSettings):
@@ -75,7 +76,7 @@ def load_settings() -> Settings:
     try:
         return Settings(**written)
     except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        faults = "; ".join(explain_invalid([fault])[1] for fault in error.errors())
         raise Misconfigured(f"Bad setting in {path} or a LONGTALK_ variable: {faults}") from None
     except ValueError as error:
         raise Misconfigured(f"Bad setting in a LONGTALK_ variable: {error}") from None

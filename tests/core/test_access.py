@@ -6,7 +6,7 @@ import re
 import pytest
 from sqlalchemy import select
 
-from service.api.gate import OPEN_PATHS
+from service.api.auth import OPEN_PATHS
 from service.cli.logs import Formatter
 from service.storage.schema import api_keys
 from tests.support.model import Answer, Failure
@@ -26,7 +26,7 @@ async def operations(api):
             yield method.upper(), path, body
 
 
-async def furnish(client):
+async def create_one_of_each(client):
     """One of everything that a path can name. A route with a new kind of id fails here until it is added."""
     session = await client.session(user="ada")
     [message] = await client.append(session, SECRET)
@@ -61,7 +61,7 @@ async def test_every_route_but_the_probes_needs_a_key_and_admin_routes_the_admin
 
 async def test_another_tenants_ids_are_not_found_on_any_route(api):
     async with await api.for_tenant("owner") as owner, await api.for_tenant("other") as other:
-        ids = await furnish(owner)
+        ids = await create_one_of_each(owner)
         before = await owner.messages(ids["session_id"])
         walked = 0
         async for method, path, body in operations(api):
@@ -89,7 +89,7 @@ async def test_another_tenants_ids_are_not_found_on_any_route(api):
 async def test_every_documented_example_works(api):
     async for method, path, body in operations(api):
         if body is not None:
-            ids = await furnish(api)
+            ids = await create_one_of_each(api)
             example = json.loads(re.sub(r"sess_[\w…]+", ids["session_id"], json.dumps(body, ensure_ascii=False)))
             answer = await api.request(method, path.format(**ids), json=example)
             assert answer.is_success, f"{method} {path}: {answer.text}"
@@ -130,7 +130,7 @@ async def test_a_rate_limit_is_shared_by_replicas(start):
     assert 1 <= int(answers[-1].headers["retry-after"]) <= 60
 
 
-async def test_a_quota_follows_the_books_and_outlives_erasing(start):
+async def test_a_quota_follows_recorded_usage_and_outlives_erasing(start):
     api, replica = await start(), await start(redis_prefix="emptied")
     async with await api.for_tenant("shop", tokens_per_day=100) as one, Client(replica.url, one.key) as two:
         session = await one.session()

@@ -1,22 +1,22 @@
-"""Reads a reply as it arrives: where its sentences and words end, and which parts are not prose."""
+"""Finds where the sentences and words of a streamed reply end, and which parts are code or data."""
 
 import re
 
 _CLOSERS = "\"')]*_”’」』）】》"
 _WIDE_STOPS = "。！？…।؟"
 _AFTER_WORDS = frozenset(f".!?{_WIDE_STOPS}{_CLOSERS}")
-_LEADS_ON = frozenset(":：,，、;；")
+_CONTINUATIONS = frozenset(":：,，、;；")
 _OPENS_DATA = frozenset("{[<")
-_FIRST_WIDE = "\u2e80"
-_REMEMBERED = 16
-_FENCE = 3
-_CODE_INDENT = 4
+_FIRST_CJK = "\u2e80"  # CJK scripts, which break between any two characters, begin here.
+_CONTEXT_CHARS = 16  # Characters: enough for the longest abbreviation and its closing quotes.
+_FENCE = 3  # Backticks or tildes that open a Markdown code block.
+_CODE_INDENT = 4  # Spaces that do the same.
 # A list's number, an initial, a dotted abbreviation or a title.
 _NOT_A_STOP = re.compile(r"(?:\n[ *#]*\d+|\b[A-Z]|\.[A-Za-z]|\b(?:Mrs?|Ms|Dr|Prof|St|Mt|No|vs|approx))\.$")
 
 
-class Prose:
-    """Offsets count characters from the start of the reply. An end is known only once more text has followed it."""
+class SentenceScanner:
+    """An incremental scanner. Offsets are in characters, and an end is known only once more text follows it."""
 
     def __init__(self) -> None:
         self.length = 0
@@ -24,7 +24,7 @@ class Prose:
         """Where trailing white space begins."""
         self.sentence_end = 0
         self.word_end = 0
-        self._tail = "\n"
+        self._last_chars = "\n"
         self._gap = "\n"
         self._is_data = False
         self._line_opener = ""
@@ -39,7 +39,7 @@ class Prose:
 
     @property
     def protected(self) -> bool:
-        """Inside code, JSON, markup or a table, where a cut would leave something broken."""
+        """Whether the text now stands in code, JSON, markup or a table, where a cut would leave something broken."""
         in_code = bool(self._code or self._mark) or self._is_indented
         return in_code or self._is_data or self._braces > 0 or self._line_opener == "|"
 
@@ -49,7 +49,7 @@ class Prose:
                 self._close_mark(character)
             self.length += 1
             if character.isspace():
-                self._gap = self._gap[-_REMEMBERED:] + character if character != "\n" else "\n"
+                self._gap = self._gap[-_CONTEXT_CHARS:] + character if character != "\n" else "\n"
                 if character == "\n" and not self._is_fenced:
                     self._code = ""
             else:
@@ -61,7 +61,7 @@ class Prose:
         if not self.text_end:
             self._is_data = character in _OPENS_DATA
         elif not self.protected:
-            if gap or character >= _FIRST_WIDE:
+            if gap or character >= _FIRST_CJK:
                 self.word_end = self.text_end
             if self._ends_sentence(character, opens_line):
                 self.sentence_end = self.text_end
@@ -73,20 +73,20 @@ class Prose:
             self._mark += character
         elif character in "{}" and not self._code:
             self._braces = max(0, self._braces + (1 if character == "{" else -1))
-        self._tail = (self._tail + gap + character)[-_REMEMBERED:]
+        self._last_chars = (self._last_chars + gap + character)[-_CONTEXT_CHARS:]
         self._gap, self.text_end = "", self.length
 
     def _ends_sentence(self, following: str, opens_line: bool) -> bool:
         if opens_line:
-            return self._line_opener != "#" and self._tail.rstrip(_CLOSERS)[-1:] not in _LEADS_ON
-        if self._tail[-1] not in _AFTER_WORDS or (following in _AFTER_WORDS and not self._gap):
+            return self._line_opener != "#" and self._last_chars.rstrip(_CLOSERS)[-1:] not in _CONTINUATIONS
+        if self._last_chars[-1] not in _AFTER_WORDS or (following in _AFTER_WORDS and not self._gap):
             return False
-        words = self._tail.rstrip(_CLOSERS) or " "
+        words = self._last_chars.rstrip(_CLOSERS) or " "
         if words[-1] in _WIDE_STOPS:
             return True
         if words[-1] == ".":
             return bool(self._gap) and not _NOT_A_STOP.search(words)
-        return words[-1] in "!?" and (bool(self._gap) or following >= _FIRST_WIDE)
+        return words[-1] in "!?" and (bool(self._gap) or following >= _FIRST_CJK)
 
     def _close_mark(self, following: str) -> None:
         mark, self._mark = self._mark, ""

@@ -1,4 +1,4 @@
-"""The door in front of every route. All is locked but what is listed here, so a new route cannot be left open."""
+"""Authentication middleware. Every path needs a key unless it is listed here, so no new route is left open."""
 
 import re
 from dataclasses import replace
@@ -7,18 +7,18 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.api.errors import Looped, error_response
+from service.api.errors import UpstreamLoop, error_response
 from service.conversation.errors import Forbidden, InvalidRequest, Unauthenticated
 from service.conversation.sessions import Caller
 from service.conversation.shapes import TENANT_PATTERN
 from service.services import Services
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/redoc", "/openapi.json", "/console"})
-OPEN_FOLDER = "/console/"
-TENANT_FOLDER = "/v1/"
+OPEN_PREFIX = "/console/"
+TENANT_PREFIX = "/v1/"
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -27,8 +27,8 @@ class Gate:
             return await self._app(scope, receive, send)
         try:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
-            if path not in OPEN_PATHS and not path.startswith(OPEN_FOLDER):
-                await _admit(scope, path)
+            if path not in OPEN_PATHS and not path.startswith(OPEN_PREFIX):
+                await _authenticate(scope, path)
             await self._app(scope, receive, send)
         except ClientDisconnect:
             pass
@@ -37,11 +37,11 @@ class Gate:
         return None
 
 
-async def _admit(scope: Scope, path: str) -> None:
+async def _authenticate(scope: Scope, path: str) -> None:
     services: Services = scope["state"]["services"]
     headers = Headers(scope=scope)
     if "x-longtalk-hop" in headers:
-        raise Looped("OPENAI_BASE_URL points at Longtalk itself. Start Longtalk with it set to the model's provider.")
+        raise UpstreamLoop("OPENAI_BASE_URL points at Longtalk itself. Set it to the model's provider.")
     scheme, _, secret = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         raise Unauthenticated("Send your Longtalk key in the header `Authorization: Bearer KEY`.")
@@ -51,7 +51,7 @@ async def _admit(scope: Scope, path: str) -> None:
         if not re.fullmatch(TENANT_PATTERN, tenant):
             raise InvalidRequest("X-Longtalk-Tenant must be a tenant's name.")
         grant = replace(grant, caller=Caller(tenant))
-    elif not path.startswith(TENANT_FOLDER) or tenant != grant.caller.tenant:
+    elif not path.startswith(TENANT_PREFIX) or tenant != grant.caller.tenant:
         raise Forbidden("This needs the admin key.")
     if grant.requests_per_minute:
         await services.allowances.count_request(grant)
