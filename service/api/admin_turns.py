@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field
 from service.api.json_response import Json
 from service.api.routing import MAX_SEQ, ApiRequest, OldestFirst, Page, make_router, numeric_cursor, page_of
 from service.api.shapes import public
-from service.inspection.turns import Caveat, Inspector, Part
+from service.context.reasons import upgraded
+from service.conversation.prompt_parts import PartName
+from service.inspection.turns import Caveat, Inspector
 from service.storage.database import AnyRow
 
 router = make_router("Admin: turns", "/admin/sessions/{session_id}")
@@ -46,7 +48,9 @@ class GrowthOut(BaseModel):
 
 class PastPromptOut(BaseModel):
     messages: list[dict[str, Any]] = Field(description="As the provider got them.")
-    parts: dict[Part, list[dict[str, Any]]] = Field(description="The same by part, before the provider's formatter.")
+    parts: dict[PartName, list[dict[str, Any]]] = Field(
+        description="The same by part, before the provider's formatter."
+    )
     exact: bool = Field(description="False if there is any caveat.")
     caveats: list[Caveat] = Field(description="Why it may differ from what was sent.")
 
@@ -57,7 +61,7 @@ async def _inspector(request: ApiRequest, session_id: str) -> Inspector:
 
 def _view(turn: AnyRow) -> dict[str, Any]:
     place = {"id": str(turn.seq), "seq": turn.seq, "first_seq": turn.first_seq, "created_at": turn.created_at}
-    return place | {name: turn.record[name] for name in _RECORDED}
+    return place | {name: turn.record[name] for name in _RECORDED} | {"context": upgraded(turn.record["context"])}
 
 
 def _point(turn: AnyRow) -> dict[str, Any]:

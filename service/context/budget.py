@@ -4,14 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from service.context.preferences import own_words
+from service.context.preferences import message_ends
 from service.conversation.errors import OverBudget
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 
-LEAST_REPLY = 16
-LONG_REPLY = 2048
+MIN_REPLY_TOKENS = 16
+"""The smallest automatic reserve: a few words, which is better than refusing the turn."""
+LONG_REPLY_TOKENS = 2048
+"""Reserved when a long answer is asked for: about three pages."""
 OBSERVED_MESSAGES = 80
+"""How many recent messages the usual reply length is taken from: enough replies for a 95th percentile."""
 
 _LENGTH = re.compile(r"(\d[\d,]{2,6})[ -]?(?:words?\b|tokens?\b|个?字|个?单?词)")
 _LONG_ANSWER = re.compile(
@@ -20,32 +23,18 @@ _LONG_ANSWER = re.compile(
     r"|(?:write|draft) (?:\w+ ){0,3}(?:essay|article|report|story|chapter|tutorial|guide|program))"
     r"|详细|详尽|长文|长篇|一步一步|展开[讲说]|写一[篇份]|[千万]字"
 )
-_CUES = (
-    "word",
-    "token",
-    "detail",
-    "depth",
-    "length",
-    "step",
-    "compreh",
-    "thorough",
-    "elaborate",
-    "long",
-    "write",
-    "draft",
-    *"字词详长步展写",
-)
-"""One of these is in whatever the patterns match, and looking for them takes a tenth of the time."""
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """The token limits of one turn."""
+
     window: int
     reserve: int
     prompt: int
     history: int
     spare: int = 0
-    """What an automatic reserve gives up to a turn that would otherwise be refused."""
+    """Tokens that an automatic reserve can give up to a turn that would otherwise be refused."""
 
     def stretched(self, needed: int) -> "Budget":
         """This budget, with as much of `spare` moved to the prompt as it takes to hold `needed`."""
@@ -73,7 +62,7 @@ def plan_budget(
     else:
         floor = min(max(256, window // 16), 512, window // 4)
         reserve = min(max(floor, _usual_reply(recent), _requested_reply(new)), window // 2, max_output or window)
-        least = min(reserve, LEAST_REPLY)
+        least = min(reserve, MIN_REPLY_TOKENS)
     if reserve >= window:
         setting = "context.reserve_tokens" if output_cap is None else "max_tokens"
         raise OverBudget(
@@ -95,12 +84,10 @@ def _usual_reply(recent: Sequence[StoredMessage]) -> int:
 def _requested_reply(new: Sequence[StoredMessage]) -> int:
     if not new or new[-1].role != "user":
         return 0
-    text = own_words(new[-1].body).lower()
-    if not any(cue in text for cue in _CUES):
-        return 0
+    text = message_ends(new[-1].body).lower()
     length = _LENGTH.search(text)
     stated = _rounded_up(int(length[1].replace(",", "")) * 3 // 2) if length else 0
-    return max(stated, LONG_REPLY if _LONG_ANSWER.search(text) else 0)
+    return max(stated, LONG_REPLY_TOKENS if _LONG_ANSWER.search(text) else 0)
 
 
 def _rounded_up(tokens: int) -> int:

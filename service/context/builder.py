@@ -13,28 +13,31 @@ automatic pins, the loop's earlier steps, the past.
 """
 
 from service.context.budget import Budget
-from service.context.clipping import LEGIBLE, Sized, overhead_beside, tokens_of
-from service.context.layout import background_part, pinned_part, wishes_part
-from service.context.past import HistoryPacker
-from service.context.report import Selection, assemble
+from service.context.clipping import MIN_CLIP_TOKENS, Counted, overhead_beside, tokens_of
+from service.context.history import HistoryPacker
+from service.context.layout import background_part, pinned_part, preference_part
+from service.context.open_turn import fit_required, open_turn
+from service.context.report import PromptContents, assemble
 from service.context.shares import plan_shares
-from service.context.turn import essentials, open_turn
 from service.context.values import Prompt, PromptInputs
-from service.context.window import STEP_OPENERS, Run, Trimming
+from service.context.window import STEP_ROLES, ClipRules, Run
 from service.conversation.errors import OverBudget
 from service.conversation.messages import StoredMessage
+from service.conversation.prompt_parts import join_parts
 from service.tokens.counter import TokenCounter
 
-_LEAST_STEP = 4 * LEGIBLE
+_MIN_STEP_TOKENS = 4 * MIN_CLIP_TOKENS
+"""A call and its result, each clipped but still readable."""
 
 
 def build(inputs: PromptInputs, counter: TokenCounter) -> Prompt:
     builder = _Builder(inputs, counter)
     margin = 0
     while True:
-        budget = inputs.budget.stretched(builder.least + margin)
+        budget = inputs.budget.stretched(builder.min_tokens + margin)
         chosen = builder.select(budget, margin)
-        messages, report = assemble(chosen, inputs, builder.turn, budget, builder.overhead)
+        parts, report = assemble(chosen, inputs, builder.turn, budget, builder.overhead)
+        messages, part_ends = join_parts({name: [each.body for each in part] for name, part in parts.items()})
         tokens = summed = report["prompt_tokens"]
         if not counter.additive:
             tokens = counter.prompt(messages, inputs.params)
@@ -44,39 +47,39 @@ def build(inputs: PromptInputs, counter: TokenCounter) -> Prompt:
             report["tokens"]["overhead"] += tokens - summed
             report["full_history_tokens"] += tokens - summed
             report |= {"prompt_tokens": tokens, "exact": counter.exact}
-            return Prompt(messages, tokens, builder.standing, report, budget)
+            return Prompt(messages, tokens, builder.standing, report, budget, part_ends)
         margin = max(tokens - summed, margin + margin // 2 + 1)
 
 
 class _Builder:
-    def __init__(self, given: PromptInputs, counter: TokenCounter) -> None:
-        self._given, self._counter = given, counter
-        self.turn = open_turn(given, counter)
-        self.overhead = counter.overhead(given.params)
-        self._system = 0 if given.strategy == "tail" else given.system_tokens
+    def __init__(self, inputs: PromptInputs, counter: TokenCounter) -> None:
+        self._inputs, self._counter = inputs, counter
+        self.turn = open_turn(inputs, counter)
+        self.overhead = counter.overhead(inputs.params)
+        self._system = 0 if inputs.strategy == "tail" else inputs.system_tokens
         self._shown = {each.seq for each in self.turn.asked + self.turn.newest}
         self._manual = {
             message.seq: pinned_part(message, counter)
-            for pin, message in given.pinned
+            for pin, message in inputs.pinned
             if pin.reason == "manual" and message.seq not in self._shown
         }
         self._fixed = self.overhead + self._system + _total(self._manual)
         self._asked, self._newest = tokens_of(self.turn.asked), tokens_of(self.turn.newest)
-        self.least = self._fixed + self._asked + min(self._newest, _LEAST_STEP)
-        """What the reserve yields to, if it can."""
-        budget = given.budget
+        self.min_tokens = self._fixed + self._asked + min(self._newest, _MIN_STEP_TOKENS)
+        """The smallest prompt that can be sent. The reply's reserve shrinks to make room for it."""
+        budget = inputs.budget
         self.standing_room = max(min(budget.history - _total(self._manual), budget.prompt - self._fixed), 0)
         """The room for history beside a turn of no size. Unlike the real room, it is the same from turn to turn."""
-        self.standing = plan_shares(given.strategy, self.standing_room)
+        self.standing = plan_shares(inputs.strategy, self.standing_room)
 
-    def select(self, budget: Budget, margin: int) -> Selection:
+    def select(self, budget: Budget, margin: int) -> PromptContents:
         """`margin` is kept free for what a chat template adds beyond the sum of its messages."""
-        given, turn = self._given, self.turn
+        inputs, turn = self._inputs, self.turn
         free = budget.prompt - margin - self._fixed
         background = self._background(free - self._asked)
         free -= background.tokens if background else 0
         loop_room = free - self._asked
-        if (kept := self._essentials(free)) is None:
+        if (kept := self._required(free)) is None:
             raise self._refusal(budget, margin)
         free -= tokens_of(kept)
 
@@ -84,56 +87,61 @@ class _Builder:
         free -= _total(automatic)
         pins = self._manual | automatic
         history = max(budget.history - _total(pins), 0)
-        trimming = Trimming(self._counter, _old_result(budget), {seq: part.tokens for seq, part in pins.items()})
-        past = HistoryPacker(given, turn, trimming, self.standing)
+        rules = ClipRules(self._counter, _old_result_tokens(budget), {seq: part.tokens for seq, part in pins.items()})
+        past = HistoryPacker(inputs, turn, rules, self.standing)
 
         loop = kept[len(turn.asked) :]
         is_cut = False
         if turn.steps:
             for_past = max(min(past.wanted(history), loop_room // 2, free), 0)
-            steps = Run(turn.steps, STEP_OPENERS, trimming, steady=True).fit(free - for_past)
+            steps = Run(turn.steps, STEP_ROLES, rules, steady=True).fit(free - for_past)
             free -= steps.tokens
             loop, is_cut = steps.messages + loop, steps.is_cut
-        carried = past.carry(min(history, free), free)
+        carried = past.pack(min(history, free), free)
 
-        keeps_system = given.strategy != "tail" or (
-            not (is_cut or carried.window.is_cut) and given.system_tokens <= free - carried.window.tokens
+        keeps_system = inputs.strategy != "tail" or (
+            not (is_cut or carried.window.is_cut) and inputs.system_tokens <= free - carried.window.tokens
         )
-        shown = {message.seq: Sized(message.body, 0) for _, message in given.pinned if message.seq in self._shown}
-        return Selection(keeps_system, pins | shown, carried, background, kept[: len(turn.asked)], loop)
+        shown = {message.seq: Counted(message.body, 0) for _, message in inputs.pinned if message.seq in self._shown}
+        system = Counted(inputs.system, inputs.system_tokens) if inputs.system and keeps_system else None
+        return PromptContents(system, pins | shown, carried, background, kept[: len(turn.asked)], loop)
 
-    def _background(self, free: int) -> Sized | None:
-        if not (text := self._given.background):
+    def _background(self, free: int) -> Counted | None:
+        if not (text := self._inputs.background):
             return None
-        room = free - min(self._newest, max(free // 2, _LEAST_STEP))
+        room = free - min(self._newest, max(free // 2, _MIN_STEP_TOKENS))
         whole = background_part(text, None, self._counter)
         if whole.tokens <= room:
             return whole
         room -= min(room // 4, tokens_of(self.turn.before))
-        if room < LEGIBLE:
+        if room < MIN_CLIP_TOKENS:
             return None
         clipped = background_part(text, room, self._counter)
         return clipped if clipped.tokens <= room else None
 
-    def _essentials(self, free: int) -> list[StoredMessage] | None:
+    def _required(self, free: int) -> list[StoredMessage] | None:
         turn, loop_room = self.turn, free - self._asked
-        if self._newest > loop_room >= 2 * _LEAST_STEP:  # it is clipped in any case, so it need not take everything
+        if (
+            self._newest > loop_room >= 2 * _MIN_STEP_TOKENS
+        ):  # clipped in any case, so it need not take everything
             for_others = min(loop_room // 4, tokens_of(turn.before) + tokens_of(turn.steps))
-            if kept := essentials(turn, free - for_others, self._counter):
+            if kept := fit_required(turn, free - for_others, self._counter):
                 return kept
-        return essentials(turn, free, self._counter)
+        return fit_required(turn, free, self._counter)
 
-    def _automatic_pins(self, free: int) -> dict[int, Sized]:
+    def _automatic_pins(self, free: int) -> dict[int, Counted]:
         """Preferences before keywords and newer before older, within a quarter of the room for history."""
-        room = min(max(self.standing_room // 4, 2 * LEGIBLE), self.standing_room, free)
-        chosen: dict[int, Sized] = {}
-        for pin, message in sorted(self._given.pinned, key=lambda each: (each[0].reason != "preference", -each[0].seq)):
+        room = min(max(self.standing_room // 4, 2 * MIN_CLIP_TOKENS), self.standing_room, free)
+        chosen: dict[int, Counted] = {}
+        for pin, message in sorted(
+            self._inputs.pinned, key=lambda each: (each[0].reason != "preference", -each[0].seq)
+        ):
             if message.seq in self._manual or message.seq in chosen or message.seq in self._shown:
                 continue
             if message.tokens <= room:
                 part = pinned_part(message, self._counter)
             elif pin.reason == "preference":
-                part = wishes_part(message, self._counter)
+                part = preference_part(message, self._counter)
             else:
                 continue
             if part.tokens <= room and part.body.get("content"):
@@ -152,22 +160,24 @@ class _Builder:
         needed = sum(parts.values())
         budget = budget.stretched(needed)
         listed = ", ".join(f"{name} {tokens}" for name, tokens in parts.items() if tokens)
-        mend = "Unpin a message" if needed - pinned <= budget.prompt else f"Shorten {max(parts, key=parts.__getitem__)}"
+        remedy = (
+            "Unpin a message" if needed - pinned <= budget.prompt else f"Shorten {max(parts, key=parts.__getitem__)}"
+        )
         if budget.prompt + budget.reserve < budget.window:
             other = "raise context.max_prompt_tokens if it is set"
         else:
-            other = "use a model with a larger window" if self._given.budget.spare else "keep less room for the reply"
+            other = "use a model with a larger window" if self._inputs.budget.spare else "keep less room for the reply"
         return OverBudget(
             f"The prompt needs {needed} tokens ({listed}) but may have {budget.prompt}; the model's window is "
-            f"{budget.window}, with {budget.reserve} kept for the reply. {mend}, or {other}."
+            f"{budget.window}, with {budget.reserve} kept for the reply. {remedy}, or {other}."
         )
 
 
-def _old_result(budget: Budget) -> int:
-    """The size of a clipped old result. It follows only the settings' order of size, so that it stays the same."""
+def _old_result_tokens(budget: Budget) -> int:
+    """The cap on an old tool result: a power of two, so that it stays the same while the room wavers."""
     room = min(budget.history or budget.window, budget.window if budget.spare else budget.prompt)
     return min(max(1 << (room // 32).bit_length(), 48), 256)
 
 
-def _total(parts: dict[int, Sized]) -> int:
+def _total(parts: dict[int, Counted]) -> int:
     return sum([each.tokens for each in parts.values()])

@@ -1,6 +1,6 @@
-"""Counting and shortening the messages that have no stored count, once for each."""
+"""Shortens messages to a token cap, and counts those that have no stored count. Both are cached."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,13 @@ import orjson
 from service.conversation.messages import Message, StoredMessage, text_of
 from service.tokens.counter import TokenCounter
 
-LEGIBLE = 32
+Spans = tuple[tuple[int, int], ...]
+
+MIN_CLIP_TOKENS = 32
 """A message clipped below this many tokens is little more than its marker."""
 
-_REMEMBERED = 16_384
+_CACHE_ENTRIES = 16_384
+"""About 3 MB: the clipped messages of a few hundred active sessions."""
 _LONGEST_TOKEN = 16
 """In characters, generously. It bounds how much of a huge text is tokenised in order to clip it."""
 
@@ -21,22 +24,28 @@ _known: dict[tuple[str, int, int | None], tuple[int, int]] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class Sized:
+class Counted:
+    """A message that is made for a prompt, with its size."""
+
     body: Message
     tokens: int
     cap: int | None = None
     """The cap that it was clipped to, if it was."""
-    is_excerpt: bool = False
+    shown: Spans | None = None
+    """The characters of the original text that it holds, if not all."""
 
 
 @dataclass(frozen=True, slots=True)
 class Clipped(StoredMessage):
+    """A stored message as a prompt holds it, shortened to `cap` tokens."""
+
     cap: int = 0
+    shown: Spans = ()
 
 
-def sized(body: Message, counter: TokenCounter) -> Sized:
+def counted(body: Message, counter: TokenCounter) -> Counted:
     key = (counter.name, _fingerprint(body), None)
-    return Sized(body, (_known.get(key) or _remember(key, (0, counter.message(body))))[1])
+    return Counted(body, (_known.get(key) or _remember(key, (0, counter.message(body))))[1])
 
 
 def overhead_beside(first: Message, params: Mapping[str, Any], counter: TokenCounter) -> int:
@@ -48,19 +57,22 @@ def overhead_beside(first: Message, params: Mapping[str, Any], counter: TokenCou
     )[1]
 
 
-def clip_quoted(text: str, quote: Callable[[str], Message], cap: int, counter: TokenCounter) -> Sized:
+def clip_quoted(text: str, quote: Callable[[str], Message], cap: int, counter: TokenCounter) -> Counted:
     """`quote` of a start of `text`, within `cap` unless even the marker is too much."""
-    return _clip(lambda kept: quote(_cut(text, kept)), text, _fingerprint(quote(text)), cap, counter)
+    return _clip(lambda kept: quote(_cut(text, kept)), text, _fingerprint(quote(text)), cap, counter)[0]
 
 
-def clip_body(body: Message, cap: int, counter: TokenCounter) -> Sized:
+def clip_body(body: Message, cap: int, counter: TokenCounter) -> Counted:
     """The message with a start of its text and of its calls' arguments, and without attachments.
 
     A reply keeps its end too, since that often holds the question that the user answers next.
     """
     text = text_of(body)
     longest = max(text, body.get("reasoning_content") or "", *_arguments(body), key=len)
-    return _clip(lambda kept: _cut_body(body, text, kept), longest, _fingerprint(body), cap, counter)
+    short, kept = _clip(lambda kept: _cut_body(body, text, kept), longest, _fingerprint(body), cap, counter)
+    end = kept // 2 if body["role"] == "assistant" and not _arguments(body) and kept < len(text) else 0
+    spans = ((0, min(kept - end, len(text))), (len(text) - end, len(text)))
+    return Counted(short.body, short.tokens, cap, tuple(span for span in spans if span[0] < span[1]))
 
 
 def clip(message: StoredMessage, cap: int, counter: TokenCounter) -> StoredMessage:
@@ -70,10 +82,13 @@ def clip(message: StoredMessage, cap: int, counter: TokenCounter) -> StoredMessa
     short = clip_body(message.body, cap, counter)
     if short.tokens >= message.tokens:
         return message
-    return Clipped(message.owner, message.seq, short.body, short.tokens, message.counter, message.created_at, cap=cap)
+    place = (message.owner, message.seq)
+    return Clipped(
+        *place, short.body, short.tokens, message.counter, message.created_at, cap=cap, shown=short.shown or ()
+    )
 
 
-def squeeze(
+def clip_largest(
     messages: Sequence[StoredMessage], movable: Collection[int], room: int, least: int, counter: TokenCounter
 ) -> list[StoredMessage] | None:
     """Fit `room` by clipping the largest of the `movable` seqs to one cap, of at least `least`."""
@@ -93,11 +108,13 @@ def squeeze(
     return None
 
 
-def tokens_of(messages: Sequence[StoredMessage]) -> int:
+def tokens_of(messages: Iterable[Counted | StoredMessage]) -> int:
     return sum([each.tokens for each in messages])
 
 
-def _clip(cut: Callable[[int], Message], text: str, fingerprint: int, cap: int, counter: TokenCounter) -> Sized:
+def _clip(
+    cut: Callable[[int], Message], text: str, fingerprint: int, cap: int, counter: TokenCounter
+) -> tuple[Counted, int]:
     key = (counter.name, fingerprint, cap)
     if (found := _known.get(key)) is None:
         bare = counter.message(cut(0))
@@ -105,7 +122,7 @@ def _clip(cut: Callable[[int], Message], text: str, fingerprint: int, cap: int, 
         while (tokens := counter.message(cut(kept))) > cap and kept:
             kept = min(kept - 1, kept * (cap - bare) // (tokens - bare))
         found = _remember(key, (kept, tokens))
-    return Sized(cut(found[0]), found[1], cap)
+    return Counted(cut(found[0]), found[1], cap), found[0]
 
 
 def _cut(text: str, kept: int) -> str:
@@ -158,7 +175,7 @@ def _fingerprint(body: Message) -> int:
 
 
 def _remember(key: tuple[str, int, int | None], value: tuple[int, int]) -> tuple[int, int]:
-    if len(_known) >= _REMEMBERED:
+    if len(_known) >= _CACHE_ENTRIES:
         _known.clear()
     _known[key] = value
     return value

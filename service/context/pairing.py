@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from service.context.clipping import sized
+from service.context.clipping import counted
 from service.conversation.messages import RESULT_ROLES, Message, StoredMessage
 from service.tokens.counter import TokenCounter
 
@@ -59,7 +59,7 @@ def _answers(result: Message, awaited: list[Message]) -> bool:
 
 
 def _stand_ins(awaited: list[Message], last: StoredMessage, counter: TokenCounter) -> list[StoredMessage]:
-    results = [sized(each | {"content": INTERRUPTED}, counter) for each in awaited]
+    results = [counted(each | {"content": INTERRUPTED}, counter) for each in awaited]
     return [
         StoredMessage(last.owner, last.seq, each.body, each.tokens, last.counter, last.created_at) for each in results
     ]

@@ -1,7 +1,7 @@
-"""Standing wishes about the form of answers, in English and Chinese.
+"""Finds standing preferences about the form of answers, in English and Chinese.
 
-A wish is a clause that tells the assistant how to answer and names a form. Telling it to *answer* in some form is
-enough; a weaker verb, or a wish about length, also needs a word such as "always". Wishes about substance ("always give
+A preference is a clause that tells the assistant how to answer and names a form. Telling it to *answer* in some form is
+enough; a weaker verb, or a request about length, also needs a word such as "always". Demands of substance ("always give
 me half price") name no form, and reports ("he always answers in French") are not addressed to the assistant.
 """
 
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from service.conversation.messages import Message, text_of
 
-_ENDS = 400
+_END_CHARS = 400
+"""Read at each end of a message: a paragraph of instructions before or after pasted material."""
 
 _FORMS = {
     "format": (
@@ -94,51 +95,34 @@ _ONCE = re.compile(
 )
 _SENTENCE = re.compile(r"[^.!?;\n。！？；]+[.!?;。！？；]?")
 _CLAUSE_BREAK = re.compile(r"[,:.!?;，：。！？；、]| - |—| and (?=always|never|please|keep|use|answer|reply|respond)")
-_LONGEST_CLAUSE = 160
-
-# Most messages name no form. These two see that in a microsecond or so, where the patterns above would take tens.
-_CUE_WORDS = frozenset(
-    word.encode()
-    for stem in re.findall(r"[a-z]{3,}", _EN)
-    for word in (stem, stem.removesuffix("s"), f"{stem}er", f"{stem}ly", f"{stem}ed")
-)
-_LETTERS_ONLY = bytes(byte if chr(byte).isascii() and chr(byte).isalpha() else 32 for byte in range(256))
-_ZH_CUE = re.compile("[表清点条文语话体简详段块字]")
+_MAX_CLAUSE_CHARS = 160
+"""Longer than any real instruction. It bounds the patterns' backtracking."""
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class Preference:
     topic: str
     sentence: str
 
 
-def own_words(message: Message) -> str:
+def message_ends(message: Message) -> str:
     """The start and the end of a message. What lies between in a long one is pasted material."""
     text = text_of(message)
-    return text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]}\n…{text[-_ENDS:]}"
+    return text if len(text) <= 2 * _END_CHARS else f"{text[:_END_CHARS]}\n…{text[-_END_CHARS:]}"
 
 
-def wishes(message: Message) -> list[Wish]:
-    text = own_words(message)
-    if not _may_name_a_form(text):
-        return []
+def find_preferences(message: Message) -> list[Preference]:
     return [
-        Wish(topic, sentence.strip())
-        for sentence in _SENTENCE.findall(text)
-        if _may_name_a_form(sentence)
+        Preference(topic, sentence.strip())
+        for sentence in _SENTENCE.findall(message_ends(message))
         for topic in _topics(" ".join(sentence.lower().replace("\u2019", "'").split()))
     ]
-
-
-def _may_name_a_form(text: str) -> bool:
-    words = text.encode("ascii", "replace").lower().translate(_LETTERS_ONLY).split()
-    return not _CUE_WORDS.isdisjoint(words) or (not text.isascii() and _ZH_CUE.search(text) is not None)
 
 
 def _topics(sentence: str) -> list[str]:
     standing = _ALWAYS.search(sentence) is not None
     if not standing and _ONCE.search(sentence):
         return []
-    clauses = [clause.strip(" -*")[:_LONGEST_CLAUSE] for clause in _CLAUSE_BREAK.split(sentence)]
-    wished = " ".join(each for each in clauses if _FIRM.match(each) or (standing and _WEAK.match(each)))
-    return [topic for topic, form in _TOPICS.items() if form.search(wished) and (standing or topic != "length")]
+    clauses = [clause.strip(" -*")[:_MAX_CLAUSE_CHARS] for clause in _CLAUSE_BREAK.split(sentence)]
+    requested = " ".join(each for each in clauses if _FIRM.match(each) or (standing and _WEAK.match(each)))
+    return [topic for topic, form in _TOPICS.items() if form.search(requested) and (standing or topic != "length")]

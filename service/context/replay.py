@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from service.context.clipping import clip_body
-from service.context.layout import arrange, background_part, pinned_part, summary_part, wishes_part
+from service.context.layout import background_part, pinned_part, preference_part, summary_part
 from service.context.pairing import INTERRUPTED, pair
+from service.context.ranges import holds
 from service.context.recalled import render
-from service.context.report import holds
 from service.conversation.messages import Message, Passage, StoredMessage
+from service.conversation.prompt_parts import PARTS, PartName
 from service.conversation.sessions import Summary
 from service.tokens.counter import TokenCounter
 
@@ -22,8 +23,8 @@ def replay(
     messages: Mapping[str, StoredMessage],
     summary: Summary | None,
     counter: TokenCounter,
-) -> list[Message]:
-    """`messages` are those that the report names, by id. Any that have been erased since are simply missing."""
+) -> dict[PartName, list[Message]]:
+    """The prompt by part. `messages` are those that the report names, by id, less any that have been erased since."""
     foreign = {each["id"] for each in report["recalled"] if each.get("foreign")}
     own = {each.seq: each for key, each in messages.items() if key not in foreign}
     verbatim, _ = pair([own[seq] for seq in sorted(own) if holds(report["verbatim"], seq)], counter)
@@ -42,16 +43,19 @@ def replay(
         return clip_body(message.body, cap, counter).body
 
     tokens = report["tokens"]
-    return arrange(
-        system=system if tokens["system"] else None,
-        pinned=[
-            (wishes_part if each.seq in report["excerpted"] else pinned_part)(each, counter).body for each in lifted
+    parts: dict[PartName, list[Message]] = {
+        "pinned": [
+            (preference_part if each.seq in report["excerpted"] else pinned_part)(each, counter).body for each in lifted
         ],
-        summary=summary_part(summary, report["summary_clipped_to"], counter).body
-        if summary and tokens["summary"]
-        else None,
-        recent=[as_sent(each) for each in verbatim if each.seq < report["turn_seq"]],
-        recalled=render(passages) if passages else None,
-        background=background_part(BACKGROUND_PLACEHOLDER, None, counter).body if tokens["background"] else None,
-        turn=[as_sent(each) for each in verbatim if each.seq >= report["turn_seq"]],
-    )
+        "recent": [as_sent(each) for each in verbatim if each.seq < report["turn_seq"]],
+        "new": [as_sent(each) for each in verbatim if each.seq >= report["turn_seq"]],
+    }
+    if system and tokens["system"]:
+        parts["system"] = [system]
+    if summary and tokens["summary"]:
+        parts["summary"] = [summary_part(summary, report["summary_clipped_to"], counter).body]
+    if passages:
+        parts["recalled"] = [render(passages)]
+    if tokens["background"]:
+        parts["background"] = [background_part(BACKGROUND_PLACEHOLDER, None, counter).body]
+    return {name: parts.get(name, []) for name in PARTS}

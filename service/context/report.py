@@ -1,68 +1,68 @@
-"""What a prompt holds, and the account of it that is stored with each turn. The account holds no message text."""
+"""The report of what a prompt holds and why. It is stored with each turn, and holds no message text."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from service.context.budget import Budget
-from service.context.clipping import Clipped, Sized, tokens_of
-from service.context.layout import arrange
-from service.context.past import PackedHistory
-from service.context.turn import OpenTurn
+from service.context.clipping import Clipped, Counted, tokens_of
+from service.context.history import PackedHistory
+from service.context.open_turn import OpenTurn
+from service.context.ranges import Ranges, holds, ranges_of, union, without
+from service.context.reasons import Reason, explain
 from service.context.values import PromptInputs
-from service.conversation.messages import Message, Passage, StoredMessage
+from service.conversation.messages import Passage, StoredMessage
+from service.conversation.prompt_parts import PARTS, PartName
 
-Ranges = list[list[int]]
+_PIN_REASONS: dict[str, Reason] = {"manual": "pinned", "preference": "pinned_preference", "keyword": "pinned_keyword"}
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
-    keeps_system: bool
-    pins: dict[int, Sized]
+class PromptContents:
+    """What the builder chose for a prompt."""
+
+    system: Counted | None
+    pins: dict[int, Counted]
     """Every pin that is honoured, whether or not it stands in its own place."""
-    carried: PackedHistory
-    background: Sized | None
+    history: PackedHistory
+    background: Counted | None
     asked: list[StoredMessage]
     loop: list[StoredMessage]
 
 
+Parts = dict[PartName, Sequence[Counted | StoredMessage]]
+
+
 def assemble(
-    chosen: Selection, given: PromptInputs, turn: OpenTurn, budget: Budget, overhead: int
-) -> tuple[list[Message], dict[str, Any]]:
-    """The messages, and a report whose `tokens` add up to its `prompt_tokens`."""
-    summary, recalled, recent = chosen.carried.summary, chosen.carried.recalled, chosen.carried.window.messages
+    chosen: PromptContents, inputs: PromptInputs, turn: OpenTurn, budget: Budget, overhead: int
+) -> tuple[Parts, dict[str, Any]]:
+    """The prompt's parts, and a report whose `tokens` add up to its `prompt_tokens`."""
+    summary, recalled, window = chosen.history.summary, chosen.history.recalled, chosen.history.window
     opened = chosen.asked + chosen.loop
-    runs = [[run[0].seq, run[-1].seq] for run in (recent, chosen.asked, chosen.loop) if run]
-    verbatim = _without(
-        _joined(runs), sorted([*chosen.carried.window.gap, *_singly(chosen.carried.orphans + turn.orphans)])
-    )
+    orphans = ranges_of(chosen.history.orphans + turn.orphans)
+    runs = [[run[0].seq, run[-1].seq] for run in (window.messages, chosen.asked, chosen.loop) if run]
+    verbatim = without(union(runs), sorted([*window.gap, *orphans]))
     lifted = {seq: part for seq, part in sorted(chosen.pins.items()) if not holds(verbatim, seq)}
-    passages = recalled.passages if recalled else ()
-    quoted = _singly([*lifted, *(each.message.seq for each in passages if not each.foreign)])
-    covered = [[1, given.summary.through_seq]] if summary and given.summary else []
-    clipped = [each for each in (*chosen.carried.window.clipped, *opened) if isinstance(each, Clipped)]
-    tokens = {
-        "system": given.system_tokens if chosen.keeps_system else 0,
-        "pinned": sum([each.tokens for each in lifted.values()]),
-        "summary": summary.tokens if summary else 0,
-        "recent": tokens_of(recent),
-        "recalled": recalled.tokens if recalled else 0,
-        "background": chosen.background.tokens if chosen.background else 0,
-        "new": tokens_of(opened),
-        "overhead": overhead,
+    parts: Parts = {
+        "system": _optional(chosen.system),
+        "pinned": list(lifted.values()),
+        "summary": _optional(summary),
+        "recent": window.messages,
+        "recalled": [Counted(recalled.message, recalled.tokens)] if recalled else (),
+        "background": _optional(chosen.background),
+        "new": opened,
     }
-    messages = arrange(
-        system=given.system if chosen.keeps_system else None,
-        pinned=[each.body for each in lifted.values()],
-        summary=summary.body if summary else None,
-        recent=[each.body for each in recent],
-        recalled=recalled.message if recalled else None,
-        background=chosen.background.body if chosen.background else None,
-        turn=[each.body for each in opened],
-    )
-    unchosen = overhead + given.system_tokens + tokens["background"]
-    return messages, {
-        "strategy": given.strategy,
+    tokens: dict[str, int] = {name: tokens_of(parts[name]) for name in PARTS}
+    tokens["overhead"] = overhead
+    passages = recalled.passages if recalled else ()
+    quoted = [[seq, seq] for seq in (*lifted, *(each.message.seq for each in passages if not each.foreign))]
+    covered = [[1, inputs.summary.through_seq]] if summary and inputs.summary else []
+    clipped = [each for each in (*window.clipped, *opened) if isinstance(each, Clipped)]
+    excerpts = {seq: part.shown for seq, part in lifted.items() if part.shown is not None}
+    shown = excerpts | {each.seq: each.shown for each in clipped}
+    unchosen = overhead + inputs.system_tokens + tokens["background"]
+    report = {
+        "strategy": inputs.strategy,
         "budget": {
             "window": budget.window,
             "reserve": budget.reserve,
@@ -72,23 +72,45 @@ def assemble(
         "prompt_tokens": sum(tokens.values()),
         "tokens": tokens,
         "verbatim": verbatim,
-        "summarised": _without(covered, verbatim),
-        "left_out": _without([[1, turn.last_seq]], _joined(verbatim + covered + quoted)),
+        "summarised": without(covered, verbatim),
+        "left_out": without([[1, turn.last_seq]], union(verbatim + covered + quoted)),
         "pinned": sorted(chosen.pins),
-        "excerpted": [seq for seq, part in lifted.items() if part.is_excerpt],
+        "excerpted": list(excerpts),
         "recalled": [_reference(each) for each in passages],
         "clipped": [each.seq for each in clipped],
         "clipped_to": _caps(clipped),
-        "summary_version": given.summary.version if summary and given.summary else None,
+        "shown": [{"seq": seq, "spans": [list(span) for span in shown[seq]]} for seq in sorted(shown)],
+        "summary_version": inputs.summary.version if summary and inputs.summary else None,
         "summary_clipped_to": summary.cap if summary else None,
-        "background_clipped_to": chosen.background.cap if chosen.background else 0 if given.background else None,
+        "background_clipped_to": chosen.background.cap if chosen.background else 0 if inputs.background else None,
         "turn_seq": turn.first_seq,
-        "full_history_tokens": unchosen + given.history_tokens + tokens_of(given.new),
+        "full_history_tokens": unchosen + inputs.history_tokens + tokens_of(inputs.new),
     }
+    report["reasons"] = explain(report, pins=_pin_reasons(chosen, inputs), absent=_absences(inputs, orphans))
+    return parts, report
 
 
-def holds(ranges: Ranges, seq: int) -> bool:
-    return any(first <= seq <= last for first, last in ranges)
+def _optional(part: Counted | None) -> Sequence[Counted]:
+    return (part,) if part else ()
+
+
+def _pin_reasons(chosen: PromptContents, inputs: PromptInputs) -> list[tuple[Reason, Ranges]]:
+    kept = [pin for pin, _ in inputs.pinned if pin.seq in chosen.pins]
+    return [
+        (reason, ranges_of(pin.seq for pin in kept if pin.reason == kind))
+        for kind, reason in _PIN_REASONS.items()
+        if kept
+    ]
+
+
+def _absences(inputs: PromptInputs, orphans: Ranges) -> list[tuple[Reason, Ranges]]:
+    causes: list[tuple[Reason, Ranges]] = [("no_call", orphans)]
+    first = next(iter(inputs.recent or inputs.new), None)
+    if first and first.seq > 1 and inputs.history_tokens <= tokens_of(inputs.recent):
+        causes.append(("erased", [[1, first.seq - 1]]))
+    if inputs.summary and inputs.strategy in ("summary", "memory"):
+        causes.append(("summary_over_budget", [[1, inputs.summary.through_seq]]))
+    return causes
 
 
 def _reference(passage: Passage) -> dict[str, Any]:
@@ -104,32 +126,3 @@ def _caps(clipped: list[Clipped]) -> list[list[int]]:
         if not caps or caps[-1][1] != each.cap:
             caps.append([each.seq, each.cap])
     return caps
-
-
-def _singly(seqs: Iterable[int]) -> Ranges:
-    return [[seq, seq] for seq in sorted(seqs)]
-
-
-def _joined(ranges: Ranges) -> Ranges:
-    joined: Ranges = []
-    for first, last in sorted(ranges):
-        if joined and first <= joined[-1][1] + 1:
-            joined[-1][1] = max(joined[-1][1], last)
-        else:
-            joined.append([first, last])
-    return joined
-
-
-def _without(ranges: Ranges, holes: Ranges) -> Ranges:
-    """Both are sorted, and `ranges` are few."""
-    left: Ranges = []
-    for first, last in ranges:
-        start = first
-        for hole_first, hole_last in holes:
-            if hole_last >= start and hole_first <= last:
-                if hole_first > start:
-                    left.append([start, hole_first - 1])
-                start = hole_last + 1
-        if start <= last:
-            left.append([start, last])
-    return left

@@ -1,4 +1,4 @@
-"""What goes into the builder, and what comes out."""
+"""The builder's input and output."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,19 +8,20 @@ from service.context.budget import Budget
 from service.context.shares import Shares
 from service.conversation.messages import Message, Passage, StoredMessage
 from service.conversation.options import Strategy
+from service.conversation.prompt_parts import PartName
 from service.conversation.sessions import Pin, Summary
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PromptInputs:
-    """Every stored message here carries the count of the counter that the prompt is built with."""
+    """All that a prompt may be made of. Stored messages carry the counts of the counter that it is built with."""
 
     strategy: Strategy
     budget: Budget
     system: Message | None = None
     system_tokens: int = 0
     recent: Sequence[StoredMessage] = ()
-    """A tail of the log, oldest first. It may start anywhere and have gaps."""
+    """The newest stored messages, oldest first. They may start anywhere and have gaps."""
     new: Sequence[StoredMessage] = ()
     """This call's messages, with the seqs that they will get."""
     pinned: Sequence[tuple[Pin, StoredMessage]] = ()
@@ -44,3 +45,5 @@ class Prompt:
     report: dict[str, Any]
     budget: Budget
     """The budget that was given, unless its automatic reserve had to yield to the new turn."""
+    part_ends: dict[PartName, int]
+    """The index in `messages` at which each non-empty part ends."""

@@ -1,4 +1,4 @@
-"""The newest part of a run of messages that fits a room."""
+"""Chooses the newest messages that fit a token limit, clipping old tool results before dropping any."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter
 
-from service.context.clipping import LEGIBLE, Clipped, clip, squeeze, tokens_of
+from service.context.clipping import MIN_CLIP_TOKENS, Clipped, clip, clip_largest, tokens_of
 from service.conversation.messages import RESULT_ROLES, StoredMessage
 from service.tokens.counter import TokenCounter
 
-BLOCK_OPENERS = frozenset({"user"})
-STEP_OPENERS = frozenset({"user", "assistant", "system", "developer"})
+EXCHANGE_ROLES = frozenset({"user"})
+"""The roles that can open an exchange."""
+STEP_ROLES = frozenset({"user", "assistant", "system", "developer"})
+"""The roles that can open a step: any but a tool's result."""
 
-STEADY_FROM = 2000
+MIN_STEADY_ROOM = 2000
 """Providers cache no prefix under about 1,000 tokens, so a smaller room than this is simply filled."""
 
 _SEQ = attrgetter("seq")
@@ -23,7 +25,7 @@ def index_from(messages: list[StoredMessage], seq: int) -> int:
     return bisect_left(messages, seq, key=_SEQ)
 
 
-def opening(messages: list[StoredMessage], index: int, openers: Collection[str]) -> int:
+def last_index_of(messages: list[StoredMessage], index: int, openers: Collection[str]) -> int:
     """The last index up to `index` where one of these roles speaks; 0 if there is none."""
     while index > 0 and messages[index].body["role"] not in openers:
         index -= 1
@@ -32,19 +34,23 @@ def opening(messages: list[StoredMessage], index: int, openers: Collection[str])
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """The messages chosen from a run, as the prompt will hold them."""
+
     messages: list[StoredMessage]
     tokens: int
     """Less what pins have already paid for."""
     is_cut: bool = False
     clipped: Sequence[StoredMessage] = ()
     is_abridged: bool = False
-    """It is only a part of the last block."""
+    """It is only a part of the last exchange."""
     gap: Sequence[list[int]] = ()
-    """The range of seqs, if any, that is missing between that block's user message and its newest steps."""
+    """The range of seqs, if any, that is missing between that exchange's user message and its newest steps."""
 
 
 @dataclass(frozen=True, slots=True)
-class Trimming:
+class ClipRules:
+    """How a window may shorten its messages."""
+
     counter: TokenCounter
     old_result: int
     """The size that an old tool result is clipped to."""
@@ -53,7 +59,7 @@ class Trimming:
 
 
 class Run:
-    """Paired messages, which may be cut where one of `openers` speaks.
+    """Consecutive messages, with calls and results paired. A window may start where one of `openers` speaks.
 
     A partial run has lost older messages already. Where it begins changes each turn, so that is no start to keep.
     """
@@ -62,18 +68,18 @@ class Run:
         self,
         messages: list[StoredMessage],
         openers: Collection[str],
-        trimming: Trimming,
+        rules: ClipRules,
         *,
         steady: bool,
         partial: bool = False,
     ) -> None:
         self.messages = messages
         self._openers = openers
-        self._trimming = trimming
+        self._rules = rules
         self._steady = steady
         self._partial = partial
         self._sizes = [each.tokens for each in messages]
-        for seq, paid in trimming.prepaid.items():
+        for seq, paid in rules.prepaid.items():
             index = index_from(messages, seq)
             if index < len(messages) and messages[index].seq == seq:
                 self._sizes[index] = max(self._sizes[index] - paid, 0)
@@ -83,8 +89,8 @@ class Run:
         return sum(self._sizes[index_from(self.messages, seq) :])
 
     def last_exchange(self, room: int) -> int:
-        """The size of the last block: with its results clipped, if only then it fits `room`."""
-        start = opening(self.messages, len(self.messages) - 1, BLOCK_OPENERS)
+        """The size of the last exchange: with its results clipped, if only then it fits `room`."""
+        start = last_index_of(self.messages, len(self.messages) - 1, EXCHANGE_ROLES)
         whole = sum(self._sizes[start:])
         if whole <= room:
             return whole
@@ -93,7 +99,7 @@ class Run:
 
     def fit(self, room: int) -> Window:
         """Old tool output is clipped first; only then do the oldest messages go."""
-        slack = room // 4 if self._steady and room >= STEADY_FROM else 0
+        slack = room // 4 if self._steady and room >= MIN_STEADY_ROOM else 0
         enough = room - slack if self._partial else room
         if self.tokens <= enough:
             return Window(self.messages, self.tokens, self._partial)
@@ -114,11 +120,11 @@ class Run:
         return Window(messages, tokens, start > 0 or self._partial, list(stubs.values()))
 
     def abridged(self, room: int) -> Window:
-        """What fits of a last block that is too large: its user message and last step, then the steps before that."""
+        """What fits of a last exchange that is too large: its user message and last step, then earlier steps."""
         messages = self.messages
-        start = opening(messages, len(messages) - 1, BLOCK_OPENERS)
+        start = last_index_of(messages, len(messages) - 1, EXCHANGE_ROLES)
         first_step = start + (messages[start].role == "user")
-        last_step = max(opening(messages, len(messages) - 1, {"assistant"}), first_step)
+        last_step = max(last_index_of(messages, len(messages) - 1, {"assistant"}), first_step)
         asked, newest = messages[start:first_step], messages[last_step:]
         ends = self._squeezed(asked + newest, room)
         if ends is None:
@@ -133,26 +139,26 @@ class Run:
         return Window(kept, tokens + steps.tokens, True, clipped, True, gap)
 
     def _part(self, messages: list[StoredMessage]) -> "Run":
-        return Run(messages, STEP_OPENERS, self._trimming, steady=False)
+        return Run(messages, STEP_ROLES, self._rules, steady=False)
 
     def _squeezed(self, messages: list[StoredMessage], room: int) -> list[StoredMessage] | None:
         excess = self._part(messages).tokens - room
         if excess <= 0:
             return messages
-        movable = {each.seq for each in messages} - self._trimming.prepaid.keys()
-        return squeeze(messages, movable, tokens_of(messages) - excess, LEGIBLE, self._trimming.counter)
+        movable = {each.seq for each in messages} - self._rules.prepaid.keys()
+        return clip_largest(messages, movable, tokens_of(messages) - excess, MIN_CLIP_TOKENS, self._rules.counter)
 
     def _stubs(self, room: int) -> dict[int, StoredMessage]:
         """Clipped tool results by index, newest first, as far back as `room` could reach."""
-        cap, stubs = self._trimming.old_result, {}
+        cap, stubs = self._rules.old_result, {}
         index = len(self._sizes)
         for size in reversed(self._sizes):
             index -= 1
             room -= size
             if size > cap:
                 message = self.messages[index]
-                if message.body["role"] in RESULT_ROLES and message.seq not in self._trimming.prepaid:
-                    stubs[index] = clip(message, cap, self._trimming.counter)
+                if message.body["role"] in RESULT_ROLES and message.seq not in self._rules.prepaid:
+                    stubs[index] = clip(message, cap, self._rules.counter)
                     room += size - stubs[index].tokens
             if room < 0:
                 break
@@ -176,7 +182,7 @@ class Run:
         messages = self.messages
         earliest = len(messages) + 1 - bisect_right(newest, room)
         if slack:
-            latest = opening(messages, len(messages) - bisect_left(newest, room - slack), self._openers)
+            latest = last_index_of(messages, len(messages) - bisect_left(newest, room - slack), self._openers)
             if latest > earliest:
                 earliest = index_from(messages, _roundest(messages[earliest].seq, messages[latest].seq))
         while earliest < len(messages) and messages[earliest].body["role"] not in self._openers:

@@ -1,4 +1,4 @@
-"""Looking back at past turns: how their prompts grew, and what one of them sent."""
+"""Reads a session's past turns: how their prompts grew, and the prompt that one of them sent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,19 +7,16 @@ from typing import Any, Literal
 from sqlalchemy import func, select
 
 from service.concurrency.offload import offload_if_large
-from service.context.pairing import pair
 from service.context.replay import replay
-from service.context.report import holds
 from service.conversation.errors import LongtalkError, NotFound
 from service.conversation.messages import Message, StoredMessage, locate
+from service.conversation.prompt_parts import PartName, join_parts
 from service.conversation.sessions import Session, Summary
 from service.services import Services
 from service.storage.database import AnyRow
 from service.storage.schema import summaries, turns
-from service.tokens.counter import TokenCounter
 from service.turns.records import system_mark
 
-Part = Literal["system", "pinned", "summary", "recent", "recalled", "background", "new"]
 Caveat = Literal["erased", "summary_gone", "system_changed", "background", "model_unavailable"]
 
 SYSTEM_PLACEHOLDER = "[this turn's system prompt is not stored]"
@@ -28,10 +25,12 @@ Report = Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Rebuilt:
+class PastPrompt:
+    """A past turn's prompt, and why it may differ from what was sent."""
+
     messages: list[Message]
     """In the provider's shape."""
-    parts: dict[Part, list[Message]]
+    parts: dict[PartName, list[Message]]
     """The same prompt before that shaping, which can merge neighbours."""
     caveats: list[Caveat]
 
@@ -67,7 +66,7 @@ class Inspector:
             chosen |= {(row.seq - start - 1) // stride: row for row in rows}
         return [first[0], *(chosen[stretch] for stretch in sorted(chosen))], total
 
-    async def prompt(self, turn: AnyRow) -> Rebuilt:
+    async def prompt(self, turn: AnyRow) -> PastPrompt:
         """Made from what is stored now, so erased text cannot come back through it."""
         record, session = turn.record, self.session
         report = record["context"]
@@ -77,25 +76,26 @@ class Inspector:
         counter = await self.services.models.counter(record["model"])
         same_system = record["system_mark"] == system_mark(session.system)
         system = {"role": "system", "content": session.system if same_system else SYSTEM_PLACEHOLDER}
-        messages = await offload_if_large(
+        parts = await offload_if_large(
             sum(each.tokens for each in found.values()),
             lambda: replay(report, system=system, messages=found, summary=summary, counter=counter),
         )
+        messages, _ = join_parts(parts)
         shaped = await self._shaped(record["model"], messages)
 
         # Ranges can span messages that were erased before the turn, so a gap counts only after a later erase.
         lost = record["epoch"] != session.epoch and _has_gaps(report, {each.seq for each in own.values()})
-        faults: dict[Caveat, Any] = {
+        caveats: dict[Caveat, Any] = {
             "erased": lost or any(each["id"] not in found for each in report["recalled"]),
             "summary_gone": report["tokens"]["summary"] and not summary,
             "system_changed": report["tokens"]["system"] and not same_system,
             "background": report["tokens"]["background"],
             "model_unavailable": shaped is None,
         }
-        return Rebuilt(
+        return PastPrompt(
             messages if shaped is None else shaped,
-            _split(messages, _part_lengths(report, own, found, summary, counter)),
-            [caveat for caveat, applies in faults.items() if applies],
+            parts,
+            [caveat for caveat, applies in caveats.items() if applies],
         )
 
     async def _own_messages(self, report: Report) -> dict[str, StoredMessage]:
@@ -146,34 +146,3 @@ class Inspector:
 def _has_gaps(report: Report, present: set[int]) -> bool:
     verbatim = (seq for first, last in report["verbatim"] for seq in range(first, last + 1))
     return not present.issuperset([*verbatim, *report["pinned"]])
-
-
-def _part_lengths(
-    report: Report,
-    own: Mapping[str, StoredMessage],
-    found: Mapping[str, StoredMessage],
-    summary: Summary | None,
-    counter: TokenCounter,
-) -> dict[Part, int]:
-    """How many of the replayed messages each part has, in the prompt's order."""
-    tokens = report["tokens"]
-    in_place = {each.seq: each for each in own.values() if holds(report["verbatim"], each.seq)}
-    verbatim, _ = pair(list(in_place.values()), counter)
-    recent = sum(each.seq < report["turn_seq"] for each in verbatim)
-    return {
-        "system": bool(tokens["system"]),
-        "pinned": len({each.seq for each in own.values()}.intersection(report["pinned"]) - in_place.keys()),
-        "summary": bool(summary and tokens["summary"]),
-        "recent": recent,
-        "recalled": any(each["id"] in found for each in report["recalled"]),
-        "background": bool(tokens["background"]),
-        "new": len(verbatim) - recent,
-    }
-
-
-def _split(messages: list[Message], lengths: Mapping[Part, int]) -> dict[Part, list[Message]]:
-    parts, start = {}, 0
-    for part, length in lengths.items():
-        parts[part] = messages[start : start + length]
-        start += length
-    return parts

@@ -9,6 +9,7 @@ from service.context.pairing import INTERRUPTED
 from service.context.replay import replay
 from service.context.values import PromptInputs
 from service.conversation.messages import Passage, StoredMessage, text_of
+from service.conversation.prompt_parts import join_parts
 from service.conversation.sessions import Summary
 from service.tokens.openai import openai_counter
 
@@ -128,6 +129,11 @@ def _assert_truthful(prompt, given):
     present = verbatim | summarised | recalled | set(report["pinned"])
     assert left_out == set(range(1, log[-1].seq + 1 if log else 0)) - present
     assert not verbatim & summarised
+    assert seqs(each[:2] for each in report["reasons"]) == list(range(1, log[-1].seq + 1 if log else 0))
+    texts, sent = {each.seq: text_of(each.body) for each in log}, "".join(map(text_of, prompt.messages))
+    assert [each["seq"] for each in report["shown"]] == sorted(report["clipped"] + report["excerpted"])
+    for each in report["shown"]:
+        assert all(texts.get(each["seq"], "")[start:end] in sent for start, end in each["spans"])
     if given.new:
         assert given.new[-1].seq in verbatim
         if given.new[-1].role == "user":
@@ -149,7 +155,7 @@ def _assert_replayed(prompt, given, counter):
     def without_background(messages):
         return ["background" if text_of(each).startswith("<background>") else each for each in messages]
 
-    assert without_background(again) == without_background(prompt.messages)
+    assert without_background(join_parts(again)[0]) == without_background(prompt.messages)
 
 
 def interrupted(call_id):

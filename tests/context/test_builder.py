@@ -6,6 +6,7 @@ import pytest
 from service.context.builder import build
 from service.context.replay import BACKGROUND_PLACEHOLDER, replay
 from service.conversation.errors import InvalidRequest, OverBudget
+from service.conversation.prompt_parts import join_parts
 from service.conversation.sessions import Pin
 from service.tokens.counter import TokenCounter
 from tests.context.scenes import (
@@ -70,11 +71,14 @@ def test_a_whole_prompt_in_order():
     assert (report["verbatim"], report["summarised"], report["left_out"]) == ([[7, 9]], [[1, 6]], [])
     assert report["full_history_tokens"] == size(SYSTEM, *(each.body for each in log), prompt.messages[6])
     assert "48213" not in json.dumps(report)
+    assert report["reasons"] == [[1, 1, "pinned_preference"], [2, 6, "summarised"], [7, 8, "recent"], [9, 9, "new"]]
+    ends = {"system": 1, "pinned": 2, "summary": 3, "recent": 5, "recalled": 6, "background": 7, "new": 8}
+    assert prompt.part_ends == ends
 
     survivors = {each.id: each for each in log if each.seq not in (1, 3)}
     again = replay(report, system=SYSTEM, messages=survivors, summary=None, counter=COUNTER)
     placeholder = user(f"<background>\n{BACKGROUND_PLACEHOLDER}\n</background>")
-    assert again == [SYSTEM, user("q2 word"), assistant("a2 word"), placeholder, user("Where?")]
+    assert join_parts(again)[0] == [SYSTEM, user("q2 word"), assistant("a2 word"), placeholder, user("Where?")]
 
 
 class TestStrategies:
@@ -171,6 +175,7 @@ class TestTools:
         prompt = built([log[0], *log[2:]])
         assert prompt.messages == [SYSTEM, user("go"), assistant("done"), user("now")]
         assert 3 in seqs(prompt.report["left_out"])
+        assert [3, 3, "no_call"] in prompt.report["reasons"]
 
     def test_a_new_result_must_answer_a_call(self):
         with pytest.raises(InvalidRequest, match="tool_call_id"):

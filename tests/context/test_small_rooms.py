@@ -1,4 +1,4 @@
-"""What is kept when the last block, or the summary with it, is too large for the room."""
+"""What is kept when the last exchange, or the summary with it, is too large for the room."""
 
 import pytest
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from service.context.clipping import LEGIBLE, squeeze, tokens_of
+from service.context.clipping import MIN_CLIP_TOKENS, clip_largest, tokens_of
 from service.context.pairing import makes_calls, pair
 from service.context.values import PromptInputs
-from service.context.window import BLOCK_OPENERS, opening
+from service.context.window import EXCHANGE_ROLES, last_index_of
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import RESULT_ROLES, StoredMessage
 from service.tokens.counter import TokenCounter
@@ -15,6 +15,8 @@ _REPLY_ROLES = RESULT_ROLES | {"assistant"}
 
 @dataclass(frozen=True, slots=True)
 class OpenTurn:
+    """The log, split at the turn that the model is about to answer."""
+
     before: list[StoredMessage]
     """All that is not the open turn: history."""
     asked: list[StoredMessage]
@@ -29,32 +31,32 @@ class OpenTurn:
     last_seq: int
 
 
-def open_turn(given: PromptInputs, counter: TokenCounter) -> OpenTurn:
-    log = [*given.recent, *given.new]
+def open_turn(inputs: PromptInputs, counter: TokenCounter) -> OpenTurn:
+    log = [*inputs.recent, *inputs.new]
     last_seq = log[-1].seq if log else 0
     start = len(log)
-    if given.new or (log and log[-1].role != "assistant"):
-        start = opening(log, len(log) - 1, BLOCK_OPENERS)
-    if not given.keep_unsummarised:
-        while start > len(given.recent) and log[start - 1].role not in _REPLY_ROLES:
+    if inputs.new or (log and log[-1].role != "assistant"):
+        start = last_index_of(log, len(log) - 1, EXCHANGE_ROLES)
+    if not inputs.keep_unsummarised:
+        while start > len(inputs.recent) and log[start - 1].role not in _REPLY_ROLES:
             start -= 1
     end = start
     while end < len(log) and log[end].role not in _REPLY_ROLES:
         end += 1
     loop, orphans = pair(log[end:], counter)
-    new_seq = given.new[0].seq if given.new else last_seq + 1
+    new_seq = inputs.new[0].seq if inputs.new else last_seq + 1
     if orphans and orphans[-1] >= new_seq:
         raise InvalidRequest(
             "A tool message must answer a call of the assistant message before it, once. Check its tool_call_id.",
             code="unexpected_tool_result",
             param="messages",
         )
-    last = opening(loop, len(loop) - 1, {"assistant"})
+    last = last_index_of(loop, len(loop) - 1, {"assistant"})
     first_seq = log[start].seq if start < len(log) else last_seq + 1
     return OpenTurn(log[:start], log[start:end], loop[:last], loop[last:], orphans, first_seq, new_seq, last_seq)
 
 
-def essentials(turn: OpenTurn, room: int, counter: TokenCounter) -> list[StoredMessage] | None:
+def fit_required(turn: OpenTurn, room: int, counter: TokenCounter) -> list[StoredMessage] | None:
     """The user's message and the newest step within `room`, if they can be.
 
     A refusal would strand an agent mid-loop. So results are clipped, then the call, then even the stored question.
@@ -67,7 +69,7 @@ def essentials(turn: OpenTurn, room: int, counter: TokenCounter) -> list[StoredM
     results = {each.seq for each in turn.newest if each.role in RESULT_ROLES}
     step = results | {each.seq for each in turn.newest if each.seq < turn.new_seq or makes_calls(each.body)}
     stored = step | {each.seq for each in turn.asked if each.seq < turn.new_seq}
-    for movable, least in ((results, LEGIBLE), (step, LEGIBLE), (step, 0), (stored, 0)):
-        if fitted := squeeze(messages, movable, room, least, counter):
+    for movable, least in ((results, MIN_CLIP_TOKENS), (step, MIN_CLIP_TOKENS), (step, 0), (stored, 0)):
+        if fitted := clip_largest(messages, movable, room, least, counter):
             return fitted
     return None

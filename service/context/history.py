@@ -1,51 +1,51 @@
-"""What is carried from earlier turns: the summary, the window of recent turns, and recalled passages."""
+"""Packs earlier turns into a prompt: the summary, the window of recent turns, and recalled passages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from service.context.clipping import LEGIBLE, Sized, tokens_of
+from service.context.clipping import MIN_CLIP_TOKENS, Counted, tokens_of
 from service.context.layout import summary_part
+from service.context.open_turn import OpenTurn
 from service.context.pairing import pair
 from service.context.recalled import Recalled, pack
 from service.context.shares import Shares, allot
-from service.context.turn import OpenTurn
 from service.context.values import PromptInputs
-from service.context.window import BLOCK_OPENERS, STEP_OPENERS, Run, Trimming, Window, index_from, opening
+from service.context.window import EXCHANGE_ROLES, STEP_ROLES, ClipRules, Run, Window, index_from, last_index_of
 from service.conversation.messages import Passage, text_of
 
 
 @dataclass(frozen=True, slots=True)
 class PackedHistory:
-    summary: Sized | None
+    summary: Counted | None
     window: Window
     recalled: Recalled | None
     orphans: list[int]
 
 
 class HistoryPacker:
-    def __init__(self, given: PromptInputs, turn: OpenTurn, trimming: Trimming, standing: Shares) -> None:
-        self._given, self._turn, self._trimming = given, turn, trimming
+    def __init__(self, inputs: PromptInputs, turn: OpenTurn, rules: ClipRules, standing: Shares) -> None:
+        self._inputs, self._turn, self._rules = inputs, turn, rules
         self._standing = standing
-        self._summarises = given.strategy in ("summary", "memory")
-        self._summary = given.summary if self._summarises else None
-        self._passages = given.passages if given.strategy == "memory" else ()
-        self._whole_summary = summary_part(self._summary, None, trimming.counter) if self._summary else None
+        self._summarises = inputs.strategy in ("summary", "memory")
+        self._summary = inputs.summary if self._summarises else None
+        self._passages = inputs.passages if inputs.strategy == "memory" else ()
+        self._whole_summary = summary_part(self._summary, None, rules.counter) if self._summary else None
         self._summary_tokens = self._whole_summary.tokens if self._whole_summary else 0
         self._run, self._orphans = self._run_after(self._summary.through_seq if self._summary else 0)
-        self._owed = self._owed_tokens()
+        self._exempt = self._exempt_tokens()
 
     def wanted(self, history: int) -> int:
         """The room that it could use, under a cap of `history`."""
         offered = self._summary_tokens + self._run.tokens + sum([each.tokens for each in self._passages])
-        return max(min(offered, history), self._owed)
+        return max(min(offered, history), self._exempt)
 
-    def carry(self, history: int, free: int) -> PackedHistory:
+    def pack(self, history: int, free: int) -> PackedHistory:
         """The best use of `history` tokens. What the caller has just sent may go past that, up to `free`."""
         shares = self._allot(history, free)
         room = shares.summary + shares.recent + shares.recall
         summary = self._summary_within(shares.summary)
         run, orphans = self._run, self._orphans
-        if self._summary and not summary and not self._given.keep_unsummarised:
+        if self._summary and not summary and not self._inputs.keep_unsummarised:
             run, orphans = self._run_after(0)
         room -= summary.tokens if summary else 0
         window = self._window(run, room - shares.recall)
@@ -68,24 +68,24 @@ class HistoryPacker:
             last_exchange_tokens=self._run.last_exchange(history),
             unsummarised_tokens=self._run.tokens,
         )
-        if self._owed <= shares.recent:
+        if self._exempt <= shares.recent:
             return shares
-        if self._owed > free:
+        if self._exempt > free:
             return Shares(shares.summary, free - shares.summary - shares.recall, shares.recall)
-        summary = min(shares.summary, free - self._owed)
-        return Shares(summary, self._owed, min(shares.recall, free - self._owed - summary))
+        summary = min(shares.summary, free - self._exempt)
+        return Shares(summary, self._exempt, min(shares.recall, free - self._exempt - summary))
 
     def _window(self, run: Run, room: int) -> Window:
         window = run.fit(room)
         return run.abridged(room) if self._summarises and run.messages and not window.messages else window
 
-    def _summary_within(self, room: int) -> Sized | None:
+    def _summary_within(self, room: int) -> Counted | None:
         if self._summary is None or self._summary_tokens <= room:
             return self._whole_summary
         cap = room - room % 16  # so that a room that wavers clips it in the same place
-        if cap <= LEGIBLE:
+        if cap <= MIN_CLIP_TOKENS:
             return None
-        clipped = summary_part(self._summary, cap, self._trimming.counter)
+        clipped = summary_part(self._summary, cap, self._rules.counter)
         return clipped if clipped.tokens <= room else None
 
     def _recall(self, window: Window, room: int) -> Recalled | None:
@@ -95,8 +95,8 @@ class HistoryPacker:
             self._unseen(self._passages, window),
             room=room,
             before_seq=self._turn.first_seq,
-            skip=self._trimming.prepaid,
-            counter=self._trimming.counter,
+            skip=self._rules.prepaid,
+            counter=self._rules.counter,
         )
 
     def _unseen(self, passages: Sequence[Passage], window: Window) -> list[Passage]:
@@ -116,27 +116,27 @@ class HistoryPacker:
     def _run_after(self, watermark: int) -> tuple[Run, list[int]]:
         """The messages that a window is cut from: those past the watermark, and the last exchange."""
         log = self._turn.before
-        by_block = self._given.strategy not in ("tail", "system_first")
-        openers = BLOCK_OPENERS if by_block else STEP_OPENERS
+        by_exchange = self._inputs.strategy not in ("tail", "system_first")
+        openers = EXCHANGE_ROLES if by_exchange else STEP_ROLES
         start = index_from(log, min(watermark + 1, self._turn.new_seq))
-        last_exchange = opening(log, len(log) - 1, BLOCK_OPENERS)
-        start = last_exchange if start >= last_exchange else opening(log, start, STEP_OPENERS)
+        last_exchange = last_index_of(log, len(log) - 1, EXCHANGE_ROLES)
+        start = last_exchange if start >= last_exchange else last_index_of(log, start, STEP_ROLES)
         partial = (
-            bool(log) and log[0].seq > watermark + 1 and self._given.history_tokens > tokens_of(self._given.recent)
+            bool(log) and log[0].seq > watermark + 1 and self._inputs.history_tokens > tokens_of(self._inputs.recent)
         )
         if start == 0:
-            first = openers if partial else STEP_OPENERS  # a conversation may begin with a bot's greeting
-            if self._summarises and last_exchange == 0:  # the end of one long block is better than nothing
-                first = STEP_OPENERS
+            first = openers if partial else STEP_ROLES  # a conversation may begin with a bot's greeting
+            if self._summarises and last_exchange == 0:  # the end of one long exchange is better than nothing
+                first = STEP_ROLES
             start = next((index for index, each in enumerate(log) if each.role in first), len(log))
-        messages, orphans = pair(log[start:], self._trimming.counter)
-        return Run(messages, openers, self._trimming, steady=by_block, partial=partial), orphans
+        messages, orphans = pair(log[start:], self._rules.counter)
+        return Run(messages, openers, self._rules, steady=by_exchange, partial=partial), orphans
 
-    def _owed_tokens(self) -> int:
+    def _exempt_tokens(self) -> int:
         """The size of what the cap on history does not apply to."""
-        if self._given.keep_unsummarised:
+        if self._inputs.keep_unsummarised:
             return self._run.tokens
         if self._turn.new_seq >= self._turn.first_seq or not (messages := self._run.messages):
             return 0
         first_new = min(index_from(messages, self._turn.new_seq), len(messages) - 1)
-        return self._run.tokens_from(messages[opening(messages, first_new, BLOCK_OPENERS)].seq)
+        return self._run.tokens_from(messages[last_index_of(messages, first_new, EXCHANGE_ROLES)].seq)

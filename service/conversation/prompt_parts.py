@@ -1,0 +1,39 @@
+"""The parts of a prompt, in the order that they are sent. What changes least stands first, for the prefix cache."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from service.conversation.messages import Message
+
+PartName = Literal["system", "pinned", "summary", "recent", "recalled", "background", "new"]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    changes: Literal["rarely", "at_fold", "grows", "every_turn"]
+    """A part that `grows` repeats its previous messages and adds to them, until the next fold."""
+    is_history: bool
+    """Whether it counts against `max_history_tokens`."""
+
+
+PARTS: dict[PartName, Part] = {
+    "system": Part("rarely", is_history=False),
+    "pinned": Part("rarely", is_history=True),
+    "summary": Part("at_fold", is_history=True),
+    "recent": Part("grows", is_history=True),
+    "recalled": Part("every_turn", is_history=True),
+    "background": Part("every_turn", is_history=False),
+    "new": Part("grows", is_history=False),
+}
+
+
+def join_parts(parts: Mapping[PartName, Sequence[Message]]) -> tuple[list[Message], dict[PartName, int]]:
+    """The whole prompt, and the index at which each of its non-empty parts ends."""
+    messages: list[Message] = []
+    ends: dict[PartName, int] = {}
+    for name in PARTS:
+        if part := parts.get(name):
+            messages += part
+            ends[name] = len(messages)
+    return messages, ends
