@@ -121,9 +121,7 @@ class _Builder:
 
     def _required(self, free: int) -> list[StoredMessage] | None:
         turn, loop_room = self.turn, free - self._asked
-        if (
-            self._newest > loop_room >= 2 * _MIN_STEP_TOKENS
-        ):  # clipped in any case, so it need not take everything
+        if self._newest > loop_room >= 2 * _MIN_STEP_TOKENS:  # clipped in any case, so it need not take everything
             for_others = min(loop_room // 4, tokens_of(turn.before) + tokens_of(turn.steps))
             if kept := fit_required(turn, free - for_others, self._counter):
                 return kept

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from service.conversation.messages import Message, StoredMessage, text_of
+from service.conversation.messages import Message, StoredMessage, calls_of, makes_calls, text_of
 from service.tokens.counter import TokenCounter
 
 Spans = tuple[tuple[int, int], ...]
@@ -68,9 +68,9 @@ def clip_body(body: Message, cap: int, counter: TokenCounter) -> Counted:
     A reply keeps its end too, since that often holds the question that the user answers next.
     """
     text = text_of(body)
-    longest = max(text, body.get("reasoning_content") or "", *_arguments(body), key=len)
+    longest = max(text, body.get("reasoning_content") or "", *(call.arguments for call in calls_of(body)), key=len)
     short, kept = _clip(lambda kept: _cut_body(body, text, kept), longest, _fingerprint(body), cap, counter)
-    end = kept // 2 if body["role"] == "assistant" and not _arguments(body) and kept < len(text) else 0
+    end = kept // 2 if body["role"] == "assistant" and not makes_calls(body) and kept < len(text) else 0
     spans = ((0, min(kept - end, len(text))), (len(text) - end, len(text)))
     return Counted(short.body, short.tokens, cap, tuple(span for span in spans if span[0] < span[1]))
 
@@ -139,7 +139,7 @@ def _cut_middle(text: str, kept: int) -> str:
 def _cut_body(body: Message, text: str, kept: int) -> Message:
     short = dict(body)
     if content := body.get("content"):
-        is_reply = body["role"] == "assistant" and not _arguments(body)
+        is_reply = body["role"] == "assistant" and not makes_calls(body)
         short["content"] = (_cut_middle if is_reply else _cut)(text, kept)
         if isinstance(content, list) and any(part.get("type") != "text" for part in content):
             short["content"] += "\n[clipped: attachments]"
@@ -160,11 +160,6 @@ def _cut_call(function: dict[str, str], kept: int) -> dict[str, str]:
     if len(arguments) <= max(kept, len('{"clipped":""}')):
         return function
     return function | {"arguments": orjson.dumps({"clipped": arguments[:kept]}).decode()}
-
-
-def _arguments(body: Message) -> list[str]:
-    functions = [call.get("function") for call in body.get("tool_calls") or ()] + [body.get("function_call")]
-    return [function.get("arguments") or "" for function in functions if function]
 
 
 def _fingerprint(body: Message) -> int:

@@ -7,9 +7,8 @@ import orjson
 
 from service.context.clipping import Counted, clip_quoted, counted
 from service.context.frames import frame
-from service.context.pairing import makes_calls
 from service.context.preferences import find_preferences
-from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, text_of
+from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of, makes_calls, text_of
 from service.conversation.sessions import Summary
 from service.tokens.counter import TokenCounter
 
@@ -27,8 +26,7 @@ def pinned_part(message: StoredMessage, counter: TokenCounter) -> Counted:
     body = message.body
     if message.role not in RESULT_ROLES and not makes_calls(body):
         return Counted(body, message.tokens)
-    calls = [call.get("function", call) for call in body.get("tool_calls") or ()]
-    calls += filter(None, [body.get("function_call")])
+    calls = [{"name": call.name, "arguments": call.arguments} for call in calls_of(body)]
     lines = [text_of(body), *(orjson.dumps(call).decode() for call in calls)]
     return _part("pinned", "\n".join(filter(None, lines)), None, counter, role=message.role)
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from service.context.clipping import MIN_CLIP_TOKENS, clip_largest, tokens_of
-from service.context.pairing import makes_calls, pair
+from service.context.pairing import pair
 from service.context.values import PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
 from service.conversation.errors import InvalidRequest
-from service.conversation.messages import RESULT_ROLES, StoredMessage
+from service.conversation.messages import RESULT_ROLES, StoredMessage, makes_calls
 from service.tokens.counter import TokenCounter
 
 _REPLY_ROLES = RESULT_ROLES | {"assistant"}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from service.context.clipping import counted
-from service.conversation.messages import RESULT_ROLES, Message, StoredMessage
+from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of
 from service.tokens.counter import TokenCounter
 
 INTERRUPTED = "[interrupted: no result]"
@@ -37,16 +37,11 @@ def pair(messages: Sequence[StoredMessage], counter: TokenCounter) -> tuple[list
     return paired, orphans
 
 
-def makes_calls(body: Message) -> bool:
-    return bool(body.get("tool_calls") or body.get("function_call"))
-
-
 def _awaited_by(body: Message) -> list[Message]:
-    if calls := body.get("tool_calls"):
-        return [{"role": "tool", "tool_call_id": call.get("id")} for call in calls]
-    if function := body.get("function_call"):
-        return [{"role": "function", "name": function.get("name")}]
-    return []
+    return [
+        {"role": "function", "name": call.name} if call.id is None else {"role": "tool", "tool_call_id": call.id}
+        for call in calls_of(body)
+    ]
 
 
 def _answers(result: Message, awaited: list[Message]) -> bool:

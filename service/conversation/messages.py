@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
@@ -73,6 +73,32 @@ class Passage:
     score: float
     foreign: bool = False
     """From another session of the same user."""
+
+
+class CallMade(NamedTuple):
+    """One call to a tool, whichever of the three shapes its message holds it in."""
+
+    id: str | None
+    """None for a legacy `function_call`."""
+    name: str
+    arguments: str
+    """JSON for a function, free text for a custom tool."""
+
+
+def calls_of(message: Message) -> list[CallMade]:
+    made = [
+        (call.get("id"), call.get("function") or call.get("custom") or {}) for call in message.get("tool_calls") or ()
+    ]
+    if legacy := message.get("function_call"):
+        made.append((None, legacy))
+    return [
+        CallMade(call_id, each.get("name") or "", each.get("arguments") or each.get("input") or "")
+        for call_id, each in made
+    ]
+
+
+def makes_calls(message: Message) -> bool:
+    return bool(message.get("tool_calls") or message.get("function_call"))
 
 
 def body_of(view: dict[str, Any]) -> Message:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from service.conversation.messages import Message
+from service.conversation.prompt_parts import PartName
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,8 @@ class Call:
     """A cap that the caller asked for. Without one, the reply may fill the window."""
     counter_name: str | None = None
     """The counter that gave `prompt_tokens`. Needed if anything is awaited between the count and the call."""
+    part_ends: dict[PartName, int] = field(default_factory=dict)
+    """The index in `messages` at which each part of a turn's prompt ends, for placing cache markers."""
 
 
 @dataclass(frozen=True, slots=True)
