@@ -4,7 +4,7 @@ from typing import Any
 
 from service.conversation.messages import Message
 from service.conversation.replies import Call, Chunk, Reply, Usage
-from service.providers.wire import new_call_id
+from service.providers.adapters.chat import new_call_id
 from service.tokens.counter import TokenCounter
 
 # Providers that send these in every fragment mean them once. All other text is joined.

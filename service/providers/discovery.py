@@ -1,4 +1,4 @@
-"""What a provider tells of its own models."""
+"""A provider's list of models, and the windows that it reports for them."""
 
 import re
 import time
@@ -8,8 +8,8 @@ import orjson
 
 from service.concurrency.single_flight import SingleFlight
 from service.conversation.jsontext import loads
-from service.providers.faults import Refusal
 from service.providers.profiles import GENERIC, kind_owning
+from service.providers.refusals import Refusal
 from service.providers.upstream import Upstream
 
 _FRESH_SECONDS = 30

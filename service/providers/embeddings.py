@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from service.conversation.jsontext import loads
 from service.conversation.replies import Usage
-from service.providers.faults import Refusal
+from service.providers.adapters.chat import WRONG_SHAPE, garbage, read_usage
+from service.providers.refusals import Refusal
 from service.providers.upstream import Upstream
-from service.providers.wire import WRONG_SHAPE, garbage, read_usage
 from service.tokens.estimate import EstimateCounter
 
 

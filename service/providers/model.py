@@ -14,13 +14,13 @@ from service.conversation.errors import LongtalkError, UpstreamFailed, UpstreamO
 from service.conversation.messages import Message, text_of
 from service.conversation.replies import Call, Chunk, Reply, Usage
 from service.conversation.settings.providers import Profile
+from service.providers.adapters.chat import StreamReader, read_completion
 from service.providers.assembly import ReplyAssembler
-from service.providers.faults import Overflow, Refusal
 from service.providers.formatters import FORMATTERS, only_fields
-from service.providers.truncation import TruncationWatch, Verdict
+from service.providers.refusals import Overflow, Refusal
+from service.providers.truncation import TruncationDetector, Verdict
 from service.providers.upstream import Upstream
 from service.providers.window import Window
-from service.providers.wire import StreamReader, read_completion
 from service.tokens.counter import TokenCounter
 from service.tokens.estimate import Calibration
 
@@ -49,7 +49,7 @@ class Model:
         self._calibration = None if counter.exact else Calibration(counter)
         self._issued = {counter.name: (counter, 1.0)}
         """Each counter that a call may have been counted with, and what calibration had multiplied it by."""
-        self._watch = TruncationWatch(self._recount, exact=counter.exact) if profile.may_truncate else None
+        self._watch = TruncationDetector(self._recount, exact=counter.exact) if profile.may_truncate else None
 
     @property
     def window(self) -> int:
@@ -77,7 +77,7 @@ class Model:
             raise self._too_long(call, "silently dropped a part of")
         if probes and chunk.usage:
             chunk.usage = _with_probes(chunk.usage, probes)
-        self._window.settle()
+        self._window.forget_own_bound()
         assembler = ReplyAssembler()
         assembler.add([chunk])
         return assembler.reply(call, counter)
@@ -101,7 +101,7 @@ class Model:
         # Usage comes last, when the reply has been passed on, so only later prompts gain from it.
         probes: list[Usage] = []
         await self._was_truncated(call, counter, reader.usage, probes)
-        self._window.settle()
+        self._window.forget_own_bound()
         if probes and reader.usage:
             yield [Chunk({}, usage=_with_probes(reader.usage, probes))]
 

@@ -1,4 +1,4 @@
-"""Noticing a provider that drops the start of a long prompt and answers 200, as Ollama does.
+"""A detector for a provider that drops the start of a long prompt and answers 200, as Ollama does.
 
 Low reported usage is only a suspicion: the model may just have a thriftier tokenizer. So the prompt is sent once more
 with some words added at its old end. An honest provider counts them; one that drops that end does not.
@@ -11,11 +11,11 @@ from typing import Any
 from service.conversation.messages import Message
 from service.conversation.replies import Call, Usage
 
-_SMALLEST_WINDOW = 256
-_SUSPECT = 0.85
-_NOISE = 1.03
-_TELLING_SIZE = 100
-_ESTIMATE_RATIO = 0.7
+_SMALLEST_WINDOW = 256  # Tokens. No provider truncates to fewer.
+_SUSPECT = 0.85  # A report below this share of the usual ratio is tested.
+_NOISE = 1.03  # Ratios this close are the same.
+_INFORMATIVE_TOKENS = 100  # Tokens. A shorter prompt is mostly framing, and shows no ratio.
+_ESTIMATE_RATIO = 0.7  # The estimate errs high, so honest reports start at about this share of it.
 _PADDING: Message = {"role": "user", "content": "Please read the conversation below, from its first word to its last."}
 
 Recount = Callable[[list[Message], dict[str, Any]], Awaitable[Usage | None]]
@@ -28,7 +28,7 @@ class Verdict(Enum):
     TRUNCATED = auto()
 
 
-class TruncationWatch:
+class TruncationDetector:
     def __init__(self, recount: Recount, *, exact: bool) -> None:
         self._recount = recount
         self._ratio = 1.0 if exact else _ESTIMATE_RATIO
@@ -42,7 +42,7 @@ class TruncationWatch:
         if self._counts_nothing:
             return Verdict.UNSURE
         ratio = reported * scale / max(counted, 1)
-        sets_standard = reported > max(_NOISE * self._most_reported, _TELLING_SIZE)
+        sets_standard = reported > max(_NOISE * self._most_reported, _INFORMATIVE_TOKENS)
         if reported < _SMALLEST_WINDOW or counted <= max(reported, self._most_reported):
             verdict = Verdict.WHOLE
         elif ratio < _SUSPECT * self._ratio:

@@ -1,22 +1,30 @@
 """One provider's HTTP endpoint: bytes in, bytes out, and transport failures explained."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+import os
+from collections.abc import AsyncGenerator, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from service.conversation.errors import LongtalkError, Misconfigured, UpstreamFailed, UpstreamTimeout
 from service.conversation.settings.providers import ProviderSettings
-from service.providers.faults import Refusal
 from service.providers.profiles import GENERIC, KINDS, kind_at
+from service.providers.refusals import Refusal
 
 if TYPE_CHECKING:
-    from service.providers.sdk import Client
+    from service.providers.transport import Transport
 
 NO_PROVIDER = (
     "No provider is configured. Set OPENAI_API_KEY, and OPENAI_BASE_URL for any provider but OpenAI; "
     "or start with `longtalk serve --local-model NAME`."
 )
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json",
+    "User-Agent": "longtalk",
+    "x-longtalk-hop": "1",  # Lets a Longtalk that is its own provider notice.
+}
 
 
 class Upstream:
@@ -34,78 +42,90 @@ class Upstream:
         self.label = f"The provider {name!r}" if name else "The provider"
         self.kind = KINDS[kind] if kind else kind_at(base_url) if base_url else GENERIC
         self.settings = settings
-        self._key = key and key.strip()
+        self.key = key and key.strip()
         self._key_setting = key_setting or f"providers.{name}.api_key_env"
         self._needs_key = bool(name and key_setting)
         self._url_setting = f"providers.{name}.base_url" if name else "OPENAI_BASE_URL"
-        self._client: Client | None = None
+        # A user and password in the address are sent in place of the key.
+        bearer = {} if urlsplit(base_url or "").username else {"Authorization": f"Bearer {self.key or 'none'}"}
+        self._headers = {**_HEADERS, **bearer, **(_openai_headers() if self.kind.name == "openai" else {})}
+        self._transport: Transport | None = None
 
-    async def connect(self) -> "Client":
+    async def connect(self) -> "Transport":
         if self.base_url is None:
             raise Misconfigured(NO_PROVIDER)
-        if self._needs_key and not self._key:
+        if self._needs_key and not self.key:
             raise Misconfigured(f"{self.label} needs a key. Set {self._key_setting} on the server.")
-        if self._key and not (self._key.isascii() and self._key.isprintable()):
+        if self.key and not (self.key.isascii() and self.key.isprintable()):
             raise Misconfigured(f"{self._key_setting} holds characters that no key has.")
-        if self._client is None:
-            connect_seconds, is_openai = self.settings.upstream_connect_seconds, self.kind.name == "openai"
-            sdk = await asyncio.to_thread(import_module, "service.providers.sdk")
-            client = await asyncio.to_thread(sdk.Client, self.base_url, self._key, connect_seconds, is_openai)
-            self._client = self._client or client
-        return self._client
+        if self._transport is None:
+            module = await asyncio.to_thread(import_module, "service.providers.transport")
+            made = await asyncio.to_thread(module.Transport, self.base_url, self.settings.upstream_connect_seconds)
+            self._transport = self._transport or made
+        return self._transport
 
     async def fetch(self, path: str, payload: bytes | None = None, seconds: float | None = None) -> bytes:
         """POST a payload, or GET without one. An error status raises Refusal."""
-        client = self._client or await self.connect()
+        transport = self._transport or await self.connect()
         seconds = seconds or self.settings.upstream_timeout_seconds
         try:
             # A whole deadline, because some providers send blank lines for as long as they are stuck.
-            async with asyncio.timeout(seconds):
-                response = await client.open(path, payload, None)
-                try:
-                    return await response.aread()
-                finally:
-                    await response.aclose()
+            async with (
+                asyncio.timeout(seconds),
+                await transport.open(self._url(path), self._headers, payload, None) as response,
+            ):
+                raw = await response.read()
         except Exception as error:
             raise self._translated(error, seconds) from None
+        if response.status >= 300:
+            raise Refusal.of_response(response.status, raw, response.headers)
+        return raw
 
     async def stream(self, path: str, payload: bytes) -> AsyncGenerator[bytes, None]:
-        """What each network read brings. Closing the generator closes the connection."""
-        client = self._client or await self.connect()
+        """The bytes of each network read. Closing the generator closes the connection."""
+        transport = self._transport or await self.connect()
         seconds = self.settings.upstream_silence_seconds
         try:
-            response = await client.open(path, payload, seconds)
-            try:
-                # The decoder's layers cost a few microseconds a read, even with nothing to decode.
-                reads: Any = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
-                async for read in reads:
+            async with await transport.open(self._url(path), self._headers, payload, seconds) as response:
+                if response.status >= 300:
+                    raise Refusal.of_response(response.status, await response.read(), response.headers)
+                while read := await response.content.readany():
                     yield read
-            finally:
-                await response.aclose()
         except Exception as error:
             raise self._translated(error, seconds) from None
 
     def explain(self, refusal: Refusal) -> LongtalkError:
-        return refusal.explained(self.label, self._key, self._key_setting)
+        return refusal.explained(self.label, self.key, self._key_setting)
 
     async def aclose(self) -> None:
-        if client := self._client:
-            self._client = None
-            await client.close()
+        if self._transport:
+            await self._transport.aclose()
+
+    def _url(self, path: str) -> str:
+        return f"{self.base_url}{path}" if path.startswith("/") else path
 
     def _translated(self, error: Exception, seconds: float) -> Exception:
-        from service.providers import sdk
+        from service.providers import transport
 
-        if isinstance(error, sdk.STATUS_ERROR):
-            return Refusal.of_response(error.status_code, error.response.content, error.response.headers)
-        if not isinstance(error, sdk.TRANSPORT_ERRORS):
-            return error
-        cause = sdk.root_cause(error)
-        if sdk.is_unreachable(cause):
+        if isinstance(error, transport.UNREACHABLE):
             return UpstreamFailed(
-                f"{self.label} cannot be reached ({type(cause).__name__}). "
+                f"{self.label} cannot be reached ({type(error).__name__}). "
                 f"Check that it is running, and {self._url_setting}."
             )
-        if isinstance(cause, TimeoutError):
+        if isinstance(error, TimeoutError):
             return UpstreamTimeout(f"{self.label} gave no answer for {seconds:g} seconds.")
-        return UpstreamFailed(f"{self.label} broke off its answer ({type(cause).__name__}).")
+        if isinstance(error, transport.ERRORS):
+            return UpstreamFailed(f"{self.label} broke off its answer ({type(error).__name__}).")
+        return error
+
+
+def _openai_headers() -> Mapping[str, str]:
+    """The headers that OpenAI's own clients take from the environment."""
+    named = {
+        "OpenAI-Organization": os.environ.get("OPENAI_ORG_ID"),
+        "OpenAI-Project": os.environ.get("OPENAI_PROJECT_ID"),
+    }
+    custom = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    return {name: value for name, value in named.items() if value} | {
+        name.strip(): value.strip() for name, colon, value in custom if colon
+    }

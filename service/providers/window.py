@@ -9,13 +9,13 @@ import time
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from service.providers.faults import Overflow
+from service.providers.refusals import Overflow
 
-_STATED_SECONDS = 6 * 3600
-_INFERRED_SECONDS = 600
-_RETRY_SECONDS = 60
-_MARGIN = 0.97
-_BLIND_CUT = 0.75
+_STATED_SECONDS = 6 * 3600  # A limit that the provider stated changes only when its operator changes it.
+_INFERRED_SECONDS = 600  # A guess may come from one odd request.
+_RETRY_SECONDS = 60  # Long enough for a request to rebuild its prompt.
+_MARGIN = 0.97  # The rebuilt prompt's tokens may be a little costlier than the refused one's.
+_BLIND_CUT = 0.75  # The share kept when the provider gives no figures. Three cuts reach below half.
 
 
 class _Bound(NamedTuple):
@@ -56,7 +56,7 @@ class Window:
             floor = (self._within(self._stated) if overflow.limit else shared) // 2
             self._inferred = _Bound(min(shared, max(size, floor)), now + _INFERRED_SECONDS)
 
-    def settle(self) -> None:
+    def forget_own_bound(self) -> None:
         """This task's call went through, so its next one starts from what all know."""
         if self._has_learnt and self._own():
             _own_bound.set(None)

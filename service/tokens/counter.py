@@ -1,4 +1,4 @@
-"""What the rest of Longtalk asks of a token counter."""
+"""The interface of a token counter."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from service.conversation.messages import Message
 from service.tokens.counter import TokenCounter
+from service.tokens.fields import CountCache, as_text, calls_of, side_text, spaced_json, split_content
 from service.tokens.media import OPEN_MODEL_IMAGES, media_tokens
-from service.tokens.pieces import Splitter
-from service.tokens.shapes import CountCache, as_text, calls_of, side_text, spaced_json, split_content
+from service.tokens.splitter import Splitter
 from service.tokens.vocabulary import CL100K
 
 DEFAULT_SCALE = 1.25
 TOOL_INSTRUCTIONS = 120
-"""About what a provider writes around the tools' definitions."""
+"""Tokens that a provider writes around the tools' definitions, roughly."""
 
 _NUMBER = re.compile(r"\d{2,}")
 _FRAME = 5
@@ -38,7 +38,7 @@ class _SingleDigits(Splitter):
 
 
 class _TypicalCounter(TokenCounter):
-    """What a typical open model would count."""
+    """A counter that imitates a typical open model."""
 
     name = "estimate"
     exact = False
@@ -123,25 +123,28 @@ _MAX_PERCENT = 800
 _MAX_OFFSET = 4096
 _SMALL_OFFSET = 32
 """Allowed without proof. An offset burdens every prompt, and a refused prompt brings no report to correct it."""
-_SHORT = 128
+_SHORT_TOKENS = 128
 """Only a prompt this short can show a larger offset. In a longer one, the excess may be its language's."""
-_SAME_SIZE = 16
+_SAME_SIZE_TOKENS = 16
 _PERCENT_STEP = 5
 _OFFSET_STEP = 8
-_REMEMBERED = 128
-_REVIEW_EVERY = 32
-_NOISE = 2
+_REPORTS_KEPT = 128
+_REPORTS_PER_REVIEW = 32
+_NOISE_TOKENS = 2
 """Tokens by which an exact counter may miss without being wrong."""
 _MARGIN = 1.05
 """Kept above what an estimated model reported, since the next text may suit its tokenizer less."""
-_TRUNCATED = 0.4
+_TRUNCATED_SHARE = 0.4
 """A report below this share of the plain count is taken for a truncated prompt."""
-_TELLING_SIZE = 256
+_INFORMATIVE_TOKENS = 256
 """Shorter prompts are mostly framing, and say too little about the tokenizer to lower an estimate."""
+_STEEPEST_FALL = 0.85
+_WORTHWHILE_FALL = 0.95
+"""As shares of the current count. Each change recounts stored messages, so a small one is not made."""
 
 
 class Calibration:
-    """Keeps a model's counter above what its provider reports.
+    """A correction that keeps a model's counter above what its provider reports.
 
     The correction is the cheapest line, on a coarse grid, that passes above all recent reports and has no more offset
     than the shortest prompts have shown. It rises with the first report above it, and is reviewed for a fall now and
@@ -154,7 +157,7 @@ class Calibration:
         self._start = base.correction if isinstance(base, CorrectedCounter) else Correction(100)
         self._current = self._start
         self._issued = {base.name: self._start}
-        self._reports: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)
+        self._reports: deque[tuple[float, float]] = deque(maxlen=_REPORTS_KEPT)
         self._since_review = 0
         self._lock = Lock()
 
@@ -169,37 +172,39 @@ class Calibration:
             if used is None or counted <= used.offset:
                 return
             plain = (counted - used.offset) * 100 / used.percent
-            least, offset = (1, _MAX_OFFSET) if plain <= _SHORT else (_TRUNCATED * plain, self._current.offset)
+            least, offset = (
+                (1, _MAX_OFFSET) if plain <= _SHORT_TOKENS else (_TRUNCATED_SHARE * plain, self._current.offset)
+            )
             if not least <= reported <= Correction(_MAX_PERCENT, offset).at(plain):
                 return
             refutes_offset = reported + _SMALL_OFFSET < self._current.offset and plain < min(self._reports)[0]
-            needed = min(reported, plain) if self._base.exact and reported <= plain + _NOISE else reported
+            needed = min(reported, plain) if self._base.exact and reported <= plain + _NOISE_TOKENS else reported
             self._reports.append((plain, needed if self._base.exact else needed * _MARGIN))
             self._since_review += 1
             if needed > round(self._current.at(plain)) or refutes_offset:
                 self._adopt(self._cheapest(min(self._current.percent, self._start.percent)))
-            elif self._since_review >= _REVIEW_EVERY:
+            elif self._since_review >= _REPORTS_PER_REVIEW:
                 self._review()
 
     def _review(self) -> None:
         self._since_review = 0
-        telling = max(self._reports)[0] >= _TELLING_SIZE
-        floor = min(self._start.percent, 100 if telling else self._current.percent)
+        informative = max(self._reports)[0] >= _INFORMATIVE_TOKENS
+        floor = min(self._start.percent, 100 if informative else self._current.percent)
         if self._current == Correction(floor):
             return
-        step_down = _round_up(self._current.percent * 0.85, _PERCENT_STEP)
+        step_down = _round_up(self._current.percent * _STEEPEST_FALL, _PERCENT_STEP)
         lower = self._cheapest(100 if self._base.exact else max(floor, step_down))
         size = self._typical_size()
         restored = self._base.exact and lower == self._start
-        if restored or lower.at(size) <= 0.95 * self._current.at(size):
+        if restored or lower.at(size) <= _WORTHWHILE_FALL * self._current.at(size):
             self._adopt(lower)
 
     def _typical_size(self) -> float:
         """Never tiny, or a template's few tokens would be as cheap in the ratio as in the offset."""
-        return max(sum(plain for plain, _ in self._reports) / len(self._reports), _TELLING_SIZE)
+        return max(sum(plain for plain, _ in self._reports) / len(self._reports), _INFORMATIVE_TOKENS)
 
     def _cheapest(self, lowest: int) -> Correction:
-        size, short = self._typical_size(), min(min(self._reports)[0] + _SAME_SIZE, _SHORT)
+        size, short = self._typical_size(), min(min(self._reports)[0] + _SAME_SIZE_TOKENS, _SHORT_TOKENS)
         shortest = [report for report in self._reports if report[0] <= short]
         # An offset outlives the reports that showed it.
         unproven = _SMALL_OFFSET if shortest else max(_SMALL_OFFSET, self._current.offset)

@@ -13,9 +13,7 @@ from service.conversation.errors import Misconfigured
 from service.conversation.messages import Message
 from service.tokens.counter import TokenCounter
 from service.tokens.estimate import TOOL_INSTRUCTIONS
-from service.tokens.media import OPEN_MODEL_IMAGES, media_tokens
-from service.tokens.pieces import Splitter
-from service.tokens.shapes import (
+from service.tokens.fields import (
     CountCache,
     as_dict,
     as_list,
@@ -26,6 +24,8 @@ from service.tokens.shapes import (
     spaced_json,
     split_content,
 )
+from service.tokens.media import OPEN_MODEL_IMAGES, media_tokens
+from service.tokens.splitter import Splitter
 from service.tokens.templates import ChatTemplate
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")

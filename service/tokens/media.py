@@ -1,4 +1,4 @@
-"""What images, audio and files cost. Nothing is fetched: what cannot be measured is counted high."""
+"""Token counts of images, audio and files. Nothing is fetched: what cannot be measured is counted high."""
 
 import io
 from binascii import a2b_base64
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import ceil, floor, sqrt
 from typing import Any
 
-from service.tokens.shapes import as_dict, as_text
+from service.tokens.fields import as_dict, as_text
 
 Size = tuple[int, int]
 

@@ -14,9 +14,7 @@ import orjson
 
 from service.conversation.messages import Message
 from service.tokens.counter import TokenCounter
-from service.tokens.media import ImageRule, Patches, Tiles, media_tokens
-from service.tokens.schemas import format_section, tools_section
-from service.tokens.shapes import (
+from service.tokens.fields import (
     CountCache,
     as_dict,
     as_list,
@@ -27,6 +25,8 @@ from service.tokens.shapes import (
     side_text,
     split_content,
 )
+from service.tokens.media import ImageRule, Patches, Tiles, media_tokens
+from service.tokens.schemas import format_section, tools_section
 from service.tokens.vocabulary import CL100K, O200K, Vocabulary
 
 _MARKERS = 3
@@ -42,7 +42,7 @@ class Family:
     vocabulary: Vocabulary
     images: ImageRule
     priming: int = 3
-    """What opens the reply."""
+    """Tokens that open the reply."""
     inline_types: bool = True
     reasons: bool = False
     """Reasoning models are told about channels when they have tools, and name a channel on each call and result."""
@@ -125,7 +125,7 @@ class OpenAICounter(TokenCounter):
         return self._count(f"{role}:{name}" if name else role)
 
     def _quoting(self, message: Message) -> int:
-        """What a result in several parts costs extra if it answers a parallel call, where it is written as JSON."""
+        """The extra tokens of a result in several parts that answers a parallel call, and so is written as JSON."""
         content = message.get("content")
         if message.get("role") != "tool" or len(as_list(content)) < 2:
             return 0

@@ -5,7 +5,7 @@ OpenAI does not publish this layout. It is inferred from reported usage, and err
 
 from typing import Any
 
-from service.tokens.shapes import as_dict, as_list, as_text, compact
+from service.tokens.fields import as_dict, as_list, as_text, compact
 
 _MAX_DEPTH = 48
 _MAX_EXPANSION = 1_000_000

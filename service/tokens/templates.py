@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import orjson
 
 from service.conversation.messages import PRIVATE_FIELD, Message
-from service.tokens.shapes import as_dict, as_list, as_text, calls_of, functions_of, split_content
+from service.tokens.fields import as_dict, as_list, as_text, calls_of, functions_of, split_content
 
 _TRAINING_MARK = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from tiktoken import Encoding
 
-from service.tokens.pieces import Splitter
+from service.tokens.splitter import Splitter
 
 _PATTERNS = {
     "cl100k_base": (

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from service.conversation.errors import UpstreamFailed
 from service.conversation.replies import Call, Usage
+from service.providers.adapters.chat import StreamReader, read_completion, read_usage
 from service.providers.assembly import ReplyAssembler
-from service.providers.faults import Refusal
-from service.providers.wire import StreamReader, read_completion, read_usage
+from service.providers.refusals import Refusal
 from service.tokens.openai import openai_counter
 from tests.providers.calls import assistant, call_for, delta, dialogue, events, plain, streamed, until, user
 from tests.support.model import Answer, tool_call

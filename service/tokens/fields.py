@@ -1,4 +1,4 @@
-"""Reading requests for counting. Any JSON is accepted: refusing a bad shape is the provider's business."""
+"""Readers of a request's fields, for counting. Any JSON is accepted, since the provider refuses bad shapes."""
 
 from collections.abc import Callable, Hashable, Mapping
 from threading import Lock

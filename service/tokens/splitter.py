@@ -1,11 +1,11 @@
-"""Counting and clipping a piece at a time, since tokenizers crawl or crash on very long runs."""
+"""A wrapper that feeds a tokenizer one piece at a time, since tokenizers crawl or crash on very long runs."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 # No token spans these places, so the counts of the pieces add up to the count of the whole.
-_SEAM = re.compile(r"(?<=\S) |(?<=[^\W_])[\n,\"，。、]")
+_TOKEN_BOUNDARY = re.compile(r"(?<=\S) |(?<=[^\W_])[\n,\"，。、]")
 
 
 class Splitter(ABC):
@@ -24,8 +24,8 @@ class Splitter(ABC):
         start = 0
         while len(text) - start > self.piece_length:
             limit = start + self.piece_length
-            seam = _SEAM.search(text, limit - self.piece_length // 2, limit)
-            end = seam.start() if seam else limit
+            boundary = _TOKEN_BOUNDARY.search(text, limit - self.piece_length // 2, limit)
+            end = boundary.start() if boundary else limit
             yield text[start:end]
             start = end
         yield text[start:]

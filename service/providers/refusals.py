@@ -1,4 +1,4 @@
-"""What providers say when they refuse, read into Longtalk's errors."""
+"""Providers' error responses, classified and turned into Longtalk's errors."""
 
 import re
 from collections.abc import Mapping, Sequence

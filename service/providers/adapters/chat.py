@@ -9,7 +9,7 @@ from service.conversation.errors import UpstreamFailed
 from service.conversation.jsontext import loads, nests_deeper
 from service.conversation.messages import PRIVATE_FIELD, Message
 from service.conversation.replies import Chunk, Usage
-from service.providers.faults import Refusal
+from service.providers.refusals import Refusal
 
 WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError)
 _LONGEST_FRAME = 32 * 2**20
