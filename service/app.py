@@ -82,7 +82,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         turns = Turns(
             settings, database, sessions, leases, idempotency, models, composer, committer, cache, ledger, Metrics()
         )
-        branches = Branches(settings, database, sessions, eraser, turns)
+        branches = Branches(settings, database, sessions, eraser, models)
         jobs = Jobs(database)
         handlers: dict[Kind, Handler] = {
             "summary": summariser.advance,
@@ -120,7 +120,6 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             cache=cache,
             composer=composer,
             turns=turns,
-            branches=branches,
             histories=Histories(database, branches),
             worker=Worker(settings, jobs, queue, sessions, handlers, periodic),
         )

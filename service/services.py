@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from service.cache.responses import ResponseCache
 from service.conversation.settings import Settings
 from service.erasure.eraser import Eraser
-from service.histories.branches import Branches
 from service.histories.recognition import Histories
 from service.jobs.queue import Queue
 from service.jobs.store import Jobs
@@ -51,6 +50,5 @@ class Services:
     cache: ResponseCache
     composer: Composer
     turns: Turns
-    branches: Branches
     histories: Histories
     worker: Worker

@@ -14,7 +14,7 @@ from service.conversation.sessions import Session
 from service.conversation.shapes import ClosedShape, Metadata, Name
 from service.jobs.store import enqueue
 from service.storage.sessions import blank_session
-from service.storage.writes import Stale, Write
+from service.storage.writes import Write
 
 router = make_router("Sessions", "/v1")
 
@@ -47,14 +47,10 @@ async def _create_once(request: ApiRequest, make: Callable[[SessionWrites], Awai
     def writes(session: Session) -> list[Write]:
         return services.idempotency.insert_answer(asked, session, session_view(session, services.settings))
 
-    view = await services.idempotency.find(asked)
-    try:
-        view = view or session_view(await make(writes), services.settings)
-    except Stale:
-        # A duplicate got there first.
-        if not (view := await services.idempotency.find(asked)):
-            raise
-    return Json(view, 201)
+    async def create() -> dict[str, Any]:
+        return session_view(await make(writes), services.settings)
+
+    return Json((await services.idempotency.once(asked, create))[0], 201)
 
 
 @router.post("/sessions", status_code=201, response_model=SessionOut)

@@ -4,25 +4,22 @@ At the end of a free session the turn extends it. Anywhere else it branches, so 
 never sees one. A turn with no place gets a new session, which commits with it.
 """
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
 
 from service.conversation.errors import Conflict, NotFound, Unavailable
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Caller, Session, Surface
 from service.conversation.settings import Settings
 from service.erasure.eraser import Eraser
+from service.providers.models import Models
 from service.storage.database import Database
-from service.storage.idempotency import Idempotency
 from service.storage.leases import Lease, Leases
 from service.storage.log import insert_messages
 from service.storage.sessions import Sessions, blank_session, insert_session
-from service.storage.writes import Stale, Write
-from service.turns.pipeline import Turns
-from service.turns.requests import Answer, Listener, TurnRequest
+from service.storage.writes import Write
+from service.turns.requests import TurnRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +39,8 @@ class PlaceGone(NotFound):
         super().__init__("The history that this request continues has been erased, or has expired.")
 
 
-class Unsaved(Lease):
-    """Nobody else knows of a new session, so it needs no claim."""
+class NewSessionLease(Lease):
+    """A lease on a session that is not stored yet. Nobody else knows of it, so it needs no claim."""
 
     def __init__(self, database: Database, session: Session) -> None:
         super().__init__(database, session, token="")
@@ -53,40 +50,30 @@ class Unsaved(Lease):
 
 
 class Branches:
+    """Gives a turn the session that ends at its place."""
+
     def __init__(
-        self, settings: Settings, database: Database, sessions: Sessions, eraser: Eraser, turns: Turns
+        self, settings: Settings, database: Database, sessions: Sessions, eraser: Eraser, models: Models
     ) -> None:
         self._database = database
         self._sessions = sessions
         self._eraser = eraser
-        self._turns = turns
+        self._models = models
         self._leases = Leases(settings.model_copy(update={"turn_wait_seconds": 0}), database, sessions)
-        self._duplicates: WeakValueDictionary[Idempotency, asyncio.Lock] = WeakValueDictionary()
 
-    async def run(
-        self, caller: Caller, surface: Surface, place: Place | None, request: TurnRequest, listener: Listener
-    ) -> Answer:
+    @asynccontextmanager
+    async def hold(
+        self, caller: Caller, surface: Surface, place: Place | None, request: TurnRequest
+    ) -> AsyncIterator[Lease]:
+        """A lease on a session that ends at `place`."""
         async with AsyncExitStack() as stack:
             lease: Lease | None
             if place is None:
-                lease = Unsaved(self._database, await self._blank(caller, surface, request))
+                lease = NewSessionLease(self._database, await self._blank(caller, surface, request))
             elif not (lease := await self._claim_end(stack, caller, surface, place)):
                 branch = await stack.enter_async_context(self.stored(caller, surface, place, request))
                 lease = await stack.enter_async_context(self._leases.hold(caller.tenant, branch.id))
-            return await self._turns.run_held(caller, lease, request, listener)
-
-    async def once(self, asked: Idempotency | None, listener: Listener, run: Callable[[], Awaitable[Answer]]) -> Answer:
-        """With no session to queue on, a duplicate waits on its key, or in another process loses at the commit."""
-        if asked is None:
-            return await run()
-        async with self._duplicates.setdefault(asked, asyncio.Lock()):
-            if (first := await self._turns.idempotency.find(asked)) is None:
-                try:
-                    return await run()
-                except Stale:
-                    if listener.send or (first := await self._turns.idempotency.find(asked)) is None:
-                        raise
-        return await self._turns.replay(first, listener)
+            yield lease
 
     @asynccontextmanager
     async def stored(
@@ -145,7 +132,7 @@ class Branches:
     async def _blank(self, caller: Caller, surface: Surface, request: TurnRequest) -> Session:
         return blank_session(
             caller.tenant,
-            await self._turns.models.name(request.model),
+            await self._models.name(request.model),
             surface=surface,
             # A response's instructions are kept with the response, so that deleting it erases them.
             system=(request.system or None) if surface == "chat" else None,

@@ -6,7 +6,8 @@ the session that serves it holds just what the client sent. Any erase deletes th
 
 import hashlib
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -22,11 +23,13 @@ from service.histories.branches import Branches, Place, PlaceGone
 from service.histories.digests import chained
 from service.histories.tables import checkpoints
 from service.storage.database import Database
+from service.storage.leases import Lease
 from service.storage.schema import sessions
 from service.storage.writes import Write, insert_rows
-from service.turns.requests import Answer, Listener, TurnRequest
+from service.turns.requests import TurnRequest
 
 T = TypeVar("T")
+_Opener = Callable[[Caller, Surface, Place | None, TurnRequest], AbstractAsyncContextManager[T]]
 
 OPENING_REPLIES = 2
 """Strangers can share a dialogue this far. Where two do, neither is given the other's session."""
@@ -87,7 +90,27 @@ class _Checkpoint:
     depth: int
 
 
+@dataclass(slots=True)
+class HeldTurn:
+    """A turn that is ready to be taken: its session is held, and its request has all that the session lacks."""
+
+    lease: Lease
+    request: TurnRequest
+    found: Recognised | None = None
+    end: tuple[str, _Checkpoint] | None = None
+
+    def insert_checkpoints(self, stored: Sequence[StoredMessage]) -> list[Write]:
+        """The rows by which the history is recognised next time, where it was resent."""
+        if not (found := self.found):
+            return []
+        session, digest = self.lease.session, chained(found.digest, stored[-1].body)
+        self.end = digest, _Checkpoint(Place(session.id, stored[-1].seq, session.epoch), found.depth + 1)
+        return _marking(found, session, stored, digest)
+
+
 class Histories:
+    """Finds the session for a turn that names a place or resends its history."""
+
     def __init__(self, database: Database, branches: Branches) -> None:
         self._database = database
         self._branches = branches
@@ -95,32 +118,51 @@ class Histories:
         self._digests: LRUCache[bytes, str] = LRUCache(_REMEMBERED)
         self._ends: LRUCache[str, _Checkpoint] = LRUCache(_REMEMBERED)
 
-    async def run(self, caller: Caller, resent: Resent, request: TurnRequest, listener: Listener) -> Answer:
-        async def take_turn(found: Recognised) -> Answer:
-            end: dict[str, _Checkpoint] = {}
+    @asynccontextmanager
+    async def hold(
+        self, caller: Caller, surface: Surface, history: Place | Resent, request: TurnRequest
+    ) -> AsyncIterator[HeldTurn]:
+        """For a turn that is to be stored."""
+        async with self._open(self._branches.hold, caller, surface, history, request) as opened:
+            held = HeldTurn(*opened)
+            yield held
+        if held.end and held.end[1].depth > OPENING_REPLIES:
+            self._ends[held.end[0]] = held.end[1]
 
-            def also(session: Session, stored: Sequence[StoredMessage], answer: Answer) -> list[Write]:
-                digest = chained(found.digest, stored[-1].body)
-                end[digest] = _Checkpoint(Place(session.id, stored[-1].seq, session.epoch), found.depth + 1)
-                others = request.also(session, stored, answer) if request.also else ()
-                return [*_marking(found, session, stored, digest), *others]
+    @asynccontextmanager
+    async def borrow(
+        self, caller: Caller, surface: Surface, history: Place | Resent, request: TurnRequest
+    ) -> AsyncIterator[tuple[Session, TurnRequest]]:
+        """A session with the stored part of the history, only to be read, and a request with the rest."""
+        async with self._open(self._branches.borrowed, caller, surface, history, request) as (session, request, _):
+            yield session, request
 
-            turn = replace(found.applied_to(request), also=also)
-            answer = await self._branches.run(caller, resent.surface, found.place, turn, listener)
-            if found.depth >= OPENING_REPLIES:
-                self._ends.update(end)
-            return answer
+    @asynccontextmanager
+    async def branch(
+        self, caller: Caller, surface: Surface, history: Place | Resent, request: TurnRequest
+    ) -> AsyncIterator[tuple[Session, TurnRequest]]:
+        """As `borrow`, but the session is a new one, and is kept."""
+        async with self._open(self._branches.stored, caller, surface, history, request) as (session, request, _):
+            yield session, request
 
-        return await self.recognising(caller, resent, request.user, take_turn)
+    @asynccontextmanager
+    async def _open(
+        self, at: _Opener[T], caller: Caller, surface: Surface, history: Place | Resent, request: TurnRequest
+    ) -> AsyncIterator[tuple[T, TurnRequest, Recognised | None]]:
+        async with AsyncExitStack() as stack:
 
-    async def recognising(
-        self, caller: Caller, resent: Resent, user: str | None, use: Callable[[Recognised], Awaitable[T]]
-    ) -> T:
-        """Give `use` what is recognised, and once more if an erase has come between."""
-        try:
-            return await use(await self._recognise(caller.tenant, resent, user))
-        except PlaceGone:
-            return await use(await self._recognise(caller.tenant, resent, user))
+            async def attempt() -> tuple[T, TurnRequest, Recognised | None]:
+                if isinstance(history, Place):
+                    return await stack.enter_async_context(at(caller, surface, history, request)), request, None
+                found = await self._recognise(caller.tenant, history, request.user)
+                opened = await stack.enter_async_context(at(caller, surface, found.place, request))
+                return opened, found.applied_to(request), found
+
+            try:
+                opened = await attempt()
+            except PlaceGone:  # An erase came between the search and the claim.
+                opened = await attempt()
+            yield opened
 
     async def _recognise(self, tenant: str, resent: Resent, user: str | None) -> Recognised:
         seed = hashlib.sha256(orjson.dumps((tenant, resent.surface, user, resent.base))).hexdigest()

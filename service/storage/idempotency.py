@@ -1,8 +1,11 @@
 """Idempotency keys. A key commits with the work that it names, so it exists exactly when that work does."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from sqlalchemy import bindparam, delete, select
 
@@ -11,7 +14,9 @@ from service.conversation.sessions import Session, now
 from service.conversation.settings import Settings
 from service.storage.database import Database
 from service.storage.schema import replays
-from service.storage.writes import Write, insert_row
+from service.storage.writes import Stale, Write, insert_row
+
+T = TypeVar("T")
 
 _THIS = [replays.c[column] == bindparam(column) for column in ("tenant", "scope", "key")]
 _FIND = select(replays.c.fingerprint, replays.c.answer, replays.c.expires_at).where(*_THIS)
@@ -19,6 +24,8 @@ _FIND = select(replays.c.fingerprint, replays.c.answer, replays.c.expires_at).wh
 
 @dataclass(frozen=True, slots=True)
 class Idempotency:
+    """A request's Idempotency-Key, with a digest of the request."""
+
     tenant: str
     scope: str
     key: str
@@ -26,9 +33,31 @@ class Idempotency:
 
 
 class IdempotencyStore:
+    """The first answer to each request that had a key."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database = database
         self._lifetime = timedelta(hours=settings.idempotency_hours)
+        self._running: WeakValueDictionary[Idempotency, asyncio.Lock] = WeakValueDictionary()
+
+    async def once(
+        self, asked: Idempotency | None, work: Callable[[], Awaitable[T]], *, streamed: bool = False
+    ) -> tuple[T, bool]:
+        """The request's answer, and whether it is a replay. `work` must commit `insert_answer` with its own rows.
+
+        A duplicate in this process waits for the first. One in another process loses at the commit, and gets the
+        first's answer unless it has streamed its own.
+        """
+        if asked is None:
+            return await work(), False
+        async with self._running.setdefault(asked, asyncio.Lock()):
+            if (first := await self.find(asked)) is None:
+                try:
+                    return await work(), False
+                except Stale:
+                    if streamed or (first := await self.find(asked)) is None:
+                        raise
+        return cast(T, first), True
 
     async def find(self, asked: Idempotency | None) -> Any:
         """The first answer to this request, or None."""

@@ -16,10 +16,12 @@ from service.turns.recent_messages import RecentMessageCache
 
 
 class Committer:
-    def __init__(self, summariser: Summariser, memory: Memory, tails: RecentMessageCache, queue: Queue) -> None:
+    """Stores messages, enqueues the jobs that they make due, and notifies the worker."""
+
+    def __init__(self, summariser: Summariser, memory: Memory, recent: RecentMessageCache, queue: Queue) -> None:
         self._summariser = summariser
         self._memory = memory
-        self._tails = tails
+        self._recent = recent
         self._queue = queue
 
     async def commit(
@@ -28,7 +30,7 @@ class Committer:
         new: Sequence[StoredMessage],
         pins: tuple[Pin, ...],
         options: ContextOptions,
-        also: Sequence[Write],
+        writes: Sequence[Write],
         *,
         shares: Shares | None = None,
         cache_job: bool = False,
@@ -38,8 +40,8 @@ class Committer:
         summary = await self._summariser.owed(after, options, shares)
         index = enqueue(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
         cache = enqueue(after, "cache") if cache_job else None
-        await lease.commit(after, new, *also, *filter(None, (summary, index, cache)))
-        self._tails.extend(after, new)
+        await lease.commit(after, new, *writes, *filter(None, (summary, index, cache)))
+        self._recent.extend(after, new)
         if summary:
             self._queue.notify(after.id, "summary", occasion=after.summary_version)
         if index:

@@ -1,8 +1,8 @@
 """Gathers what a prompt can be made of, and has the pure builder make it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, takewhile
+from dataclasses import dataclass
+from itertools import takewhile
 
 import orjson
 from cachetools import LRUCache
@@ -12,8 +12,7 @@ from service.context.budget import plan_budget
 from service.context.builder import build
 from service.context.pins import notice
 from service.context.values import Prompt, PromptInputs
-from service.conversation.errors import InvalidRequest
-from service.conversation.messages import RESULT_ROLES, Message, NewMessage, Passage, StoredMessage
+from service.conversation.messages import Message, NewMessage, Passage, StoredMessage
 from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
 from service.conversation.sessions import MAX_PINS, Pin, Session, now
@@ -26,9 +25,14 @@ from service.tokens.counter import TokenCounter
 from service.turns.counting import numbered
 from service.turns.recent_messages import RecentMessageCache
 from service.turns.requests import TurnRequest
+from service.turns.tool_calls import check_results, join_parallel_calls
 
-SHORTEST_TAIL = 2000
-"""Tokens. Even a tiny budget reads this much, to see how long replies run and what a follow-up refers to."""
+MIN_RECENT_TOKENS = 2000
+"""Even a tiny budget reads this much, to see how long replies run and what a follow-up refers to."""
+CACHED_SYSTEM_COUNTS = 4096
+"""System prompts whose token count is remembered; about 100 bytes each."""
+CACHED_MESSAGE_COUNTS = 50_000
+"""Resent messages whose token count is remembered: two of the longest histories in real use."""
 INSTRUCTION_ROLES = ("system", "developer")
 
 
@@ -49,16 +53,18 @@ class Draft:
 
 
 class Composer:
+    """Makes the draft of a turn: it loads history, summary and recalled passages, and builds the prompt."""
+
     def __init__(
-        self, settings: Settings, models: Models, tails: RecentMessageCache, summaries: SummaryStore, memory: Memory
+        self, settings: Settings, models: Models, recent: RecentMessageCache, summaries: SummaryStore, memory: Memory
     ) -> None:
         self._settings = settings
         self._models = models
-        self._tails = tails
+        self._recent = recent
         self._summaries = summaries
         self._memory = memory
-        self._system_tokens: LRUCache[tuple[str, int], int] = LRUCache(4096)
-        self._earlier_tokens: LRUCache[tuple[str, int], int] = LRUCache(50_000)
+        self._system_tokens: LRUCache[tuple[str, int], int] = LRUCache(CACHED_SYSTEM_COUNTS)
+        self._earlier_tokens: LRUCache[tuple[str, int], int] = LRUCache(CACHED_MESSAGE_COUNTS)
 
     async def compose(self, session: Session, request: TurnRequest) -> Draft:
         options = self._settings.options_for(session.tenant, session.options, request.options)
@@ -69,18 +75,15 @@ class Composer:
         ceiling = min(context.max_prompt_tokens or model.window, model.window)
         room = min(context.max_history_tokens, ceiling)
         unsummarised = session.history_tokens - session.summary_covered_tokens if request.keep_unsummarised else 0
-        tail = await self._tails.load(session, counter, max(room, min(unsummarised, ceiling), SHORTEST_TAIL))
+        loaded = await self._recent.load(session, counter, max(room, min(unsummarised, ceiling), MIN_RECENT_TOKENS))
 
         earlier = await self._earlier(session, request.earlier, counter) if request.earlier else []
         new = await numbered(session.id, session.last_seq + len(earlier), request.messages, counter)
         arrived = earlier + new
-        recent = tail.messages + earlier if earlier else tail.messages
-        asked = new
-        if session.surface == "conversations":
-            recent, asked = _calls_joined(recent), _calls_joined(new)
-        _check_results(recent, asked)
-        pins = pins_after(session, arrived, context)
-        known = tail.pinned | {message.seq: message for message in earlier}
+        recent, asked = join_parallel_calls(loaded.messages + earlier), join_parallel_calls(new)
+        check_results(recent, asked)
+        pins = pins_after(session, arrived, context, request.pin_instructions)
+        known = loaded.pinned | {message.seq: message for message in earlier}
 
         budget = plan_budget(
             context,
@@ -123,7 +126,7 @@ class Composer:
     async def _earlier(
         self, session: Session, earlier: Sequence[NewMessage], counter: TokenCounter
     ) -> list[StoredMessage]:
-        """Their counts are remembered, since a client that stores nothing brings the same history every turn."""
+        """The history that came with the call. Its counts are remembered, since a client may bring it every turn."""
         keys = [(counter.name, hash(orjson.dumps(message.body))) for message in earlier]
         tokens = {key: self._earlier_tokens.get(key, 0) for key in keys}
         unknown = {key: message for key, message in zip(keys, earlier, strict=True) if not tokens[key]}
@@ -144,43 +147,12 @@ class Composer:
         return tokens
 
 
-def pins_after(session: Session, new: Sequence[StoredMessage], options: ContextOptions) -> tuple[Pin, ...]:
-    """The instructions that open one of OpenAI's conversations stand for all of it, so they are pinned."""
+def pins_after(
+    session: Session, new: Sequence[StoredMessage], options: ContextOptions, pin_instructions: bool
+) -> tuple[Pin, ...]:
+    """The session's pins once `new` is stored."""
     pins = session.pins
-    if not session.last_seq and session.surface == "conversations":
+    if pin_instructions and not session.last_seq:
         opening = takewhile(lambda message: message.role in INSTRUCTION_ROLES, new[:MAX_PINS])
         pins = tuple(Pin(message.seq, "manual") for message in opening)
     return notice(pins, new, options)
-
-
-def _calls_joined(messages: list[StoredMessage]) -> list[StoredMessage]:
-    """A conversation stores each call as an item of its own, but a provider wants parallel calls in one message."""
-    joined: list[StoredMessage] = []
-    for message in messages:
-        body = message.body
-        if "tool_calls" in body and joined and "tool_calls" in (last := joined[-1]).body and not body.get("content"):
-            calls = last.body["tool_calls"] + body["tool_calls"]
-            joined[-1] = replace(last, body=last.body | {"tool_calls": calls}, tokens=last.tokens + message.tokens)
-        else:
-            joined.append(message)
-    return joined
-
-
-def _check_results(recent: Sequence[StoredMessage], new: Sequence[StoredMessage]) -> None:
-    """A new tool result must answer an open call. The builder would otherwise have to leave it out in silence."""
-    if not any(message.role == "tool" for message in new):
-        return
-    start = next((i for i in reversed(range(len(recent))) if recent[i].role not in RESULT_ROLES), 0)
-    waiting: list[str] = []
-    for message in chain(recent[start:], new):
-        if message.role not in RESULT_ROLES:
-            waiting = [call.get("id") for call in message.body.get("tool_calls") or ()]
-        elif message.body.get("tool_call_id") in waiting:
-            waiting.remove(message.body["tool_call_id"])
-        elif message.role == "tool" and message.seq >= new[0].seq:
-            raise InvalidRequest(
-                f"The tool result for `{message.body['tool_call_id'][:100]}` answers no open call. Results must "
-                "follow the assistant message that made the call, one for each.",
-                code="no_matching_tool_call",
-                param="messages",
-            )

@@ -1,15 +1,17 @@
-"""The way of one turn, for every surface: claim the session, compose, ask the model, commit, answer.
+"""The pipeline of one turn: claim the session, compose the prompt, ask the model, commit.
 
 A turn's messages and its reply commit together or not at all. The one exception is a client that drops a stream after
 it has received text: that text is kept, marked incomplete.
+
+The pipeline knows no surface. One that stores rows of its own calls `answer`, and hands the rows to `commit`.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from service.cache.responses import Outcome, Question, ResponseCache
 from service.conversation.errors import Conflict, LongtalkError, Unavailable, UpstreamOverflow
@@ -35,24 +37,29 @@ from service.turns.requests import Answer, ClientGone, Listener, Opening, TurnRe
 from service.usage.ledger import Ledger, Savings
 
 OVERFLOW_RETRIES = 3
-NOBODY = Listener()
-
-ExtraWrites = Callable[[Session, Sequence[StoredMessage]], Sequence[Write]]
-"""More to commit with these messages."""
+"""Smaller prompts that are tried when a provider finds one too long. Each refusal corrects the model's window."""
+NO_LISTENER = Listener()
 
 
 @dataclass(frozen=True, slots=True)
-class _Answered:
+class AnsweredTurn:
+    """A turn that has its reply, and is not stored yet."""
+
+    request: TurnRequest
     draft: Draft
     outcome: Outcome
-    stored: list[StoredMessage]
+    messages: list[StoredMessage]
+    """All that it adds to the log, the reply last."""
     answer: Answer
-    booking: Write
+    usage: Write
+    began: float
     upstream_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
 class Turns:
+    """Takes turns, and appends messages."""
+
     settings: Settings
     database: Database
     sessions: Sessions
@@ -65,59 +72,67 @@ class Turns:
     ledger: Ledger
     metrics: Metrics
 
-    async def run(self, caller: Caller, session_id: str, request: TurnRequest, listener: Listener = NOBODY) -> Answer:
+    async def run(
+        self, caller: Caller, session_id: str, request: TurnRequest, listener: Listener = NO_LISTENER
+    ) -> Answer:
+        """A whole turn on a stored session."""
         async with self.leases.hold(caller.tenant, session_id) as lease:
-            first: Answer | None = await self.idempotency.find(request.idempotency)
-            if first is None:
-                return await self.run_held(caller, lease, request, listener)
-        return await self.replay(first, listener)
 
-    async def run_held(self, caller: Caller, lease: Lease, request: TurnRequest, listener: Listener) -> Answer:
-        """The turn itself, for a caller that holds the lease and has looked for a replay."""
-        began = time.perf_counter()
+            async def take_turn() -> Answer:
+                return await self.commit(lease, await self.answer(caller, lease, request, listener))
+
+            return await self.once(request.idempotency, listener, take_turn)
+
+    async def once(
+        self, asked: Idempotency | None, listener: Listener, take_turn: Callable[[], Awaitable[Answer]]
+    ) -> Answer:
+        """Take the turn, or replay its first answer if the key has been used."""
+        answer, replayed = await self.idempotency.once(asked, take_turn, streamed=listener.send is not None)
+        if replayed and listener.begin:
+            listener.begin(Opening(answer["session_id"], answer["message"]["seq"], answer["model"], answer["context"]))
+        if replayed and listener.send:
+            await listener.send(as_chunks(body_of(answer["message"]), answer["logprobs"], answer["finish_reason"]))
+        return answer
+
+    async def answer(self, caller: Caller, lease: Lease, request: TurnRequest, listener: Listener) -> AnsweredTurn:
+        """The first half of a turn: get the reply."""
         _check_position(lease.session, request.expected_seq)
         if (request.user and not lease.session.user) or not lease.session.model:
-            lease.session = await self._completed(lease.session, request)
-        session = lease.session
-        done = await self._answer(caller, session, request, listener)
-        draft = done.draft
-        writes = [
-            insert_turn(session, request, draft, done.stored, done.answer),
-            done.booking,
-            *done.outcome.writes,
-            *self.idempotency.insert_answer(request.idempotency, session, done.answer),
-            *(request.also(session, done.stored, done.answer) if request.also else ()),
+            lease.session = await self._fill_in(lease.session, request)
+        return await self._answer(caller, lease.session, request, listener)
+
+    async def commit(self, lease: Lease, turn: AnsweredTurn, *writes: Write) -> Answer:
+        """The second half: store the turn, together with `writes`."""
+        session, draft = lease.session, turn.draft
+        own = [
+            insert_turn(session, turn.request, draft, turn.messages, turn.answer),
+            turn.usage,
+            *turn.outcome.writes,
+            *self.idempotency.insert_answer(turn.request.idempotency, session, turn.answer),
         ]
         try:
             await self.committer.commit(
                 lease,
-                done.stored,
+                turn.messages,
                 draft.pins,
                 draft.options.context,
-                writes,
+                [*own, *writes],
                 shares=draft.prompt.shares,
-                cache_job=done.outcome.owes_job,
+                cache_job=turn.outcome.owes_job,
             )
         except Stale:
-            await self.database.write(done.booking)
+            await self.database.write(turn.usage)
             raise
-        self.metrics.stored(time.perf_counter() - began - done.upstream_seconds)
-        return done.answer
+        self.metrics.stored(time.perf_counter() - turn.began - turn.upstream_seconds)
+        return turn.answer
 
     async def run_unstored(
-        self, caller: Caller, session: Session, request: TurnRequest, listener: Listener = NOBODY
+        self, caller: Caller, session: Session, request: TurnRequest, listener: Listener = NO_LISTENER
     ) -> Answer:
         """Answer from `session`, which need not be in the database, and keep nothing but the usage."""
-        done = await self._answer(caller, session, request, listener)
-        await self.database.write(done.booking)
-        return done.answer
-
-    async def replay(self, answer: Answer, listener: Listener) -> Answer:
-        if listener.begin:
-            listener.begin(Opening(answer["session_id"], answer["message"]["seq"], answer["model"], answer["context"]))
-        if listener.send:
-            await listener.send(as_chunks(body_of(answer["message"]), answer["logprobs"], answer["finish_reason"]))
-        return answer
+        turn = await self._answer(caller, session, request, listener)
+        await self.database.write(turn.usage)
+        return turn.answer
 
     async def append(
         self,
@@ -127,65 +142,52 @@ class Turns:
         *,
         expected_seq: int | None = None,
         idempotency: Idempotency | None = None,
-        also: ExtraWrites = lambda *_: (),
     ) -> list[dict[str, Any]]:
         """Store messages without calling a model, and give them as clients read them."""
         async with self.leases.hold(tenant, session_id) as lease:
-            if first := await self.idempotency.find(idempotency):
-                return cast(list[dict[str, Any]], first)
-            _check_position(lease.session, expected_seq)
 
-            def writes(session: Session, new: Sequence[StoredMessage]) -> list[Write]:
-                views = [message.view() for message in new] if idempotency else None
-                return [*self.idempotency.insert_answer(idempotency, session, views), *also(session, new)]
+            async def store() -> list[dict[str, Any]]:
+                _check_position(lease.session, expected_seq)
+                new = await self.number(lease.session, messages)
+                views = [message.view() for message in new]
+                await self.commit_messages(
+                    lease, new, *self.idempotency.insert_answer(idempotency, lease.session, views)
+                )
+                return views
 
-            return [message.view() for message in await self.append_held(lease, messages, writes)]
+            return (await self.idempotency.once(idempotency, store))[0]
 
-    async def append_held(self, lease: Lease, messages: Sequence[NewMessage], also: ExtraWrites) -> list[StoredMessage]:
+    async def number(self, session: Session, messages: Sequence[NewMessage]) -> list[StoredMessage]:
+        """The messages as they will stand at the end of the session's log."""
+        return await numbered(session.id, session.last_seq, messages, await self.models.counter(session.model))
+
+    async def commit_messages(
+        self, lease: Lease, new: Sequence[StoredMessage], *writes: Write, pin_instructions: bool = False
+    ) -> None:
+        """Store numbered messages, together with `writes`."""
         session = lease.session
         options = self.settings.options_for(session.tenant, session.options).context
-        new = await numbered(session.id, session.last_seq, messages, await self.models.counter(session.model))
-        await self.committer.commit(lease, new, pins_after(session, new, options), options, also(session, new))
-        return new
+        await self.committer.commit(lease, new, pins_after(session, new, options, pin_instructions), options, writes)
 
-    async def _completed(self, session: Session, request: TurnRequest) -> Session:
-        """OpenAI's conversations are made without a model or a user, and take those of the first turn to name them."""
+    async def _fill_in(self, session: Session, request: TurnRequest) -> Session:
+        """A session that was made without a model or a user takes those of the first turn to name them."""
         model = session.model or (await self.models.get(await self.models.name(request.model))).name
-        owed = [enqueue(session, "recount")] if session.last_seq and not session.model else []
+        jobs = [enqueue(session, "recount")] if session.last_seq and not session.model else []
         return await self.sessions.change(
-            session, lambda now: {"model": model, "user": now.user or request.user}, *owed
+            session, lambda now: {"model": model, "user": now.user or request.user}, *jobs
         )
 
-    async def _answer(self, caller: Caller, session: Session, request: TurnRequest, listener: Listener) -> _Answered:
-        retries = 0
-        while True:
-            draft = await self.composer.compose(session, request)
-            if listener.begin:
-                seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
-                listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report))
-            generation, asked_at = Generation(draft, listener), time.perf_counter()
-            try:
-                outcome = await self._reply(caller, session, request, draft, generation, listener)
-                break
-            except (LongtalkError, ClientGone) as error:
-                if generation.begun:
-                    with suppress(Unavailable):
-                        used = generation.so_far().usage
-                        await self.ledger.record(session, "chat", draft.model.name, used, caller.key_id)
-                if generation.begun or not isinstance(error, UpstreamOverflow) or retries == OVERFLOW_RETRIES:
-                    self.metrics.failed(error)
-                    raise
-                retries += 1
-
-        upstream_seconds = time.perf_counter() - asked_at
+    async def _answer(self, caller: Caller, session: Session, request: TurnRequest, listener: Listener) -> AnsweredTurn:
+        began = time.perf_counter()
+        draft, generation, outcome, upstream_seconds = await self._ask(caller, session, request, listener)
         reply, report, hit = outcome.reply, draft.prompt.report, outcome.report["hit"]
         said = NewMessage(reply.message, status="incomplete" if reply.finish_reason == DROPPED else "complete")
         asked = draft.earlier + draft.new
-        stored = asked + await numbered(session.id, session.last_seq + len(asked), [said], draft.counter)
+        messages = asked + await numbered(session.id, session.last_seq + len(asked), [said], draft.counter)
         answer = Answer(
             session_id=session.id,
             model=draft.model.name,
-            message=stored[-1].view(),
+            message=messages[-1].view(),
             finish_reason=reply.finish_reason,
             usage=usage_view(Usage() if hit else reply.usage),
             logprobs=reply.logprobs,
@@ -196,9 +198,33 @@ class Turns:
         saved = Savings(report["full_history_tokens"] - draft.prompt.tokens, hit, generation.stopped_tokens)
         # A hit saves the call that this turn would have made, not the one that first gave the answer.
         used = replace(reply.usage, prompt_tokens=draft.prompt.tokens) if hit else reply.usage
-        booking = self.ledger.entry(session, "chat", draft.model.name, used, caller.key_id, saved)
+        usage = self.ledger.entry(session, "chat", draft.model.name, used, caller.key_id, saved)
         self.metrics.answered(answer, upstream_seconds, summarises=draft.options.context.summarises)
-        return _Answered(draft, outcome, stored, answer, booking, upstream_seconds)
+        return AnsweredTurn(request, draft, outcome, messages, answer, usage, began, upstream_seconds)
+
+    async def _ask(
+        self, caller: Caller, session: Session, request: TurnRequest, listener: Listener
+    ) -> tuple[Draft, Generation, Outcome, float]:
+        """Compose and ask, and again while the provider finds the prompt too long. The float is the wait in seconds."""
+        retries = 0
+        while True:
+            draft = await self.composer.compose(session, request)
+            if listener.begin:
+                seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
+                listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report))
+            generation, asked_at = Generation(draft, listener), time.perf_counter()
+            try:
+                outcome = await self._reply(caller, session, request, draft, generation, listener)
+                return draft, generation, outcome, time.perf_counter() - asked_at
+            except (LongtalkError, ClientGone) as error:
+                if generation.begun:
+                    with suppress(Unavailable):
+                        used = generation.so_far().usage
+                        await self.ledger.record(session, "chat", draft.model.name, used, caller.key_id)
+                if generation.begun or not isinstance(error, UpstreamOverflow) or retries == OVERFLOW_RETRIES:
+                    self.metrics.failed(error)
+                    raise
+                retries += 1
 
     async def _reply(
         self,

@@ -14,7 +14,7 @@ _KEPT = ("model", "finish_reason", "usage", "cache", "early_stop", "context")
 
 
 def system_mark(system: str | None) -> int:
-    """Tells whether a turn was sent with the system prompt that its session has now."""
+    """A checksum that tells whether a turn was sent with the system prompt that its session has now."""
     return zlib.crc32((system or "").encode())
 
 

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from service.conversation.errors import InvalidRequest
-from service.conversation.messages import NewMessage, StoredMessage
+from service.conversation.messages import NewMessage
 from service.conversation.replies import Chunk, Usage
-from service.conversation.sessions import Session
 from service.storage.idempotency import Idempotency
-from service.storage.writes import Write
 
 OUTPUT_CAPS = ("max_completion_tokens", "max_tokens")
 # Some gateways would obey these, and send the operator's key elsewhere.
@@ -19,6 +17,8 @@ _ROUTING_FIELDS = frozenset({"api_base", "api_key", "base_url", "extra_headers",
 
 @dataclass(frozen=True, slots=True)
 class TurnRequest:
+    """One turn, as any surface asks for it."""
+
     messages: Sequence[NewMessage]
     """What the model is to answer. It must fit the budget."""
     earlier: Sequence[NewMessage] = ()
@@ -36,8 +36,8 @@ class TurnRequest:
     expected_seq: int | None = None
     keep_unsummarised: bool = False
     idempotency: Idempotency | None = None
-    also: Callable[[Session, Sequence[StoredMessage], "Answer"], Sequence[Write]] | None = None
-    """More to commit with the turn, given the messages that it stores (the reply last) and its answer."""
+    pin_instructions: bool = False
+    """Pin the system and developer messages that open an empty session."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +64,12 @@ class Listener:
 
 
 class ClientGone(Exception):
-    """There is nobody to answer."""
+    """The client has disconnected."""
 
 
 class Answer(TypedDict):
+    """A turn's result, in the shape of the native API."""
+
     session_id: str
     model: str
     message: dict[str, Any]

@@ -69,6 +69,13 @@ async def test_opening_instructions_stay_and_calls_added_singly_are_joined(start
 
 
 @postgres
+async def test_a_forked_conversation_keeps_the_results_of_parallel_calls(api, client, model):
+    made = await client.conversations.create(items=[user("Track both"), call("a"), call("b"), result("a"), result("b")])
+    await api.turn((await api.ok("POST", f"/v1/sessions/{made.id}/fork"))["id"], "Well?")
+    assert said(model.requests[-1]) == ["Track both", None, "Result a", "Result b", "Well?"]
+
+
+@postgres
 async def test_a_busy_conversation_answers_with_the_code_that_the_agents_sdk_retries(start, model):
     gate = asyncio.Event()
     model.say(Answer("Okay.", gate=gate))

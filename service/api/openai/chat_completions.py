@@ -179,9 +179,13 @@ async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answ
     resent = Resent("chat", dialogue, last_reply, lambda at: body.read(start + at))
     model = await services.models.name(body.model)
     turn = replace(turn, model=model, system=system or "", idempotency=request.idempotency("chat"))
-    return await services.branches.once(
-        turn.idempotency, listener, lambda: services.histories.run(caller, resent, turn, listener)
-    )
+
+    async def take_turn() -> Answer:
+        async with services.histories.hold(caller, "chat", resent, turn) as held:
+            answered = await services.turns.answer(caller, held.lease, held.request, listener)
+            return await services.turns.commit(held.lease, answered, *held.insert_checkpoints(answered.messages))
+
+    return await services.turns.once(turn.idempotency, listener, take_turn)
 
 
 @router.post(

@@ -1,17 +1,17 @@
 """A summary on demand, for a client that asks to compact its history."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from service.conversation.errors import InvalidRequest
 from service.conversation.replies import Usage
 from service.conversation.sessions import Session
-from service.jobs.store import Run
 from service.services import Services
 from service.storage.writes import Stale
 from service.summaries.policy import standing_shares
 
 _ATTEMPTS = 5
+"""Tries at the summary. Each one that is lost to the worker leaves less to do."""
 
 
 async def compact(services: Services, before: Session) -> Usage:
@@ -20,11 +20,10 @@ async def compact(services: Services, before: Session) -> Usage:
     if not options.summarises:
         raise InvalidRequest("Compacting needs the `summary` or `memory` strategy.", param="longtalk.context.strategy")
     shares = replace(standing_shares(before, options, await services.models.get(before.model)), recent=0)
-    run = Run(before.id, "summary", token="", payload=asdict(shares), generation=0, failures=0)
     for _ in range(_ATTEMPTS):
         # The worker may be at the same task. Whoever is second goes on from the other's summary.
         with suppress(Stale):
-            await services.summariser.advance(await services.sessions.get(before.tenant, before.id), run)
+            await services.summariser.summarise(await services.sessions.get(before.tenant, before.id), shares)
             break
     after = await services.sessions.get(before.tenant, before.id)
     folded = max(after.summary_covered_tokens - before.summary_covered_tokens, 0)

@@ -1,6 +1,7 @@
 """OpenAI's Conversations. `conv_X` is the session `sess_X`, and its items are that session's messages."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, SkipValidation
@@ -11,7 +12,7 @@ from service.api.openai.responses.item_log import (
     dereferenced,
     find_item,
     find_items,
-    indexing,
+    insert_item_ids,
     one_message_each,
     page_items,
     unheld,
@@ -19,16 +20,15 @@ from service.api.openai.responses.item_log import (
 from service.api.openai.responses.items_in import ITEMS, Item, ItemIn
 from service.api.openai.responses.items_out import ItemOut, items_of
 from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
-from service.api.shapes import MAX_MESSAGES, ClosedShape, Deleted, examples
-from service.conversation.errors import Misconfigured, NotFound
-from service.conversation.messages import StoredMessage
+from service.api.shapes import MAX_MESSAGES, Deleted, examples
+from service.conversation.errors import Conflict, InvalidRequest, Misconfigured, NotFound
 from service.conversation.options import Options
 from service.conversation.sessions import Session
-from service.conversation.shapes import Name
-from service.histories.branches import Unsaved
+from service.conversation.shapes import ClosedShape, Name
+from service.histories.branches import NewSessionLease
+from service.storage.leases import Lease
 from service.storage.paging import Paging
 from service.storage.sessions import blank_session
-from service.storage.writes import Stale, Write
 
 router = make_router("OpenAI: Conversations", "/v1/conversations")
 
@@ -79,6 +79,18 @@ async def own_conversation(request: ApiRequest, conversation_id: str) -> Session
         raise NotFound("There is no conversation with that id.", code="conversation_not_found") from None
 
 
+@asynccontextmanager
+async def hold_conversation(request: ApiRequest, session_id: str) -> AsyncIterator[Lease]:
+    """Its lease. A busy one is refused with OpenAI's status, which the Agents SDK retries."""
+    try:
+        async with request.services.turns.leases.hold(request.caller.tenant, session_id) as lease:
+            yield lease
+    except Conflict as error:
+        if error.code == "conversation_locked":
+            raise InvalidRequest(error.message, code=error.code, param="conversation") from None
+        raise
+
+
 def _view(session: Session) -> dict[str, Any]:
     made = {"created_at": int(session.created_at.timestamp()), "metadata": session.metadata}
     return {"id": "conv_" + session.id.removeprefix("sess_"), "object": "conversation", **made}
@@ -100,21 +112,18 @@ async def create_conversation(request: ApiRequest, body: ConversationIn | None =
     session = blank_session(request.caller.tenant, model, surface="conversations", **values)
     messages = one_message_each(session.id, unheld(await _read(request, body.items or []), ()))
 
-    def also(session: Session, stored: Sequence[StoredMessage]) -> list[Write]:
-        return [*services.idempotency.insert_answer(asked, session, _view(session)), *indexing(session, stored)]
-
-    if first := await services.idempotency.find(asked):
-        return Json(first)
-    try:
+    async def create() -> dict[str, Any]:
+        writes = services.idempotency.insert_answer(asked, session, _view(session))
         if messages:
-            await services.turns.append_held(Unsaved(services.database, session), messages, also)
+            lease, new = NewSessionLease(services.database, session), await services.turns.number(session, messages)
+            await services.turns.commit_messages(
+                lease, new, *writes, *insert_item_ids(session, new), pin_instructions=True
+            )
         else:
-            await services.sessions.create(session, *also(session, ()))
-    except Stale:
-        if first := await services.idempotency.find(asked):
-            return Json(first)
-        raise
-    return Json(_view(session))
+            await services.sessions.create(session, *writes)
+        return _view(session)
+
+    return Json((await services.idempotency.once(asked, create))[0])
 
 
 @router.get("/{conversation_id}", response_model=ConversationOut)
@@ -143,8 +152,17 @@ async def add_items(request: ApiRequest, conversation_id: str, body: ItemsIn) ->
     asked, items = request.idempotency(session.id), await _read(request, body.items)
     held = await find_items(services, session, [item.id for item in items if item.id])
     shown = {name: found.item for name, found in held.items()}
+
+    async def store() -> list[dict[str, Any]]:
+        async with services.turns.leases.hold(session.tenant, session.id) as lease:
+            new = await services.turns.number(lease.session, messages)
+            views = [message.view() for message in new]
+            writes = [*services.idempotency.insert_answer(asked, session, views), *insert_item_ids(session, new)]
+            await services.turns.commit_messages(lease, new, *writes, pin_instructions=True)
+        return views
+
     if messages := one_message_each(session.id, unheld(items, held)):
-        views = await services.turns.append(session.tenant, session.id, messages, idempotency=asked, also=indexing)
+        views, _ = await services.idempotency.once(asked, store)
         shown |= {item["id"]: item for view in views for item in items_of(view)}
     return page_of(list(shown.values()), Paging(len(shown)))
 

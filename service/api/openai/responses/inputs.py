@@ -1,9 +1,8 @@
 """What a Responses request continues: a conversation, a response, or the history in its own input."""
 
 import re
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from service.api.openai.common import checked, count_instructions, role_of
 from service.api.openai.responses.conversations import own_conversation
@@ -20,13 +19,13 @@ from service.histories.branches import Place
 from service.histories.recognition import Resent
 from service.turns.requests import TurnRequest
 
-T = TypeVar("T")
-
 _COMPACTION = re.compile(r"cmp_([0-9a-f]{32})_([0-9]{1,9})")
 
 
 @dataclass(frozen=True, slots=True)
 class Continuation:
+    """A request's turn, and the history that it follows."""
+
     turn: TurnRequest
     """Without its messages, where the history is resent."""
     history: str | Place | Resent
@@ -34,23 +33,10 @@ class Continuation:
     system: str | None = None
     """The instructions that opened the input, which carry over."""
 
-    async def at_its_place(self, request: ApiRequest, use: Callable[[Place | None, TurnRequest], Awaitable[T]]) -> T:
-        """Give `use` the stored history, and a turn with all that follows it."""
-        history, turn = self.history, self.turn
-        if isinstance(history, Resent):
-            return await request.services.histories.recognising(
-                request.caller, history, turn.user, lambda found: use(found.place, found.applied_to(turn))
-            )
-        if isinstance(history, str):
-            history = Place(history, (await request.own_session(history)).last_seq)
-        return await use(history, turn)
-
-    async def without_storing(self, request: ApiRequest, use: Callable[[Session, TurnRequest], Awaitable[T]]) -> T:
-        async def borrowing(place: Place | None, turn: TurnRequest) -> T:
-            async with request.services.branches.borrowed(request.caller, "responses", place, turn) as session:
-                return await use(session, turn)
-
-        return await self.at_its_place(request, borrowing)
+    async def stored_history(self, request: ApiRequest) -> Place | Resent:
+        """The history, where a conversation stands for its end as of now."""
+        history = self.history
+        return Place(history, (await request.own_session(history)).last_seq) if isinstance(history, str) else history
 
 
 def compaction_id(session: Session) -> str:
@@ -67,7 +53,9 @@ async def continuation(request: ApiRequest, body: ResponseIn) -> Continuation:
         if not entries and not (await own_conversation(request, body.conversation_id)).last_seq:
             raise _no_input()
         messages = one_message_each(session_id, await _new_items(request, session_id, None, entries))
-        return Continuation(replace(turn, messages=messages, system=body.instructions), session_id)
+        return Continuation(
+            replace(turn, messages=messages, system=body.instructions, pin_instructions=True), session_id
+        )
 
     start = max(count_instructions(entries), 0)
     system = "\n\n".join(text_of(item.to_chat()) for item in checked(ITEMS, entries, "input", 0, start)) or None

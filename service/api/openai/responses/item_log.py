@@ -72,7 +72,7 @@ def one_message_each(session_id: str, items: Sequence[Item]) -> list[NewMessage]
     return [message(item) for item in items]
 
 
-def indexing(session: Session, stored: Sequence[StoredMessage]) -> list[Write]:
+def insert_item_ids(session: Session, stored: Sequence[StoredMessage]) -> list[Write]:
     own = {"tenant": session.tenant, "session_id": session.id}
     named = (message for message in stored if PRIVATE_FIELD in message.body)
     return insert_rows(item_ids, [own | {"seq": each.seq, "item_id": each.body[PRIVATE_FIELD]["id"]} for each in named])

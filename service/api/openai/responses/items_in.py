@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Discriminator, Tag, TypeAdapter, model_validator
 
 from service.conversation.messages import Message, NewMessage
+from service.turns.tool_calls import joined_reply
 
 
 def only_types(what: str, *supported: str) -> BeforeValidator:
@@ -124,11 +125,8 @@ def to_messages(items: Sequence[Item]) -> list[NewMessage]:
     """The text and calls of one reply are one message again, as the model wrote them."""
     bodies: list[Message] = []
     for body in (item.to_chat() for item in items):
-        last = bodies[-1] if bodies and bodies[-1]["role"] == body["role"] == "assistant" else None
-        if last and "tool_calls" in body:
-            last.setdefault("tool_calls", []).extend(body["tool_calls"])
-        elif last and last["content"] is None:
-            last["content"] = body["content"]
+        if bodies and (joined := joined_reply(bodies[-1], body)):
+            bodies[-1] = joined
         else:
             bodies.append(body)
     return [NewMessage(body) for body in bodies]

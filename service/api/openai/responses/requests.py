@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field, SkipValidation, StrictInt
 
 from service.api.openai.common import NO_OPTIONS, Labels, TurnOptions, User
 from service.api.openai.responses.items_in import ItemIn, only_types
-from service.api.shapes import ClosedShape, examples
+from service.api.shapes import examples
 from service.conversation.errors import InvalidRequest
-from service.conversation.shapes import Name, OpenShape
+from service.conversation.shapes import ClosedShape, Name, OpenShape
 from service.turns.requests import TurnRequest
 
 _LOGPROBS = "message.output_text.logprobs"

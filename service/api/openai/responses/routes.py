@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -13,8 +12,9 @@ from service.api.json_response import Json
 from service.api.openai.common import EVENT_STREAM
 from service.api.openai.responses.answers import ResponseOut, ResponsePresenter, response_view, usage_of
 from service.api.openai.responses.compaction import compact
+from service.api.openai.responses.conversations import hold_conversation
 from service.api.openai.responses.inputs import compaction_id, continuation
-from service.api.openai.responses.item_log import indexing, page_items
+from service.api.openai.responses.item_log import insert_item_ids, page_items
 from service.api.openai.responses.items_out import ItemOut, View
 from service.api.openai.responses.requests import ResponseIn
 from service.api.openai.responses.store import ResponseStore, StoredResponse, insert_response
@@ -22,14 +22,12 @@ from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page
 from service.api.shapes import Deleted
 from service.api.turn_response import TurnResponse
 from service.concurrency.offload import offload_if_large
-from service.conversation.errors import Conflict, InvalidRequest, OverBudget
+from service.conversation.errors import InvalidRequest, OverBudget
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, new_id
-from service.histories.branches import Place
-from service.histories.recognition import Resent
+from service.histories.recognition import HeldTurn
 from service.storage.idempotency import Idempotency
-from service.storage.writes import Write
-from service.turns.requests import Answer, Listener, TurnRequest, usage_view
+from service.turns.requests import Answer, Listener, usage_view
 
 router = make_router("OpenAI: Responses", "/v1")
 
@@ -66,49 +64,46 @@ async def _answer(
     request: ApiRequest, body: ResponseIn, asked: Idempotency | None, nonce: str, echo: View, listener: Listener
 ) -> Answer:
     services, caller, going_on = request.services, request.caller, await continuation(request, body)
-    if body.store is False:
-        return await going_on.without_storing(
-            request, lambda session, turn: services.turns.run_unstored(caller, session, turn, listener)
-        )
+    turns, history, turn = services.turns, going_on.history, replace(going_on.turn, idempotency=asked)
 
-    def also(session: Session, stored: Sequence[StoredMessage], answer: Answer) -> list[Write]:
+    async def take_turn(held: HeldTurn) -> Answer:
+        session, answered = held.lease.session, await turns.answer(caller, held.lease, held.request, listener)
+        stored = answered.messages
         response = StoredResponse(session.id, stored[-1].seq, stored[0].seq, going_on.system)
-        record = echo | {"logprobs": answer["logprobs"]}
-        return [insert_response(session.tenant, response, nonce, record), *indexing(session, stored)]
+        row = insert_response(session.tenant, response, nonce, echo | {"logprobs": answered.answer["logprobs"]})
+        rows = [row, *insert_item_ids(session, stored), *held.insert_checkpoints(stored)]
+        return await turns.commit(held.lease, answered, *rows)
 
-    history, turn = going_on.history, replace(going_on.turn, also=also, idempotency=asked)
+    if body.store is False:
+        async with services.histories.borrow(caller, "responses", await going_on.stored_history(request), turn) as at:
+            return await turns.run_unstored(caller, *at, listener)
     if isinstance(history, str):
-        try:
-            return await services.turns.run(caller, history, turn, listener)
-        except Conflict as error:
-            if error.code == "conversation_locked":  # OpenAI's status, which the Agents SDK retries
-                raise InvalidRequest(error.message, code=error.code, param="conversation") from None
-            raise
-    if isinstance(history, Resent):
-        return await services.branches.once(
-            asked, listener, partial(services.histories.run, caller, history, turn, listener)
-        )
-    return await services.branches.once(
-        asked, listener, partial(services.branches.run, caller, "responses", history, turn, listener)
-    )
+        async with hold_conversation(request, history) as lease:
+            return await turns.once(asked, listener, partial(take_turn, HeldTurn(lease, turn)))
+
+    async def on_its_branch() -> Answer:
+        async with services.histories.hold(caller, "responses", history, turn) as held:
+            return await take_turn(held)
+
+    return await turns.once(asked, listener, on_its_branch)
 
 
 @router.post("/responses/input_tokens", response_model=InputTokensOut)
 async def count_input_tokens(request: ApiRequest, body: ResponseIn) -> Json:
     """The size of the prompt that this request would send. Input that cannot be made to fit is counted whole."""
-    services = request.services
-
-    async def count(session: Session, turn: TurnRequest) -> int:
+    services, going_on = request.services, await continuation(request, body)
+    history = await going_on.stored_history(request)
+    async with services.histories.borrow(request.caller, "responses", history, going_on.turn) as (session, turn):
         try:
-            return (await services.composer.compose(session, turn)).prompt.tokens
+            tokens = (await services.composer.compose(session, turn)).prompt.tokens
         except OverBudget:
             counter = await services.models.counter(turn.model or session.model)
             system = [{"role": "system", "content": turn.system}] if turn.system else []
             messages = system + [message.body for message in (*turn.earlier, *turn.messages)]
             size = len(await request.body())
-            return session.history_tokens + await offload_if_large(size, lambda: counter.prompt(messages, turn.params))
-
-    tokens = await (await continuation(request, body)).without_storing(request, count)
+            tokens = session.history_tokens + await offload_if_large(
+                size, lambda: counter.prompt(messages, turn.params)
+            )
     return Json({"object": "response.input_tokens", "input_tokens": tokens})
 
 
@@ -119,19 +114,16 @@ async def compact_input(request: ApiRequest, body: ResponseIn) -> Json:
         raise InvalidRequest("Compacting stores the history, so `store` cannot be false.", param="store")
     services, going_on = request.services, await continuation(request, body)
     await services.allowances.check_quota(request.grant)
-
-    async def fold(place: Place | None, turn: TurnRequest) -> Json:
-        async with services.branches.stored(request.caller, "responses", place, turn) as session:
-            await services.sessions.change(session, lambda _: {"system": going_on.system})
-            if messages := [*turn.earlier, *turn.messages]:
-                await services.turns.append(session.tenant, session.id, messages)
-            usage = usage_of(usage_view(await compact(services, session)))
-        name = compaction_id(replace(session, last_seq=session.last_seq + len(messages)))
-        output = [{"id": name, "type": "compaction", "encrypted_content": name}]
-        made = {"id": new_id("resp"), "created_at": int(session.created_at.timestamp())}
-        return Json(made | {"object": "response.compaction", "output": output, "usage": usage})
-
-    return await going_on.at_its_place(request, fold)
+    history = await going_on.stored_history(request)
+    async with services.histories.branch(request.caller, "responses", history, going_on.turn) as (session, turn):
+        await services.sessions.change(session, lambda _: {"system": going_on.system})
+        if messages := [*turn.earlier, *turn.messages]:
+            await services.turns.append(session.tenant, session.id, messages)
+        usage = usage_of(usage_view(await compact(services, session)))
+    name = compaction_id(replace(session, last_seq=session.last_seq + len(messages)))
+    output = [{"id": name, "type": "compaction", "encrypted_content": name}]
+    made = {"id": new_id("resp"), "created_at": int(session.created_at.timestamp())}
+    return Json(made | {"object": "response.compaction", "output": output, "usage": usage})
 
 
 @router.get("/responses/{response_id}", response_model=ResponseOut)
