@@ -9,9 +9,9 @@ from Stemmer import Stemmer
 
 from service.search.word_lists import BASE_FORMS, STOP_WORDS
 
-_HAN = "\u3400-\u9fff"
+HAN = "\u3400-\u9fff"
 _PAIRED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af"
-_RUNS = re.compile(rf"([{_HAN}]+)|([{_PAIRED}]+)|([^\W_{_HAN}{_PAIRED}]+)")
+_RUNS = re.compile(rf"([{HAN}]+)|([{_PAIRED}]+)|([^\W_{HAN}{_PAIRED}]+)")
 _ASCII_GAPS = str.maketrans({code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)})
 _STEMMER = Stemmer("english", 0)
 _LONGEST_WORD = 64
@@ -44,3 +44,9 @@ def term_of(word: str) -> int:
     if word in STOP_WORDS:
         return 0
     return crc32(_STEMMER.stemWord(BASE_FORMS.get(word, word)).encode()) >> 2
+
+
+def stem(word: str) -> str:
+    """The Snowball stem of a lower-case English word."""
+    stemmed: str = _STEMMER.stemWord(word)
+    return stemmed
