@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from service.app import open_services
-from service.cache.questions import Placing, Question, place
+from service.cache.keys import CacheRequest, TurnKeys, keys_for
 from service.cache.responses import ResponseCache
 from service.conversation.messages import StoredMessage
 from service.conversation.options import CacheOptions
@@ -47,11 +47,11 @@ class Questions:
         return " ".join(self.random.choices(self._words, k=words))
 
 
-def asking(session: Session, text: str) -> Question:
+def asking(session: Session, text: str) -> CacheRequest:
     body = {"role": "user", "content": text}
     new = [StoredMessage(session.id, 1, body, 0, "", now())]
     options = CacheOptions(mode="semantic", scope="tenant")
-    return Question(Caller(), session, options, session.model, None, new, {}, None, None, False, Call([body], 0))
+    return CacheRequest(Caller(), session, options, session.model, None, new, {}, None, None, False, Call([body], 0))
 
 
 async def run(entries: int, folder: Path) -> None:
@@ -64,18 +64,18 @@ async def run(entries: int, folder: Path) -> None:
         for start in range(0, entries, 1000):
             writes = []
             for text, vector, topic in (questions.next() for _ in range(min(1000, entries - start))):
-                placing = place(asking(session, text))
-                assert isinstance(placing, Placing)
+                keys = keys_for(asking(session, text))
+                assert isinstance(keys, TurnKeys)
                 reply = Reply({"role": "assistant", "content": framed(topic, questions.random)}, "stop", Usage())
-                writes.append(cache.entries.keeping(session, placing.home, reply, embedder.name, vector))
+                writes.append(cache.entries.insert_entry(session, keys.own, reply, embedder.name, vector))
             stored.append(text)
             await services.database.write(Write(writes[0].template, [write.params for write in writes]))
 
         async def look_up(text: str, vector: Vectors | None = None) -> tuple[bool, float, float]:
             embedder.vectors = {} if vector is None else {text: vector}
             question, wall, cpu = asking(session, text), time.perf_counter(), time.process_time()
-            finding = await cache.look_up(question, place(question))
-            return bool(finding.entry), 1000 * (time.perf_counter() - wall), 1000 * (time.process_time() - cpu)
+            lookup = await cache.look_up(question, keys_for(question))
+            return bool(lookup.entry), 1000 * (time.perf_counter() - wall), 1000 * (time.process_time() - cpu)
 
         await asyncio.sleep(2)  # Until then, the newest entries are listed again by each lookup.
         began, running = time.perf_counter(), asyncio.all_tasks()

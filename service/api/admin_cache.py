@@ -11,8 +11,8 @@ from sqlalchemy import Row
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of
 from service.api.shapes import Deleted
-from service.cache.entries import Selection
-from service.cache.questions import Scope
+from service.cache.entries import EntryFilter
+from service.cache.keys import Scope
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import text_of
 from service.conversation.shapes import Name, Tenant
@@ -53,13 +53,13 @@ class PurgedOut(BaseModel):
     purged: int
 
 
-async def _selection(
+async def _filter(
     tenant: Tenant | None = None, session: Name | None = None, model: Name | None = None, wrong: bool | None = None
-) -> Selection:
-    return Selection(tenant, session, model, wrong)
+) -> EntryFilter:
+    return EntryFilter(tenant, session, model, wrong)
 
 
-Selected = Annotated[Selection, Depends(_selection)]
+Filter = Annotated[EntryFilter, Depends(_filter)]
 
 
 def _view(entry: Row[Any]) -> dict[str, Any]:
@@ -69,21 +69,21 @@ def _view(entry: Row[Any]) -> dict[str, Any]:
 
 
 @router.get("", response_model=EntriesOut)
-async def list_entries(request: ApiRequest, paging: NewestFirst, selection: Selected) -> Json:
+async def list_entries(request: ApiRequest, paging: NewestFirst, where: Filter) -> Json:
     cache, target = request.services.cache, request.services.settings.cache_error_target
-    rows, totals = await cache.entries.page(paging, selection), await cache.entries.totals(selection)
-    tally = await cache.verdicts.tally(selection.tenant)
-    tightening = tally.tightening(target) if selection.tenant else None
+    rows, totals = await cache.entries.page(paging, where), await cache.entries.totals(where)
+    tally = await cache.error_rates.tally(where.tenant)
+    tightening = tally.tightening(target) if where.tenant else None
     audits = asdict(tally) | {"error_rate": tally.error_rate, "tightening": tightening}
     return page_of([_view(row) for row in rows], paging, entries=totals.entries, hits=int(totals.hits), audits=audits)
 
 
 @router.delete("", response_model=PurgedOut)
-async def purge_entries(request: ApiRequest, selection: Selected) -> Json:
+async def purge_entries(request: ApiRequest, where: Filter) -> Json:
     """Without a filter, every entry of every tenant."""
     if unknown := sorted(request.query_params.keys() - {"tenant", "session", "model", "wrong"}):
         raise InvalidRequest("Nothing was purged: filter by tenant, session, model or wrong.", param=unknown[0])
-    return Json({"purged": await request.services.cache.entries.purge(selection)})
+    return Json({"purged": await request.services.cache.entries.purge(where)})
 
 
 @router.get("/{entry_id}", response_model=EntryOut)

@@ -1,4 +1,4 @@
-"""Cached answers in the database. Every hit is read from here, so what is gone here is gone for all replicas."""
+"""The store of cached answers. Every hit is read from here, so what is gone here is gone for all replicas."""
 
 import time
 from collections.abc import Sequence
@@ -8,16 +8,15 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, UpdateBase, bindparam, delete, func, select, update
 
-from service.cache.agreement import Matrix
-from service.cache.index import STORED
-from service.cache.questions import Asked
-from service.cache.reading import answer_terms, fingerprint, read
+from service.cache.analysis import analyse, answer_terms, hash_terms
+from service.cache.keys import CacheKey
 from service.cache.tables import entries
 from service.conversation.errors import NotFound
 from service.conversation.messages import text_of
 from service.conversation.replies import Reply, Usage
 from service.conversation.sessions import Session, new_id, now
 from service.conversation.settings import Settings
+from service.search.vectors import Vectors, pack
 from service.storage.database import Database
 from service.storage.paging import Paging
 from service.storage.writes import Binder, Write, insert_row
@@ -25,7 +24,8 @@ from service.storage.writes import Binder, Write, insert_row
 UNEXPIRED = entries.c.expires_at > bindparam("now")
 ANSWERS = select(entries.c.id, entries.c.message, entries.c.usage, entries.c.wrong).where(UNEXPIRED)
 
-_BATCH = 1000
+_DELETE_BATCH = 1000
+"""Rows. Turns can commit between batches."""
 _BY_ID = ANSWERS.where(entries.c.id == bindparam("id"))
 _BY_KEY = (
     ANSWERS.where(entries.c.partition == bindparam("partition"), entries.c.key == bindparam("key"))
@@ -38,13 +38,17 @@ _VIEW = select(*entries.c[(*_SHOWN, "created_at", "expires_at")], entries.c.embe
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A cached answer."""
+
     id: str
     reply: Reply
     wrong: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class EntryFilter:
+    """Which entries an operator lists or purges."""
+
     tenant: str | None = None
     session_id: str | None = None
     model: str | None = None
@@ -58,57 +62,59 @@ def to_entry(row: Row[Any]) -> Entry:
     return Entry(row.id, Reply(row.message, "stop", Usage(**row.usage)), row.wrong)
 
 
-def _counting(bind: Binder) -> UpdateBase:
+def _add_hit(bind: Binder) -> UpdateBase:
     return update(entries).where(entries.c.id == bind("id")).values(hits=entries.c.hits + 1)
 
 
 def count_hit(entry: Entry) -> Write:
-    return Write(_counting, {"id": entry.id})
+    return Write(_add_hit, {"id": entry.id})
 
 
-def vector_columns(vector: Matrix) -> dict[str, Any]:
-    return {"vector": vector.astype(STORED).tobytes(), "embedded_at": time.time()}
+def vector_columns(vector: Vectors) -> dict[str, Any]:
+    return {"vector": pack(vector), "embedded_at": time.time()}
 
 
-class Entries:
+class EntryStore:
+    """The queries on `cache_entries`."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database = database
         self._lifetime = timedelta(hours=settings.cache_ttl_hours)
-        self._most = settings.cache_max_entries
+        self._max_entries = settings.cache_max_entries
 
-    async def find(self, asked: Asked) -> Entry | None:
-        """One that is marked wrong, only if there is no other."""
-        rows = await self._database.execute(_BY_KEY, partition=asked.partition, key=asked.key, now=now())
+    async def find(self, key: CacheKey) -> Entry | None:
+        """The entry for this very text. One that is marked wrong is given only if there is no other."""
+        rows = await self._database.execute(_BY_KEY, partition=key.partition, key=key.digest, now=now())
         return to_entry(rows[0]) if rows else None
 
     async def get(self, entry_id: str) -> Entry | None:
         rows = await self._database.execute(_BY_ID, id=entry_id, now=now())
         return to_entry(rows[0]) if rows else None
 
-    def keeping(
-        self, session: Session, asked: Asked, reply: Reply, embedder: str | None = None, vector: Matrix | None = None
+    def insert_entry(
+        self, session: Session, key: CacheKey, reply: Reply, embedder: str | None = None, vector: Vectors | None = None
     ) -> Write:
-        """Reasoning and a provider's own fields are left behind: they belong to the first asker's turn."""
+        """The write that stores a reply, without its reasoning or a provider's own fields, which belong to its turn."""
         message = {name: value for name in ("role", "content", "annotations") if (value := reply.message.get(name))}
         row = {"id": new_id("cache"), "tenant": session.tenant, "session_id": session.id, "epoch": session.epoch}
-        row |= {"partition": asked.partition, "key": asked.key, "scope": asked.scope, "model": asked.model}
-        row |= {"question": asked.text, "message": message, "usage": asdict(reply.usage), "hits": 0, "wrong": False}
+        row |= {"partition": key.partition, "key": key.digest, "scope": key.scope, "model": key.model}
+        row |= {"question": key.text, "message": message, "usage": asdict(reply.usage), "hits": 0, "wrong": False}
         row |= {"created_at": now(), "expires_at": now() + self._lifetime}
         if embedder:
             row["embedder"] = embedder
-            row["question_terms"] = fingerprint(read(asked.text).content).tobytes()
-            row["answer_terms"] = answer_terms(text_of(message), asked.text).tobytes()
+            row["question_terms"] = hash_terms(analyse(key.text).content).tobytes()
+            row["answer_terms"] = answer_terms(text_of(message), key.text).tobytes()
         if vector is not None:
             row |= vector_columns(vector)
         return insert_row(entries, **row)
 
-    async def page(self, paging: Paging, selection: Selection) -> Sequence[Row[Any]]:
-        query = _VIEW.where(UNEXPIRED, *selection.conditions())
+    async def page(self, paging: Paging, where: EntryFilter) -> Sequence[Row[Any]]:
+        query = _VIEW.where(UNEXPIRED, *where.conditions())
         return await self._database.execute(paging.apply(query, entries.c.id, paging.after), now=now())
 
-    async def totals(self, selection: Selection) -> Row[Any]:
+    async def totals(self, where: EntryFilter) -> Row[Any]:
         hits = func.coalesce(func.sum(entries.c.hits), 0)
-        query = select(func.count().label("entries"), hits.label("hits")).where(UNEXPIRED, *selection.conditions())
+        query = select(func.count().label("entries"), hits.label("hits")).where(UNEXPIRED, *where.conditions())
         return (await self._database.execute(query, now=now()))[0]
 
     async def show(self, entry_id: str) -> Row[Any]:
@@ -117,7 +123,7 @@ class Entries:
         raise NotFound("There is no such cache entry. It may have expired, or been purged or erased.")
 
     async def mark_wrong(self, entry_id: str) -> None:
-        """With every other answer that is now held for the same question."""
+        """Mark it, and every other answer that is now held for the same question."""
         this = entries.alias()
         same = (
             entries.c[name] == select(this.c[name]).where(this.c.id == entry_id).scalar_subquery()
@@ -128,18 +134,17 @@ class Entries:
     async def remove(self, entry_id: str) -> None:
         await self._delete(entries.c.id == entry_id)
 
-    async def purge(self, selection: Selection) -> int:
-        return await self._delete(entries.c.created_at <= now(), *selection.conditions())
+    async def purge(self, where: EntryFilter) -> int:
+        return await self._delete(entries.c.created_at <= now(), *where.conditions())
 
     async def trim(self) -> None:
         await self._delete(entries.c.expires_at <= now())
-        newest_excess = select(entries.c.id).order_by(entries.c.id.desc()).offset(self._most).limit(1)
+        newest_excess = select(entries.c.id).order_by(entries.c.id.desc()).offset(self._max_entries).limit(1)
         if rows := await self._database.execute(newest_excess):
             await self._delete(entries.c.id <= rows[0].id)
 
     async def _delete(self, *conditions: ColumnElement[bool]) -> int:
-        """In batches, between which turns can commit."""
-        batch = delete(entries).where(entries.c.id.in_(select(entries.c.id).where(*conditions).limit(_BATCH)))
+        batch = delete(entries).where(entries.c.id.in_(select(entries.c.id).where(*conditions).limit(_DELETE_BATCH)))
         deleted = 0
         while rows := await self._database.execute(batch.returning(entries.c.id)):
             deleted += len(rows)

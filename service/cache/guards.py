@@ -1,4 +1,4 @@
-"""Differences between two questions that embeddings barely see, and that change the answer."""
+"""Guards against wrong hits: differences between two questions that change the answer, unseen by embeddings."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 from typing import Literal
 
 from service.cache import lexicon
-from service.cache.reading import Reading, stem
+from service.cache.analysis import Analysis, stem
 
 Conflict = Literal["number", "name", "negation", "opposite", "direction"]
 
@@ -27,7 +27,7 @@ _DETERMINERS = frozenset({"a", "an", "the", "my", "your", "our", "this", "that",
 _PERSONS = frozenset({"i", "you", "我", "你"})
 
 
-def conflict(one: Reading, other: Reading) -> Conflict | None:
+def conflict(one: Analysis, other: Analysis) -> Conflict | None:
     only_one, only_other = set(one.words) - set(other.words), set(other.words) - set(one.words)
     if one.literals != other.literals or _units(one) & only_one or _units(other) & only_other:
         return "number"
@@ -42,18 +42,20 @@ def conflict(one: Reading, other: Reading) -> Conflict | None:
     return None
 
 
-def ask_otherwise(one: Reading, other: Reading) -> bool:
-    """For two questions with the same content words: their fillers make them different questions."""
+def fillers_differ(one: Analysis, other: Analysis) -> bool:
+    """Whether two questions with the same content words differ by their fillers: "can I" and "must I"."""
     return len({one.mood, other.mood} - {None}) == 2 or _marks_differ(one, other, _RELATIONS)
 
 
-def _units(reading: Reading) -> set[str]:
+def _units(question: Analysis) -> set[str]:
     """Words that belong to the number before them: 5 km, 9 pm, 15 pro."""
-    return {word for before, word in pairwise(reading.words) if before in reading.literals and word in reading.content}
+    return {
+        word for before, word in pairwise(question.words) if before in question.literals and word in question.content
+    }
 
 
-def _affirms(one: Reading, other: Reading) -> bool:
-    """What the other denies."""
+def _affirms(one: Analysis, other: Analysis) -> bool:
+    """Whether one affirms what the other denies."""
     return bool(one.content.intersection(other.negated).difference(one.negated))
 
 
@@ -64,7 +66,7 @@ def _contrasted(these: set[str], those: set[str]) -> bool:
 
 
 def _sides(words: set[str]) -> set[tuple[int, int]]:
-    """Chinese builds opposites from single characters: 转入 and 转出, 升级 and 降级."""
+    """The sides that the words take in `CONTRASTS`. In Chinese single characters do: 转入 and 转出."""
     return {side for word in words for part in ((word,) if word.isascii() else word) for side in _SIDES.get(part, ())}
 
 
@@ -83,8 +85,8 @@ def _roots(words: set[str]) -> set[str]:
     }
 
 
-def _roles_differ(one: Reading, other: Reading) -> bool:
-    """Something is the source in one question, and the target in the other."""
+def _roles_differ(one: Analysis, other: Analysis) -> bool:
+    """Whether something is the source in one question, and the target in the other."""
     (our_sources, our_targets), (their_sources, their_targets) = _roles(one), _roles(other)
     return bool(
         (our_sources - our_targets) & (their_targets - their_sources)
@@ -92,27 +94,27 @@ def _roles_differ(one: Reading, other: Reading) -> bool:
     )
 
 
-def _roles(reading: Reading) -> tuple[set[str], set[str]]:
-    pairs = list(pairwise(word for word in reading.words if word not in _DETERMINERS))
+def _roles(question: Analysis) -> tuple[set[str], set[str]]:
+    pairs = list(pairwise(word for word in question.words if word not in _DETERMINERS))
     return (
         {word for mark, word in pairs if mark in lexicon.SOURCE_MARKS},
         {word for mark, word in pairs if mark in lexicon.TARGET_MARKS},
     )
 
 
-def _marks_differ(one: Reading, other: Reading, kinds: Mapping[str, str]) -> bool:
-    """One word follows marks of two kinds: my number, and your number."""
+def _marks_differ(one: Analysis, other: Analysis, kinds: Mapping[str, str]) -> bool:
+    """Whether one word follows marks of two kinds: my number, and your number."""
     ours, theirs = _marked(one, kinds), _marked(other, kinds)
     return any(theirs.get(word, kind) != kind for word, kind in ours.items())
 
 
-def _marked(reading: Reading, kinds: Mapping[str, str]) -> dict[str, str]:
-    pairs = pairwise(word for word in reading.words if word in kinds or word not in _DETERMINERS)
-    return {word: kinds[mark] for mark, word in pairs if mark in kinds and word in reading.content}
+def _marked(question: Analysis, kinds: Mapping[str, str]) -> dict[str, str]:
+    pairs = pairwise(word for word in question.words if word in kinds or word not in _DETERMINERS)
+    return {word: kinds[mark] for mark, word in pairs if mark in kinds and word in question.content}
 
 
-def _swapped(one: Reading, other: Reading) -> bool:
-    """Two words have changed places: A to B and B to A, A owes B and B owes A."""
+def _swapped(one: Analysis, other: Analysis) -> bool:
+    """Whether two words have changed places: A to B and B to A, A owes B and B owes A."""
     ours, theirs = _in_common(one, other), _in_common(other, one)
     if [word for word in ours if word in one.names] != [word for word in theirs if word in one.names]:
         return True
@@ -131,6 +133,6 @@ def _swapped(one: Reading, other: Reading) -> bool:
     return any(apart > 1 or ((*pair,) in touching) == ((*pair,) in touching_back) for *pair, apart in swaps)
 
 
-def _in_common(one: Reading, other: Reading) -> list[str]:
+def _in_common(one: Analysis, other: Analysis) -> list[str]:
     shared = set(other.words) - _DETERMINERS
     return [word for word in dict.fromkeys(one.words) if word in shared]

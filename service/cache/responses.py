@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from service.cache.audits import Auditor
-from service.cache.claims import Claims
-from service.cache.entries import Entries, Entry, count_hit
-from service.cache.questions import LONGEST_QUESTION, Placing, Question, place, unfit
-from service.cache.semantic import Finding, SemanticSearch
-from service.cache.shelves import Shelves
-from service.cache.verdicts import Verdicts
+from service.cache.eligibility import MAX_QUESTION_CHARACTERS, reply_exclusion
+from service.cache.entries import Entry, EntryStore, count_hit
+from service.cache.error_rate import ErrorRates
+from service.cache.in_flight import InFlightQuestions
+from service.cache.indexes import PartitionIndexes
+from service.cache.keys import CacheRequest, TurnKeys, keys_for
+from service.cache.semantic import Lookup, SemanticSearch
 from service.cache.verifier import Verifier
 from service.conversation.replies import Reply
 from service.conversation.sessions import Session
@@ -24,8 +25,9 @@ from service.storage.database import Database
 from service.storage.writes import Write
 from service.usage.model_calls import ModelCalls
 
-__all__ = ["Outcome", "Question", "ResponseCache"]
+__all__ = ["CacheRequest", "Outcome", "Question", "ResponseCache"]
 
+Question = CacheRequest
 Generate = Callable[[], Awaitable[Reply]]
 
 _NO_EMBEDDER = {"mode": "exact", "notice": "There is no embedder (LONGTALK_EMBEDDER), so semantic behaves as exact."}
@@ -33,6 +35,8 @@ _NO_EMBEDDER = {"mode": "exact", "notice": "There is no embedder (LONGTALK_EMBED
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """A turn's reply, with what the cache reports and writes for it."""
+
     reply: Reply
     """On a hit, its usage is that of the original call."""
     report: dict[str, Any]
@@ -42,41 +46,43 @@ class Outcome:
 
 
 class ResponseCache:
+    """Looks a turn up, and on a miss has it answered and stores the answer."""
+
     def __init__(
         self, settings: Settings, database: Database, models: Models, embedder: Embedder | None, calls: ModelCalls
     ) -> None:
-        self.entries = Entries(settings, database)
-        self.verdicts = Verdicts(database, settings.cache_error_target)
-        self._claims = Claims(settings, database, self.entries)
+        self.entries = EntryStore(settings, database)
+        self.error_rates = ErrorRates(database, settings.cache_error_target)
+        self._in_flight = InFlightQuestions(settings, database, self.entries)
         self._search: SemanticSearch | None = None
         self._auditor: Auditor | None = None
         if embedder:
-            shelves = Shelves(database, embedder.name, settings.cache_max_entries)
+            indexes = PartitionIndexes(database, embedder.name, settings.cache_max_entries)
             verifier = Verifier(name, models, calls) if (name := settings.cache_verifier_model) else None
-            self._search = SemanticSearch(settings, embedder, self.entries, shelves, self.verdicts, verifier, calls)
+            self._search = SemanticSearch(settings, embedder, self.entries, indexes, self.error_rates, verifier, calls)
             self._auditor = Auditor(database, models, self._search)
 
-    async def answer(self, question: Question, generate: Generate) -> Outcome:
+    async def answer(self, request: CacheRequest, generate: Generate) -> Outcome:
         """A cached reply, or else that of `generate`, which is called at most once."""
-        placing = place(question)
-        if isinstance(placing, str):
-            outcome = Outcome(await generate(), {"hit": False, "reason": placing, "stored": False})
+        keys = keys_for(request)
+        if isinstance(keys, str):
+            outcome = Outcome(await generate(), {"hit": False, "reason": keys, "stored": False})
         else:
-            outcome = await self._answer(question, placing, generate)
-        mode = question.options.mode
+            outcome = await self._answer(request, keys, generate)
+        mode = request.options.mode
         in_force = _NO_EMBEDDER if mode == "semantic" and self._search is None else {"mode": mode}
         return replace(outcome, report=outcome.report | in_force)
 
-    async def look_up(self, question: Question, placing: Placing) -> Finding:
-        shared, home = placing.shared, placing.home
-        for asked in (home, shared) if shared and shared is not home else (home,):
-            if entry := await self.entries.find(asked):
-                return Finding("marked_wrong") if entry.wrong else Finding("exact", entry)
+    async def look_up(self, request: CacheRequest, keys: TurnKeys) -> Lookup:
+        shared, own = keys.shared, keys.own
+        for key in (own, shared) if shared and shared is not own else (own,):
+            if entry := await self.entries.find(key):
+                return Lookup("marked_wrong") if entry.wrong else Lookup("exact", entry)
         if shared is None:
-            return Finding("depends_on_history")
-        if search := self._search_for(question, placing):
-            return await search.find(question.session, shared, question.options.threshold)
-        return Finding("no_match")
+            return Lookup("depends_on_history")
+        if search := self._search_for(request, keys):
+            return await search.find(request.session, shared, request.options.threshold)
+        return Lookup("no_match")
 
     async def work(self, session: Session) -> None:
         if self._auditor:
@@ -84,51 +90,51 @@ class ResponseCache:
 
     async def maintain(self) -> None:
         await self.entries.trim()
-        await self._claims.expire()
-        await self.verdicts.expire()
+        await self._in_flight.expire()
+        await self.error_rates.expire()
 
     async def aclose(self) -> None:
-        await self._claims.aclose()
+        await self._in_flight.aclose()
         if self._search:
-            await self._search.shelves.aclose()
+            await self._search.indexes.aclose()
 
-    async def _answer(self, question: Question, placing: Placing, generate: Generate) -> Outcome:
-        finding = await self.look_up(question, placing)
-        if finding.entry:
-            return self._serve(question, placing, finding, finding.entry)
+    async def _answer(self, request: CacheRequest, keys: TurnKeys, generate: Generate) -> Outcome:
+        lookup = await self.look_up(request, keys)
+        if lookup.entry:
+            return self._serve(request, keys, lookup, lookup.entry)
         # Only an answer without history can be shared, and a session has one turn at a time.
-        if placing.home.scope == "session":
-            return self._keep(question, placing, finding, await generate())
-        async with self._claims.hold(placing.home) as claim:
+        if keys.own.scope == "session":
+            return self._store(request, keys, lookup, await generate())
+        async with self._in_flight.hold(keys.own) as claim:
             if claim:
-                outcome = self._keep(question, placing, finding, await generate())
+                outcome = self._store(request, keys, lookup, await generate())
                 claim.will_commit = bool(outcome.writes)
                 return outcome
-        if entry := await self._claims.wait(placing.home):
-            return self._serve(question, placing, Finding("in_flight"), entry)
-        return self._keep(question, placing, finding, await generate())
+        if entry := await self._in_flight.wait(keys.own):
+            return self._serve(request, keys, Lookup("in_flight"), entry)
+        return self._store(request, keys, lookup, await generate())
 
-    def _search_for(self, question: Question, placing: Placing) -> SemanticSearch | None:
-        wanted = question.options.mode == "semantic" and len(placing.home.text) <= LONGEST_QUESTION
+    def _search_for(self, request: CacheRequest, keys: TurnKeys) -> SemanticSearch | None:
+        wanted = request.options.mode == "semantic" and len(keys.own.text) <= MAX_QUESTION_CHARACTERS
         return self._search if wanted else None
 
-    def _serve(self, question: Question, placing: Placing, finding: Finding, entry: Entry) -> Outcome:
+    def _serve(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, entry: Entry) -> Outcome:
         audit = None
-        if self._auditor and placing.shared and finding.similarity is not None:
-            audit = self._auditor.sample(question.session, placing.shared, entry)
-        report = {"hit": True, **_explained(finding), "entry_id": entry.id}
+        if self._auditor and keys.shared and lookup.similarity is not None:
+            audit = self._auditor.sample(request.session, keys.shared, entry)
+        report = {"hit": True, **_report_of(lookup), "entry_id": entry.id}
         return Outcome(entry.reply, report, [count_hit(entry), *([audit] if audit else [])], owes_job=bool(audit))
 
-    def _keep(self, question: Question, placing: Placing, finding: Finding, reply: Reply) -> Outcome:
-        report = {"hit": False, **_explained(finding)}
-        if objection := unfit(reply):
-            return Outcome(reply, report | {"reason": objection, "stored": False})
-        search = None if question.has_history else self._search_for(question, placing)
-        embedder, vector = (search.embedder.name, finding.vector) if search else (None, None)
-        kept = self.entries.keeping(question.session, placing.home, reply, embedder, vector)
+    def _store(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, reply: Reply) -> Outcome:
+        report = {"hit": False, **_report_of(lookup)}
+        if reason := reply_exclusion(reply):
+            return Outcome(reply, report | {"reason": reason, "stored": False})
+        search = None if request.has_history else self._search_for(request, keys)
+        embedder, vector = (search.embedder.name, lookup.vector) if search else (None, None)
+        kept = self.entries.insert_entry(request.session, keys.own, reply, embedder, vector)
         return Outcome(reply, report | {"stored": True}, [kept], owes_job=bool(search) and vector is None)
 
 
-def _explained(finding: Finding) -> dict[str, Any]:
-    similarity = {} if finding.similarity is None else {"similarity": min(1.0, round(finding.similarity, 3))}
-    return {"reason": finding.reason, **similarity}
+def _report_of(lookup: Lookup) -> dict[str, Any]:
+    similarity = {} if lookup.similarity is None else {"similarity": min(1.0, round(lookup.similarity, 3))}
+    return {"reason": lookup.reason, **similarity}

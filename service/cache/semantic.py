@@ -1,81 +1,87 @@
-"""The search for an answer by meaning: embed the question, find its neighbours, apply the rule, ask the verifier."""
+"""The search for an answer by meaning: embed the question, find its neighbours, decide, ask the verifier."""
 
 import asyncio
 import logging
 from dataclasses import dataclass
 
-from service.cache.agreement import Matrix
-from service.cache.entries import Entries, Entry, to_entry
-from service.cache.questions import Asked
-from service.cache.rule import Rule, choose
-from service.cache.shelves import Shelves
-from service.cache.verdicts import Verdicts
+from service.cache.decision import Limits, decide
+from service.cache.entries import Entry, EntryStore, to_entry
+from service.cache.error_rate import ErrorRates
+from service.cache.indexes import PartitionIndexes
+from service.cache.keys import CacheKey
 from service.cache.verifier import SAME_QUESTION, Verifier
 from service.conversation.errors import LongtalkError
 from service.conversation.messages import text_of
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.embedders import Embedder
+from service.search.vectors import Vectors
 from service.usage.model_calls import ModelCalls
 
 log = logging.getLogger(__name__)
 
 _LOADING_SECONDS = 30
+"""Extra wait for a local embedder's first call, which loads the model."""
 _VERIFIER_SECONDS = 10
+"""Past this, asking the model itself would have been as quick."""
 _WORTH_VERIFYING = 0.85
+"""Least similarity for a miss to be put to the verifier. Below it, too few are confirmed to pay for the call."""
 _OPEN_TO_A_VERIFIER = ("too_little_evidence", "different_word")
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Lookup:
+    """The result of looking a question up."""
+
     reason: str
     entry: Entry | None = None
     """Set on a hit."""
     similarity: float | None = None
-    vector: Matrix | None = None
+    vector: Vectors | None = None
 
 
 @dataclass(slots=True)
 class SemanticSearch:
+    """Finds a cached answer to the same question in other words."""
+
     settings: Settings
     embedder: Embedder
-    entries: Entries
-    shelves: Shelves
-    verdicts: Verdicts
+    entries: EntryStore
+    indexes: PartitionIndexes
+    error_rates: ErrorRates
     verifier: Verifier | None
     calls: ModelCalls
     _has_waited: bool = False
 
-    async def find(self, session: Session, asked: Asked, threshold: float | None) -> Finding:
-        """A failing embedder or verifier makes a miss, never a failed turn."""
-        # A local model loads at its first use.
+    async def find(self, session: Session, key: CacheKey, threshold: float | None) -> Lookup:
+        """Look the question up. A failing embedder or verifier makes a miss, never a failed turn."""
         loading = not self._has_waited and self.embedder.name.startswith("local:")
         try:
             seconds = self.settings.embedder_wait_seconds + (_LOADING_SECONDS if loading else 0)
-            vector = await self.embed(session, asked.text, seconds)
+            vector = await self.embed(session, key.text, seconds)
         except Exception as error:
             log.warning("The cache got no vector from %s (%s).", self.embedder.name, _cause(error))
-            return Finding("embedder_failed")
+            return Lookup("embedder_failed")
         finally:
             self._has_waited = True
-        rule = Rule(self.settings.cache_threshold if threshold is None else threshold, self.settings.cache_margin)
-        rule = rule.tightened(await self.verdicts.tightening(session.tenant))
-        nearby = await self.shelves.near(asked.partition, vector)
-        choice = choose(asked.text, vector, nearby.neighbours, nearby.agreement, rule)
-        if (best := choice.neighbour) is None:
-            return Finding(choice.reason, vector=vector)
-        reason, entry = choice.reason, to_entry(nearby.rows[best.id])
-        if self.verifier and (choice.hit or (reason in _OPEN_TO_A_VERIFIER and best.similarity >= _WORTH_VERIFYING)):
-            reason = await self._verify(self.verifier, session, asked, best.question, entry)
-            return Finding(reason, entry if reason == "verified" else None, best.similarity, vector)
-        return Finding(reason, entry if choice.hit else None, best.similarity, vector)
+        limits = Limits(self.settings.cache_threshold if threshold is None else threshold, self.settings.cache_margin)
+        limits = limits.tightened(await self.error_rates.tightening(session.tenant))
+        nearby = await self.indexes.near(key.partition, vector)
+        decision = decide(key.text, vector, nearby.neighbours, nearby.agreement, limits)
+        if (best := decision.neighbour) is None:
+            return Lookup(decision.reason, vector=vector)
+        reason, entry = decision.reason, to_entry(nearby.rows[best.id])
+        if self.verifier and (decision.hit or (reason in _OPEN_TO_A_VERIFIER and best.similarity >= _WORTH_VERIFYING)):
+            reason = await self._verify(self.verifier, session, key, best.question, entry)
+            return Lookup(reason, entry if reason == "verified" else None, best.similarity, vector)
+        return Lookup(reason, entry if decision.hit else None, best.similarity, vector)
 
-    async def embed(self, session: Session, text: str, seconds: float | None = None) -> Matrix:
-        vector: Matrix = (await self.calls.embed(session, self.embedder, [text], seconds))[0]
+    async def embed(self, session: Session, text: str, seconds: float | None = None) -> Vectors:
+        vector: Vectors = (await self.calls.embed(session, self.embedder, [text], seconds))[0]
         return vector
 
-    async def _verify(self, verifier: Verifier, session: Session, asked: Asked, question: str, entry: Entry) -> str:
-        case = {"cached_question": question, "cached_answer": text_of(entry.reply.message), "new_question": asked.text}
+    async def _verify(self, verifier: Verifier, session: Session, key: CacheKey, question: str, entry: Entry) -> str:
+        case = {"cached_question": question, "cached_answer": text_of(entry.reply.message), "new_question": key.text}
         try:
             async with asyncio.timeout(_VERIFIER_SECONDS):
                 if not await verifier.confirms(session, SAME_QUESTION, **case):
@@ -88,5 +94,5 @@ class SemanticSearch:
 
 
 def _cause(error: Exception) -> str:
-    """A provider's words can quote the question."""
+    """A name for the error that is safe to log: a provider's words can quote the question."""
     return error.code if isinstance(error, LongtalkError) else type(error).__name__

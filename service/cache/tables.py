@@ -16,7 +16,7 @@ entries = derived_table(
     Column("question", JsonText, nullable=False),
     Column("message", JsonText, nullable=False),
     Column("usage", JsonText, nullable=False),
-    # Null on an entry that is found only by its key. With `embedder` alone, the worker owes the vector.
+    # Null on an entry that is found only by its key. With `embedder` alone, the worker is yet to embed it.
     Column("embedder", Id),
     Column("question_terms", LargeBinary),
     Column("answer_terms", LargeBinary),

@@ -13,10 +13,13 @@ SAME_QUESTION = (
     "and completely, in the same language?" + _RULES
 )
 SAME_ANSWER = "You check a cache of answers. Do both answers to the question say the same, wording aside?" + _RULES
-_LONGEST_FIELD = 2000
+_MAX_FIELD_CHARACTERS = 2000
+"""An answer shows its subject well before this, and the check must cost less than the call that it saves."""
 
 
 class Verifier:
+    """Puts a yes-or-no question about some texts to `cache_verifier_model`."""
+
     def __init__(self, model: str, models: Models, calls: ModelCalls) -> None:
         self._model = model
         self._models = models
@@ -24,7 +27,7 @@ class Verifier:
 
     async def confirms(self, session: Session, instructions: str, **fields: str) -> bool:
         model = await self._models.get(self._model)
-        case = orjson.dumps({name: text[:_LONGEST_FIELD] for name, text in fields.items()}).decode()
+        case = orjson.dumps({name: text[:_MAX_FIELD_CHARACTERS] for name, text in fields.items()}).decode()
         prompt: list[Message] = [{"role": "system", "content": instructions}, {"role": "user", "content": case}]
         reply = await self._calls.complete(session, "verifier", model, prompt)
         return text_of(reply.message).strip(' \n."*!').casefold() == "yes"

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from service.cache.entries import Selection
+from service.cache.entries import EntryFilter
 from service.cache.responses import ResponseCache
 from service.conversation.errors import Misconfigured
 from service.conversation.messages import NewMessage, text_of
@@ -23,6 +23,7 @@ from service.conversation.sessions import Caller, new_id
 from service.evaluation.harness import Harness
 from service.providers.embedders import Embedder, Vectors
 from service.recall.memory import Memory
+from service.search.vectors import VectorIndex
 from service.storage.sessions import blank_session
 from service.turns.requests import TurnRequest
 
@@ -143,8 +144,8 @@ async def replay(
                 wrong += row.intent not in intents[text_of(answer["message"])]
                 await services.worker.drain()
             advance(1)
-        tally = await cache.verdicts.tally(tenant)
-        await cache.entries.purge(Selection(tenant))
+        tally = await cache.error_rates.tally(tenant)
+        await cache.entries.purge(EntryFilter(tenant))
     finally:
         await cache.aclose()
     return Score(len(rows), hits, wrong, tally.agreed + tally.disagreed + tally.undecided)
@@ -152,17 +153,13 @@ async def replay(
 
 def by_threshold_alone(embedder: Embedded, rows: Sequence[Labelled], threshold: float) -> Score:
     """For comparison: serve the nearest question's answer whenever it is this similar."""
-    import faiss
-
-    index = faiss.IndexFlatIP(len(embedder.vectors[rows[0].question]))
-    intents: list[str] = []
+    index = VectorIndex(len(embedder.vectors[rows[0].question]))
     wrong = 0
-    for row in rows:
-        vector = embedder.vectors[row.question][None]
-        similarities, places = index.search(vector, 1)
-        if similarities[0, 0] >= threshold:
-            wrong += intents[places[0, 0]] != row.intent
+    for number, row in enumerate(rows):
+        vector = embedder.vectors[row.question]
+        nearest = index.nearest(vector, 1)
+        if len(nearest) and index.vectors(nearest)[0] @ vector >= threshold:
+            wrong += rows[nearest[0]].intent != row.intent
         else:
-            index.add(vector)
-            intents.append(row.intent)
-    return Score(len(rows), len(rows) - len(intents), wrong)
+            index.add(np.array([number]), vector[None])
+    return Score(len(rows), len(rows) - len(index), wrong)

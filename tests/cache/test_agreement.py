@@ -3,10 +3,10 @@ from random import Random
 import numpy as np
 
 from service.cache.agreement import learn
-from service.cache.index import VectorIndex
-from service.cache.reading import answer_terms, fingerprint, read
-from service.cache.verdicts import Tally
+from service.cache.analysis import analyse, answer_terms, hash_terms
+from service.cache.error_rate import Tally
 from service.evaluation.cache import framed
+from service.search.vectors import VectorIndex
 from tests.cache import desk
 
 
@@ -20,7 +20,7 @@ def agreement_among(answer):
     asked, topics = zip(*desk.questions(), strict=True)
     said = [answer_terms(answer(question, topic, random), question) for question, topic in desk.questions()]
     vectors = unit(np.stack([desk.embed(question) for question in asked]))
-    agrees = learn(vectors, [fingerprint(read(question).content) for question in asked], said).between(said)
+    agrees = learn(vectors, [hash_terms(analyse(question).content) for question in asked], said).between(said)
     same = np.array(topics)[:, None] == np.array(topics)
     return agrees[same & ~np.eye(len(asked), dtype=bool)], agrees[~same]
 
@@ -53,15 +53,15 @@ def test_answers_that_only_quote_the_question_or_are_all_alike_are_no_evidence()
 def test_a_large_index_finds_the_nearest_and_lets_entries_leave():
     random = np.random.default_rng(0)
     vectors = unit(random.normal(size=(6000, 100)))
-    index = VectorIndex(100)
-    index.add([str(place) for place in range(6000)], vectors)
-    index.remove(["0", "17", "unknown"])
-    for place in (1, 18, 5999):
-        near = unit(vectors[place] + 0.6 * unit(random.normal(size=100)))
-        [(found, similarity, _), *_] = index.nearest(near, 5)
-        assert found == str(place)
-        assert abs(similarity - vectors[place] @ near) < 0.001
-    assert "17" not in [found for found, _, _ in index.nearest(vectors[17], 5)]
+    index = VectorIndex(100, approximate=True)
+    index.add(np.arange(6000), vectors)
+    index.remove(np.array([0, 17]))
+    for number in (1, 18, 5999):
+        near = unit(vectors[number] + 0.6 * unit(random.normal(size=100)))
+        found = index.nearest(near, 5)
+        assert found[0] == number
+        assert abs(index.vectors(found)[0] @ near - vectors[number] @ near) < 0.001
+    assert 17 not in index.nearest(vectors[17], 5)
 
 
 def test_the_rule_tightens_only_on_sure_evidence_and_never_shuts():

@@ -31,7 +31,7 @@ async def test_hits_and_wrong_hits_are_counted_and_drawn(model, tmp_path):
     ("rows", "embedder", "cause"),
     [
         ([], "none", "no questions"),
-        ([{"question": "Why?"}], "none", "line 1: intent"),
+        ([{"question": "Why?"}], "none", "line 1: `intent`"),
         ([{"question": "Why?", "intent": "why"}], "none", "LONGTALK_EMBEDDER"),
     ],
 )

@@ -4,21 +4,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service.cache.agreement import Agreement
+from service.cache.analysis import analyse, answer_terms, hash_terms, normalise
+from service.cache.decision import Limits, Neighbour, decide
+from service.cache.eligibility import is_self_contained
 from service.cache.guards import conflict
-from service.cache.questions import stands_alone
-from service.cache.reading import answer_terms, fingerprint, normalise, read
-from service.cache.rule import Neighbour, Rule, choose
 from tests.cache.pairs import ALIKE, APART
 
 VECTOR = np.ones(4, np.float32) / 2
-ANSWER = fingerprint(["one", "answer"])
+ANSWER = hash_terms(["one", "answer"])
 LEARNT = Agreement(ANSWER, np.ones(2, np.float32), usual=0.9, sample=2000)
 
 
 def chosen(asked, *cached, agreement=None, similarity=1.0):
     """With an embedder that sees no difference at all."""
-    neighbours = [Neighbour(q, similarity, VECTOR, q, fingerprint(read(q).content), ANSWER, False) for q in cached]
-    return choose(asked, VECTOR, neighbours, agreement or Agreement(), Rule(0.72, 0.42))
+    neighbours = [Neighbour(q, similarity, VECTOR, q, hash_terms(analyse(q).content), ANSWER, False) for q in cached]
+    return decide(asked, VECTOR, neighbours, agreement or Agreement(), Limits(0.72, 0.42))
 
 
 @pytest.mark.parametrize(("one", "other"), APART)
@@ -73,7 +73,7 @@ def test_exact_keeps_all_else(one, other):
     ],
 )
 def test_a_question_that_leans_on_the_conversation_does_not_stand_alone(text):
-    assert not stands_alone(text)
+    assert not is_self_contained(text)
 
 
 @pytest.mark.parametrize(
@@ -84,12 +84,12 @@ def test_a_question_that_leans_on_the_conversation_does_not_stand_alone(text):
     ],
 )
 def test_a_whole_question_stands_alone(text):
-    assert stands_alone(text)
+    assert is_self_contained(text)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(*[st.text(st.sampled_from("abI not to from 12$.-'到不一我的İſ\0😀"), max_size=30) | st.text(max_size=30)] * 2)
 def test_any_text_is_read_and_never_conflicts_with_itself(one, other):
-    assert conflict(read(one), read(one)) is None
-    assert conflict(read(one), read(other)) in (None, "number", "name", "negation", "opposite", "direction")
+    assert conflict(analyse(one), analyse(one)) is None
+    assert conflict(analyse(one), analyse(other)) in (None, "number", "name", "negation", "opposite", "direction")
     assert answer_terms(one, other).dtype == np.uint32

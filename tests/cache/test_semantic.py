@@ -5,6 +5,7 @@ from service.storage.schema import usage
 from tests.cache import desk
 from tests.cache.desk import SEMANTIC, ask, warm
 from tests.support.model import Failure
+from tests.support.service import eventually
 
 QUESTION, REWORDED = "How do I reset my password?", "How can I reset my password, please?"
 UNSEEN = "Kindly handle my voucher somehow"
@@ -33,7 +34,11 @@ async def test_a_paraphrase_hits_on_another_replica_until_the_entry_goes(start, 
     hit = await report(second, REWORDED)
     assert (hit["hit"], hit["reason"], hit["mode"]) == (True, "paraphrase", "semantic")
     assert not (await report(second, REWORDED, system="Be brief."))["hit"]
-    assert await calls(first, "embedding") == len(model.embedding_requests) >= 4
+
+    async def all_recorded():
+        return await calls(first, "embedding") == len(model.embedding_requests) >= 4
+
+    await eventually(all_recorded)
 
     await first.ok("DELETE", f"/v1/sessions/{session}")
     assert not (await report(second, REWORDED))["hit"]

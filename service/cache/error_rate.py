@@ -1,4 +1,4 @@
-"""How often re-asked hits turned out wrong, and how much stricter that makes a tenant's rule."""
+"""Each tenant's error rate, as audits measured it, and how much stricter that makes its limits."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -15,15 +15,18 @@ from service.storage.writes import Binder, Write
 
 Verdict = Literal["agreed", "disagreed", "undecided"]
 
-_DAYS = 7
-_CONFIDENCE = 1.96
-_LEAST_WRONG = 3
+_WINDOW_DAYS = 7
+_Z_95 = 1.96
+_MIN_DISAGREEMENTS = 3
+"""Fewer could be the judge's own mistakes."""
 _STEP, _STRICTEST = 0.1, 0.8
-"""Some hits always remain, so that their audits can loosen the rule again."""
+"""Shares of the way to limits that nothing passes. Some hits remain, so that their audits can loosen them again."""
 
 
 @dataclass(frozen=True, slots=True)
 class Tally:
+    """Counts of audit verdicts."""
+
     agreed: int
     disagreed: int
     undecided: int
@@ -35,24 +38,28 @@ class Tally:
 
     def tightening(self, target: float) -> float:
         """A step for each multiple of `target` by which the error rate surely (by Wilson's bound) exceeds it."""
-        if self.disagreed < _LEAST_WRONG:
+        if self.disagreed < _MIN_DISAGREEMENTS:
             return 0
-        wrong, judged, z = self.disagreed, self.agreed + self.disagreed, _CONFIDENCE
-        surely = (wrong + z * z / 2 - z * sqrt(wrong * self.agreed / judged + z * z / 4)) / (judged + z * z)
-        return min(_STRICTEST, max(0, _STEP * (surely / target - 1)))
+        wrong, judged, z = self.disagreed, self.agreed + self.disagreed, _Z_95
+        lower_bound = (wrong + z * z / 2 - z * sqrt(wrong * self.agreed / judged + z * z / 4)) / (judged + z * z)
+        return min(_STRICTEST, max(0, _STEP * (lower_bound / target - 1)))
 
 
-def _adding(bind: Binder) -> UpdateBase:
+def _add_verdict(bind: Binder) -> UpdateBase:
     row = bind.insert(verdicts, *verdicts.c.keys())
     totals = {name: verdicts.c[name] + row.excluded[name] for name in VERDICTS}
     return row.on_conflict_do_update(index_elements=["tenant", "day"], set_=totals)
 
 
-def recording(tenant: str, verdict: Verdict) -> Write:
-    return Write(_adding, {"tenant": tenant, "day": now().date()} | {name: int(name == verdict) for name in VERDICTS})
+def count_verdict(tenant: str, verdict: Verdict) -> Write:
+    return Write(
+        _add_verdict, {"tenant": tenant, "day": now().date()} | {name: int(name == verdict) for name in VERDICTS}
+    )
 
 
-class Verdicts:
+class ErrorRates:
+    """The queries on `cache_verdicts`."""
+
     def __init__(self, database: Database, target: float) -> None:
         self._database = database
         self._target = target
@@ -73,4 +80,4 @@ class Verdicts:
 
 
 def _first_day() -> date:
-    return now().date() - timedelta(days=_DAYS - 1)
+    return now().date() - timedelta(days=_WINDOW_DAYS - 1)

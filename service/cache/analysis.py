@@ -1,4 +1,4 @@
-"""Text as the cache sees it: its normal form, and the words that carry its meaning."""
+"""The cache's text analysis. Unlike search's, it keeps order, numbers, signs and negations: guards compare those."""
 
 import re
 import unicodedata
@@ -19,6 +19,7 @@ Terms = NDArray[np.uint32]
 """Hashes of words, sorted."""
 
 _ANSWER_CHARACTERS = 1500
+"""Answers are compared by their openings, which bounds the work and the row."""
 
 # Widths alone: full NFKC would also make 2³ into 23.
 _NARROW = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFFEF)} | {0x2019: "'"}
@@ -45,7 +46,9 @@ _SYNONYM: dict[str, str] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Analysis:
+    """A question's words, sorted by the part that they play."""
+
     words: tuple[str, ...]
     """Stems in their order, with one word for each set of synonyms."""
     content: frozenset[str]
@@ -69,10 +72,10 @@ def stem(word: str) -> str:
     return _SYNONYM.get(stemmed, stemmed)
 
 
-def read(text: str) -> Reading:
+def analyse(text: str) -> Analysis:
     tokens = [(word if kind == "literal" else stem(word), kind) for word, kind in _classified(_spelt_out(text))]
     meaningful = [(word, kind) for word, kind in tokens if kind != "filler"]
-    return Reading(
+    return Analysis(
         words=tuple(word for word, _ in tokens),
         content=frozenset(word for word, kind in meaningful if kind != "negation" or not word.isascii()),
         literals=tuple(word for word, kind in meaningful if kind == "literal"),
@@ -82,17 +85,17 @@ def read(text: str) -> Reading:
     )
 
 
-def fingerprint(words: Collection[str]) -> Terms:
+def hash_terms(words: Collection[str]) -> Terms:
     return np.unique(np.array([crc32(word.encode()) for word in words], TERM))
 
 
 def answer_terms(answer: str, question: str) -> Terms:
-    """Without a quotation of the question, which would make answers as alike as their questions."""
+    """An answer's content words, less any quotation of the question, which says nothing of the answer."""
     opening = normalise(answer[:_ANSWER_CHARACTERS]).replace(normalise(question), " ")
-    return fingerprint({stem(word) for word, kind in _classified(_spelt_out(opening)) if kind != "filler"})
+    return hash_terms({stem(word) for word, kind in _classified(_spelt_out(opening)) if kind != "filler"})
 
 
-def incidence(rows: Sequence[Terms]) -> tuple[Terms, NDArray[np.float32]]:
+def term_matrix(rows: Sequence[Terms]) -> tuple[Terms, NDArray[np.float32]]:
     """All the terms, and a matrix of which row has which."""
     terms, columns = np.unique(np.concatenate(rows), return_inverse=True)
     matrix = np.zeros((len(rows), len(terms)), np.float32)

@@ -1,4 +1,4 @@
-"""Lets identical questions in flight, on any replica, share one upstream call.
+"""Claims that let identical questions in flight, on any replica, share one upstream call.
 
 The first claims the question. The others wait for its entry to commit, so they never get an answer whose turn failed.
 """
@@ -12,8 +12,8 @@ from functools import partial
 
 from sqlalchemy import bindparam, delete, select, update
 
-from service.cache.entries import Entries, Entry
-from service.cache.questions import Asked
+from service.cache.entries import Entry, EntryStore
+from service.cache.keys import CacheKey
 from service.cache.tables import claims
 from service.concurrency.heartbeat import Heartbeat
 from service.concurrency.single_flight import SingleFlight
@@ -23,7 +23,9 @@ from service.storage.database import Database
 from service.storage.writes import Binder
 
 _COMMIT_SECONDS = 1
+"""How long a claim outlasts its reply, so that the turn can commit."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+"""Seconds between a waiter's polls: short beside any model call."""
 
 _THIS = claims.c.key == bindparam("claim")
 _MOVE = update(claims).where(_THIS).values(until=bindparam("end"))
@@ -32,16 +34,20 @@ _HELD = select(claims.c.key).where(_THIS, claims.c.until > bindparam("now"))
 
 @dataclass(slots=True)
 class Claim:
+    """The right to put one question to the model."""
+
     will_commit: bool = False
     """Set when an entry is on its way, so that those who wait go on waiting for a moment."""
 
 
-class Claims:
-    def __init__(self, settings: Settings, database: Database, entries: Entries) -> None:
+class InFlightQuestions:
+    """Takes claims, and waits on those of other turns."""
+
+    def __init__(self, settings: Settings, database: Database, entries: EntryStore) -> None:
         self._database = database
         self._entries = entries
         self._lease = settings.lease_seconds
-        self._patience = settings.cache_wait_seconds
+        self._wait_seconds = settings.cache_wait_seconds
         self._watches: SingleFlight[Entry | None] = SingleFlight()
         row = Binder("", database.is_postgres).insert(claims, "key", "until")
         lapsed = claims.c.until <= bindparam("now")
@@ -49,25 +55,25 @@ class Claims:
         self._take = take_over.returning(claims.c.key)
 
     @asynccontextmanager
-    async def hold(self, asked: Asked) -> AsyncIterator[Claim | None]:
-        """None if another turn holds it."""
-        key, moment = _key(asked), time.time()
-        if not await self._database.execute(self._take, key=key, until=moment + self._lease, now=moment):
+    async def hold(self, key: CacheKey) -> AsyncIterator[Claim | None]:
+        """Claim the question while the block runs. Gives None if another turn holds it."""
+        name, moment = _claim_name(key), time.time()
+        if not await self._database.execute(self._take, key=name, until=moment + self._lease, now=moment):
             yield None
             return
-        claim, heartbeat = Claim(), Heartbeat(self._lease, partial(self._end_in, key, self._lease))
+        claim, heartbeat = Claim(), Heartbeat(self._lease, partial(self._end_in, name, self._lease))
         try:
             yield claim
         finally:
             heartbeat.stop()
             with suppress(Unavailable):
-                await self._end_in(key, _COMMIT_SECONDS if claim.will_commit else 0)
+                await self._end_in(name, _COMMIT_SECONDS if claim.will_commit else 0)
 
-    async def wait(self, asked: Asked) -> Entry | None:
+    async def wait(self, key: CacheKey) -> Entry | None:
         """The holder's entry, or None if it leaves none in time."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience):
-                return await self._watches.join(_key(asked), lambda: self._watch(asked))
+            async with asyncio.timeout(self._wait_seconds):
+                return await self._watches.join(_claim_name(key), lambda: self._watch(key))
         return None
 
     async def expire(self) -> None:
@@ -76,20 +82,20 @@ class Claims:
     async def aclose(self) -> None:
         await self._watches.cancel()
 
-    async def _watch(self, asked: Asked) -> Entry | None:
+    async def _watch(self, key: CacheKey) -> Entry | None:
         pause = _FIRST_PAUSE
         while True:
-            held = await self._database.execute(_HELD, claim=_key(asked), now=time.time())
-            if (entry := await self._entries.find(asked)) and not entry.wrong:
+            held = await self._database.execute(_HELD, claim=_claim_name(key), now=time.time())
+            if (entry := await self._entries.find(key)) and not entry.wrong:
                 return entry
             if not held:
                 return None
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _end_in(self, key: str, seconds: float) -> None:
-        await self._database.execute(_MOVE, claim=key, end=time.time() + seconds)
+    async def _end_in(self, name: str, seconds: float) -> None:
+        await self._database.execute(_MOVE, claim=name, end=time.time() + seconds)
 
 
-def _key(asked: Asked) -> str:
-    return asked.partition + asked.key
+def _claim_name(key: CacheKey) -> str:
+    return key.partition + key.digest

@@ -1,0 +1,112 @@
+"""Cache keys: all that a turn's answer depends on, and so which other turns may share it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import orjson
+
+from service.cache.analysis import normalise
+from service.cache.eligibility import bears_on, is_self_contained, message_exclusion
+from service.conversation.messages import StoredMessage, text_of
+from service.conversation.options import CacheOptions
+from service.conversation.replies import Call
+from service.conversation.sessions import Caller, Session
+
+Scope = Literal["tenant", "user", "session"]
+
+_NO_EFFECT_ON_ANSWER = {"user", "metadata", "store", "safety_identifier", "prompt_cache_key", "service_tier"}
+
+
+@dataclass(frozen=True, slots=True)
+class CacheRequest:
+    """A turn, as the pipeline hands it to the cache."""
+
+    caller: Caller
+    session: Session
+    options: CacheOptions
+    model: str
+    system: str | None
+    new: Sequence[StoredMessage]
+    params: Mapping[str, Any]
+    output_cap: int | None
+    background: str | None
+    has_history: bool
+    """Whether the prompt holds anything from earlier turns or other sessions."""
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class CacheKey:
+    """A question with all that its answer depends on, but for history."""
+
+    text: str
+    model: str
+    system: str | None
+    params: dict[str, Any]
+    output_cap: int | None
+    scope: Scope
+    partition: str
+    """A digest of all the rest, and of the scope's owner. Answers are shared only within a partition."""
+
+    @property
+    def digest(self) -> str:
+        return _digest(normalise(self.text))
+
+
+@dataclass(frozen=True, slots=True)
+class TurnKeys:
+    """The keys under which one turn looks for an answer."""
+
+    shared: CacheKey | None
+    """Where answers that were given without history are looked for. None if the conversation bears on the question."""
+    own: CacheKey
+    """Where its own answer goes. With history, that is seen only by this session, until its user says more."""
+
+
+def keys_for(request: CacheRequest) -> TurnKeys | str:
+    """The turn's keys, or else the reason why it stays out of the cache."""
+    if reason := _exclusion(request):
+        return reason
+    session, body = request.session, request.new[0].body
+    text = text_of(body)
+    params = {name: value for name, value in request.params.items() if name not in _NO_EFFECT_ON_ANSWER}
+    setting = (session.tenant, request.model, request.system, params, request.output_cap, body.get("name"))
+
+    def within(scope: Scope, *owner: object) -> CacheKey:
+        partition = _digest((setting, scope, owner))
+        return CacheKey(text, request.model, request.system, params, request.output_cap, scope, partition)
+
+    if request.options.scope == "tenant":
+        shared = within("tenant")
+    else:
+        shared = within("user", session.user) if session.user else within("session", session.id)
+    if not request.has_history:
+        return TurnKeys(shared, shared)
+    earlier, same = _earlier_input(request.call, text), normalise(text)
+    others = [said for said in earlier if said != same]
+    if not is_self_contained(text, only_repeated=bool(earlier) and not others):
+        return "depends_on_history"
+    general = not session.pins and not bears_on(others, text)
+    return TurnKeys(shared if general else None, within("session", session.id, others))
+
+
+def _exclusion(request: CacheRequest) -> str | None:
+    if request.background:
+        return "background"
+    if any(message.role != "user" for message in request.new):
+        return "tool_use"
+    if len(request.new) != 1:
+        return "several_messages"
+    return "logprobs" if request.params.get("logprobs") else message_exclusion(request.new[0].body)
+
+
+def _earlier_input(call: Call, text: str) -> list[str]:
+    """What the prompt holds from the user and from tools, before this question."""
+    *earlier, last = (text_of(message) for message in call.messages if message["role"] not in ("system", "assistant"))
+    return [normalise(said) for said in (*earlier, last.removesuffix(text)) if said.strip()]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
