@@ -9,11 +9,10 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
-from Stemmer import Stemmer
 
 from service.cache import lexicon
+from service.search.terms import HAN, stem
 
-HAN = "\u3400-\u9fff"
 TERM = np.dtype("<u4")
 Terms = NDArray[np.uint32]
 """Hashes of words, sorted."""
@@ -39,10 +38,7 @@ _CODE = re.compile(r"[\d_@.]|^[b-hj-z]$")
 _HAN_NUMBER = re.compile(f"[{lexicon.HAN_NUMERALS}]+")
 _MOODS = {mood: re.compile(pattern, re.IGNORECASE) for mood, pattern in lexicon.MOODS.items()}
 _NAME_TAGS = ("nr", "ns", "nt")
-_STEMMER = Stemmer("english")
-_SYNONYM: dict[str, str] = {
-    word: _STEMMER.stemWord(group[0]) for group in lexicon.SYNONYMS for word in _STEMMER.stemWords(group)
-}
+_SYNONYM = {stem(word): stem(group[0]) for group in lexicon.SYNONYMS for word in group}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +63,14 @@ def normalise(text: str) -> str:
     return _IDLE_SPACE.sub("", spaced).rstrip(_CLOSING) or spaced
 
 
-def stem(word: str) -> str:
-    stemmed: str = _STEMMER.stemWord(word)
+def canonical(word: str) -> str:
+    """The stem that stands for a word and its synonyms."""
+    stemmed = stem(word)
     return _SYNONYM.get(stemmed, stemmed)
 
 
 def analyse(text: str) -> Analysis:
-    tokens = [(word if kind == "literal" else stem(word), kind) for word, kind in _classified(_spelt_out(text))]
+    tokens = [(word if kind == "literal" else canonical(word), kind) for word, kind in _classified(_spelt_out(text))]
     meaningful = [(word, kind) for word, kind in tokens if kind != "filler"]
     return Analysis(
         words=tuple(word for word, _ in tokens),
@@ -92,7 +89,7 @@ def hash_terms(words: Collection[str]) -> Terms:
 def answer_terms(answer: str, question: str) -> Terms:
     """An answer's content words, less any quotation of the question, which says nothing of the answer."""
     opening = normalise(answer[:_ANSWER_CHARACTERS]).replace(normalise(question), " ")
-    return hash_terms({stem(word) for word, kind in _classified(_spelt_out(opening)) if kind != "filler"})
+    return hash_terms({canonical(word) for word, kind in _classified(_spelt_out(opening)) if kind != "filler"})
 
 
 def term_matrix(rows: Sequence[Terms]) -> tuple[Terms, NDArray[np.float32]]:

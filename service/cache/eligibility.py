@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from service.cache import lexicon
-from service.cache.analysis import HAN, analyse, normalise, stem
+from service.cache.analysis import analyse, canonical, normalise
 from service.conversation.messages import PRIVATE_FIELD, Message, text_of
 from service.conversation.replies import Reply
+from service.search.terms import HAN
 
 MAX_TEXT_CHARACTERS = 32_000
 """Of a question or an answer. Longer ones seldom repeat, and would swell the table."""
@@ -61,7 +62,7 @@ def is_self_contained(text: str, *, only_repeated: bool = False) -> bool:
 def bears_on(earlier: Sequence[str], question: str) -> bool:
     """Whether the user has said something about the question's subject, so that a general answer may not do."""
     said = " ".join(filter(_may_state_a_fact, earlier))
-    stems = set(map(stem, set(_SPACED_WORD.findall(said))))
+    stems = set(map(canonical, set(_SPACED_WORD.findall(said))))
     return any(word in (stems if word.isascii() else said) for word in analyse(question).content - lexicon.ASKING)
 
 

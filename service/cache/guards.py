@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 from typing import Literal
 
 from service.cache import lexicon
-from service.cache.analysis import Analysis, stem
+from service.cache.analysis import Analysis, canonical
 
 Conflict = Literal["number", "name", "negation", "opposite", "direction"]
 
@@ -17,12 +17,12 @@ def _contrast_sides() -> dict[str, set[tuple[int, int]]]:
     for group, sides in enumerate(lexicon.CONTRASTS):
         for side, members in enumerate(sides):
             for member in members.split("+"):
-                found[stem(member) if member.isascii() else member].add((group, side))
+                found[canonical(member) if member.isascii() else member].add((group, side))
     return found
 
 
 _SIDES = _contrast_sides()
-_RELATIONS = {stem(word): group[0] for group in lexicon.RELATIONS for word in group}
+_RELATIONS = {canonical(word): group[0] for group in lexicon.RELATIONS for word in group}
 _DETERMINERS = frozenset({"a", "an", "the", "my", "your", "our", "this", "that", "的"})
 _PERSONS = frozenset({"i", "you", "我", "你"})
 

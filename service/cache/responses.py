@@ -25,16 +25,13 @@ from service.storage.database import Database
 from service.storage.writes import Write
 from service.usage.model_calls import ModelCalls
 
-__all__ = ["CacheRequest", "Outcome", "Question", "ResponseCache"]
-
-Question = CacheRequest
 Generate = Callable[[], Awaitable[Reply]]
 
 _NO_EMBEDDER = {"mode": "exact", "notice": "There is no embedder (LONGTALK_EMBEDDER), so semantic behaves as exact."}
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CacheOutcome:
     """A turn's reply, with what the cache reports and writes for it."""
 
     reply: Reply
@@ -42,7 +39,7 @@ class Outcome:
     report: dict[str, Any]
     writes: Sequence[Write] = ()
     """To commit with the turn."""
-    owes_job: bool = False
+    needs_job: bool = False
 
 
 class ResponseCache:
@@ -62,11 +59,11 @@ class ResponseCache:
             self._search = SemanticSearch(settings, embedder, self.entries, indexes, self.error_rates, verifier, calls)
             self._auditor = Auditor(database, models, self._search)
 
-    async def answer(self, request: CacheRequest, generate: Generate) -> Outcome:
+    async def answer(self, request: CacheRequest, generate: Generate) -> CacheOutcome:
         """A cached reply, or else that of `generate`, which is called at most once."""
         keys = keys_for(request)
         if isinstance(keys, str):
-            outcome = Outcome(await generate(), {"hit": False, "reason": keys, "stored": False})
+            outcome = CacheOutcome(await generate(), {"hit": False, "reason": keys, "stored": False})
         else:
             outcome = await self._answer(request, keys, generate)
         mode = request.options.mode
@@ -98,7 +95,7 @@ class ResponseCache:
         if self._search:
             await self._search.indexes.aclose()
 
-    async def _answer(self, request: CacheRequest, keys: TurnKeys, generate: Generate) -> Outcome:
+    async def _answer(self, request: CacheRequest, keys: TurnKeys, generate: Generate) -> CacheOutcome:
         lookup = await self.look_up(request, keys)
         if lookup.entry:
             return self._serve(request, keys, lookup, lookup.entry)
@@ -118,21 +115,21 @@ class ResponseCache:
         wanted = request.options.mode == "semantic" and len(keys.own.text) <= MAX_QUESTION_CHARACTERS
         return self._search if wanted else None
 
-    def _serve(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, entry: Entry) -> Outcome:
+    def _serve(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, entry: Entry) -> CacheOutcome:
         audit = None
         if self._auditor and keys.shared and lookup.similarity is not None:
             audit = self._auditor.sample(request.session, keys.shared, entry)
         report = {"hit": True, **_report_of(lookup), "entry_id": entry.id}
-        return Outcome(entry.reply, report, [count_hit(entry), *([audit] if audit else [])], owes_job=bool(audit))
+        return CacheOutcome(entry.reply, report, [count_hit(entry), *([audit] if audit else [])], needs_job=bool(audit))
 
-    def _store(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, reply: Reply) -> Outcome:
+    def _store(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, reply: Reply) -> CacheOutcome:
         report = {"hit": False, **_report_of(lookup)}
         if reason := reply_exclusion(reply):
-            return Outcome(reply, report | {"reason": reason, "stored": False})
+            return CacheOutcome(reply, report | {"reason": reason, "stored": False})
         search = None if request.has_history else self._search_for(request, keys)
         embedder, vector = (search.embedder.name, lookup.vector) if search else (None, None)
         kept = self.entries.insert_entry(request.session, keys.own, reply, embedder, vector)
-        return Outcome(reply, report | {"stored": True}, [kept], owes_job=bool(search) and vector is None)
+        return CacheOutcome(reply, report | {"stored": True}, [kept], needs_job=bool(search) and vector is None)
 
 
 def _report_of(lookup: Lookup) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from service.cache.responses import Outcome, Question, ResponseCache
+from service.cache.keys import CacheRequest
+from service.cache.responses import CacheOutcome, ResponseCache
 from service.conversation.errors import Conflict, LongtalkError, Unavailable, UpstreamOverflow
 from service.conversation.messages import NewMessage, StoredMessage, body_of, text_of
 from service.conversation.replies import Usage
@@ -47,7 +48,7 @@ class AnsweredTurn:
 
     request: TurnRequest
     draft: Draft
-    outcome: Outcome
+    outcome: CacheOutcome
     messages: list[StoredMessage]
     """All that it adds to the log, the reply last."""
     answer: Answer
@@ -118,7 +119,7 @@ class Turns:
                 draft.options.context,
                 [*own, *writes],
                 shares=draft.prompt.shares,
-                cache_job=turn.outcome.owes_job,
+                cache_job=turn.outcome.needs_job,
             )
         except Stale:
             await self.database.write(turn.usage)
@@ -204,7 +205,7 @@ class Turns:
 
     async def _ask(
         self, caller: Caller, session: Session, request: TurnRequest, listener: Listener
-    ) -> tuple[Draft, Generation, Outcome, float]:
+    ) -> tuple[Draft, Generation, CacheOutcome, float]:
         """Compose and ask, and again while the provider finds the prompt too long. The float is the wait in seconds."""
         retries = 0
         while True:
@@ -234,13 +235,13 @@ class Turns:
         draft: Draft,
         generation: Generation,
         listener: Listener,
-    ) -> Outcome:
+    ) -> CacheOutcome:
         generate = partial(traced, draft.model, session.id, generation.run)
 
-        async def fresh_or_cached() -> Outcome:
+        async def fresh_or_cached() -> CacheOutcome:
             if draft.options.cache.mode == "off":
-                return Outcome(await generate(), {"hit": False})
-            outcome = await self.cache.answer(_question(caller, session, request, draft), generate)
+                return CacheOutcome(await generate(), {"hit": False})
+            outcome = await self.cache.answer(_cache_request(caller, session, request, draft), generate)
             if outcome.report["hit"] and listener.send:
                 reply = outcome.reply
                 await listener.send(as_chunks(reply.message, reply.logprobs, reply.finish_reason))
@@ -251,12 +252,12 @@ class Turns:
         except ClientGone:
             begun = generation.so_far()
             if listener.send and text_of(begun.message):
-                return Outcome(begun, {"hit": False})
+                return CacheOutcome(begun, {"hit": False})
             raise
 
 
-def _question(caller: Caller, session: Session, request: TurnRequest, draft: Draft) -> Question:
-    return Question(
+def _cache_request(caller: Caller, session: Session, request: TurnRequest, draft: Draft) -> CacheRequest:
+    return CacheRequest(
         caller=caller,
         session=session,
         options=draft.options.cache,
