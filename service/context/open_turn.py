@@ -6,7 +6,6 @@ from service.context.clipping import MIN_CLIP_TOKENS, clip_largest, tokens_of
 from service.context.pairing import pair
 from service.context.values import PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
-from service.conversation.errors import InvalidRequest
 from service.conversation.messages import RESULT_ROLES, StoredMessage, makes_calls
 from service.tokens.counter import TokenCounter
 
@@ -45,12 +44,6 @@ def open_turn(inputs: PromptInputs, counter: TokenCounter) -> OpenTurn:
         end += 1
     loop, orphans = pair(log[end:], counter)
     new_seq = inputs.new[0].seq if inputs.new else last_seq + 1
-    if orphans and orphans[-1] >= new_seq:
-        raise InvalidRequest(
-            "A tool message must answer a call of the assistant message before it, once. Check its tool_call_id.",
-            code="unexpected_tool_result",
-            param="messages",
-        )
     last = last_index_of(loop, len(loop) - 1, {"assistant"})
     first_seq = log[start].seq if start < len(log) else last_seq + 1
     return OpenTurn(log[:start], log[start:end], loop[:last], loop[last:], orphans, first_seq, new_seq, last_seq)

@@ -120,7 +120,7 @@ class Composer:
         )
         uncounted = len(request.background or "") + sum(message.tokens for message in arrived)
         prompt = await offload_if_large(uncounted, lambda: build(inputs, counter))
-        call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap, counter.name)
+        call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap, counter.name, prompt.part_ends)
         return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
 
     async def _earlier(

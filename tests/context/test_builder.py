@@ -5,7 +5,7 @@ import pytest
 
 from service.context.builder import build
 from service.context.replay import BACKGROUND_PLACEHOLDER, replay
-from service.conversation.errors import InvalidRequest, OverBudget
+from service.conversation.errors import OverBudget
 from service.conversation.prompt_parts import join_parts
 from service.conversation.sessions import Pin
 from service.tokens.counter import TokenCounter
@@ -176,10 +176,6 @@ class TestTools:
         assert prompt.messages == [SYSTEM, user("go"), assistant("done"), user("now")]
         assert 3 in seqs(prompt.report["left_out"])
         assert [3, 3, "no_call"] in prompt.report["reasons"]
-
-    def test_a_new_result_must_answer_a_call(self):
-        with pytest.raises(InvalidRequest, match="tool_call_id"):
-            built([user("go"), call("a"), result("z", "1")])
 
     @every_strategy
     def test_a_loop_that_outgrows_the_budget(self, strategy):
