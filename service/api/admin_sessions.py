@@ -117,5 +117,6 @@ async def rebuild_summary(request: ApiRequest, session_id: str) -> Json:
     services = request.services
     await services.database.write(enqueue(await _any_session(request, session_id), "rebuild"))
     view = await _summary_view(services, session_id)
-    services.queue.notify(session_id, "rebuild")
+    await services.jobs.restart(session_id=session_id, kind="rebuild")
+    services.queue.notify()
     return Json(view, 202)

@@ -12,6 +12,7 @@ from service.conversation.errors import Forbidden, InvalidRequest, Unauthenticat
 from service.conversation.sessions import Caller
 from service.conversation.shapes import TENANT_PATTERN
 from service.services import Services
+from service.usage.payer import charge_to
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/redoc", "/openapi.json", "/console"})
 OPEN_PREFIX = "/console/"
@@ -56,3 +57,4 @@ async def _authenticate(scope: Scope, path: str) -> None:
     if grant.requests_per_minute:
         await services.allowances.count_request(grant)
     scope["grant"] = grant
+    charge_to(grant.caller.key_id)

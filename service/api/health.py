@@ -3,10 +3,10 @@
 from typing import Literal
 
 from pydantic import BaseModel, Field
-from sqlalchemy import literal, select
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, make_router
+from service.storage.writability import check_ready
 
 router = make_router("Health")
 
@@ -26,7 +26,7 @@ async def alive() -> Json:
 
 @router.get("/readyz", response_model=Ready)
 async def ready(request: ApiRequest) -> Json:
-    """A 503 while the database does not answer."""
+    """A 503 while the database does not answer, is read-only or is full."""
     services = request.services
-    await services.database.execute(select(literal(1)))
+    await check_ready(services.database)
     return Json({"status": "ok", "redis": await services.redis.is_reachable()})

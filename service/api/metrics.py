@@ -24,16 +24,18 @@ class _Backlog(Collector):
     def __init__(self) -> None:
         self._owed = GaugeMetricFamily("longtalk_jobs_owed", "Jobs queued, running or failing.", labels=["kind"])
         self._failed = GaugeMetricFamily("longtalk_jobs_failed", "Jobs whose last try failed.", labels=["kind"])
-        self._lag = GaugeMetricFamily("longtalk_job_lag_seconds", "The age of the oldest job.", labels=["kind"])
+        self._gave_up = GaugeMetricFamily("longtalk_jobs_gave_up", "Jobs that wait for a retry.", labels=["kind"])
+        self._lag = GaugeMetricFamily("longtalk_job_lag_seconds", "The age of the oldest pending job.", labels=["kind"])
 
     async def read(self, jobs: Jobs) -> None:
-        owed = {row.kind: (row.owed, row.failed, time.time() - row.oldest) for row in await jobs.backlog()}
+        rows, now = await jobs.backlog(), time.time()
+        owed = {row.kind: (row.owed, row.failed, row.gave_up, now - (row.oldest or now)) for row in rows}
         for kind in get_args(Kind):
-            for gauge, value in zip(self.collect(), owed.get(kind, (0, 0, 0)), strict=True):
+            for gauge, value in zip(self.collect(), owed.get(kind, (0, 0, 0, 0)), strict=True):
                 gauge.add_metric([kind], value)
 
     def collect(self) -> list[GaugeMetricFamily]:
-        return [self._owed, self._failed, self._lag]
+        return [self._owed, self._failed, self._gave_up, self._lag]
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

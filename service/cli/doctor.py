@@ -13,7 +13,7 @@ import typer
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from redis import Redis
-from redis.exceptions import AuthenticationError, RedisError
+from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
 from sqlalchemy.exc import DBAPIError
 
 from service.cli.terminal import inert
@@ -26,6 +26,7 @@ from service.providers.model import Model
 from service.providers.models import Models
 from service.storage.database import Database, database_url
 from service.storage.migrate import alembic_config
+from service.storage.redis_client import ACL_ADVICE
 from service.tokens.counter import TokenCounter
 
 _PROVIDER_SECONDS = 60
@@ -116,11 +117,13 @@ def _redis(settings: Settings) -> Finding:
     url = settings.redis_url.replace("+cluster://", "://", 1)
     try:
         with Redis.from_url(url, socket_connect_timeout=3, socket_timeout=3) as redis:
-            redis.ping()
+            redis.publish(f"{settings.redis_prefix}:doctor", "")
     except ValueError:
         return Finding("FAIL", "not a Redis address", "Set LONGTALK_REDIS_URL as in redis://127.0.0.1:6379.")
     except AuthenticationError:
         return Finding("FAIL", "the password was refused", "Set LONGTALK_REDIS_URL as in redis://:password@host:6379.")
+    except NoPermissionError:
+        return Finding("FAIL", "workers cannot be told of new jobs", ACL_ADVICE)
     except (RedisError, TypeError) as error:
         return Finding("FAIL", f"no answer ({type(error).__name__})", "Start Redis, or correct LONGTALK_REDIS_URL.")
     return Finding("ok", "answers")

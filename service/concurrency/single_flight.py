@@ -15,7 +15,7 @@ class SingleFlight(Generic[T]):
         """One caller's cancellation leaves the look-up running for the others."""
         if key not in self._running:
             self._running[key] = asyncio.create_task(start())
-            self._running[key].add_done_callback(lambda _: self._land(key))
+            self._running[key].add_done_callback(lambda _: self._forget(key))
         return await asyncio.shield(self._running[key])
 
     async def cancel(self) -> None:
@@ -23,7 +23,7 @@ class SingleFlight(Generic[T]):
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
-    def _land(self, key: str) -> None:
+    def _forget(self, key: str) -> None:
         task = self._running.pop(key)
         if not task.cancelled():
             task.exception()  # Marks it as seen, in case every caller has left.

@@ -7,6 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 STEPS = 20
+"""Parts of a time limit. A stall of this process uses up one part, however long it lasts."""
 
 
 async def wait_for_peer(seconds: float, work: Awaitable[T]) -> T:

@@ -49,6 +49,12 @@ class RateLimited(LongtalkError):
         self.retry_after = retry_after
 
 
+class QuotaExceeded(RateLimited):
+    """A key has no tokens left. This says nothing about the provider, or about any other key."""
+
+    code = "quota_exceeded"
+
+
 class Unavailable(LongtalkError):
     code = "service_unavailable"
 

@@ -1,68 +1,65 @@
-"""Tells workers, through Redis, that a job is owed. A lost hint only delays the job until the next sweep."""
+"""Wakes a worker, through pydocket, when a job is enqueued. A lost notice only delays the job until the next poll."""
 
 import asyncio
 from collections.abc import Callable
 from datetime import timedelta
 
-from cachetools import TTLCache
 from docket import Worker
 
-from service.jobs.store import Kind
 from service.storage.redis_client import RedisClient, abandon
 
-Starter = Callable[[str, Kind], bool]
-"""Starts a job in this process, if there is room."""
+BATCH_SECONDS = 0.02
+"""Notices, and a worker's looks at the table, are at least this far apart, so that a burst of jobs shares one."""
 
 
 class Queue:
     def __init__(self, redis_client: RedisClient) -> None:
         self._redis = redis_client
-        self._start: Starter = lambda *_: False
-        self._sending: set[asyncio.Task[None]] = set()
-        self._hinted: TTLCache[tuple[str, Kind, int], bool] = TTLCache(maxsize=10_000, ttl=10)
+        self._wake_local: Callable[[], None] | None = None
+        self._unsent = False
+        self._sender: asyncio.Task[None] | None = None
+        redis_client.docket.register(self._wake, names=["wake_worker"])
 
-        async def run_job(session_id: str, kind: Kind) -> None:
-            self._start(session_id, kind)
+    def notify(self) -> None:
+        """Returns at once. Through Redis a notice costs over a millisecond, so a worker in this process comes first."""
+        if self._wake_local:
+            return self._wake_local()
+        self._unsent = True
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+        return None
 
-        redis_client.docket.register(run_job)
-
-    def notify(self, session_id: str, kind: Kind, occasion: int | None = None) -> None:
-        """Returns at once. Through Redis a hint costs over a millisecond, so a worker in this process is asked first,
-        and repeats for one `occasion` are dropped."""
-        if occasion is not None:
-            if (session_id, kind, occasion) in self._hinted:
-                return
-            self._hinted[session_id, kind, occasion] = True
-        if self._start(session_id, kind):
-            return
-        task = asyncio.create_task(self.send(session_id, kind))
-        self._sending.add(task)
-        task.add_done_callback(self._sending.discard)
-
-    async def send(self, session_id: str, kind: Kind) -> None:
-        await self._redis.try_action(lambda: self._redis.docket.add("run_job")(session_id, kind))
-
-    async def consume(self, start: Starter, concurrency: int) -> None:
-        """Hand each hint to `start`, until cancelled."""
-        self._start = start
+    async def listen(self, wake: Callable[[], None]) -> None:
+        """Call `wake` for each notice, until cancelled."""
+        self._wake_local = wake
         while not await self._redis.is_reachable():  # noqa: ASYNC110
             await asyncio.sleep(1)
-        listening = asyncio.create_task(self._listen(concurrency))
+        listening = asyncio.create_task(self._run_docket_worker())
         try:
             await asyncio.shield(listening)
         finally:
             await abandon(listening)
 
-    async def _listen(self, concurrency: int) -> None:
+    async def aclose(self) -> None:
+        if self._sender:
+            await self._sender
+
+    async def _send(self) -> None:
+        while self._unsent:
+            self._unsent = False
+            await self._redis.try_action(self._redis.docket.add("wake_worker"))
+            await asyncio.sleep(BATCH_SECONDS)
+
+    async def _wake(self) -> None:
+        if self._wake_local:
+            self._wake_local()
+
+    async def _run_docket_worker(self) -> None:
         async with Worker(
             self._redis.docket,
-            concurrency=concurrency,
             reconnection_delay=timedelta(seconds=1),
-            # No hint is ever set for later, so looking for such would only cost an idle process CPU.
+            # No notice is ever set for later, so looking for such would only cost an idle process CPU.
             scheduling_resolution=timedelta(hours=1),
             schedule_automatic_tasks=False,
         ) as worker:
             await worker.run_forever()
-
-    async def aclose(self) -> None:
-        await asyncio.gather(*self._sending)

@@ -1,31 +1,29 @@
-"""The background worker. Redis says which job to try; the job's row in the database says who runs it.
-
-Redis only makes a job start sooner. A sweep of the database finds every job that is due, so work goes on without it.
-"""
+"""The background worker: it claims due jobs from the database and runs them. Redis only wakes it sooner."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from contextvars import Context
 from functools import partial
 
 from service.concurrency.heartbeat import Heartbeat
 from service.conversation.errors import InvalidRequest, LongtalkError, NotFound, Unavailable
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
-from service.jobs.queue import Queue
-from service.jobs.store import Jobs, Kind, Run
+from service.jobs.fairness import Slots
+from service.jobs.queue import BATCH_SECONDS, Queue
+from service.jobs.retries import after_error
+from service.jobs.store import Jobs, Kind, Outcome, Run
 from service.storage.sessions import Sessions
 from service.storage.writes import Stale
+from service.usage.payer import charge_to
 
 log = logging.getLogger(__name__)
 
-SWEEP_SECONDS = 0.5
-SWEEP_BATCH = 100
+POLL_SECONDS = 0.5
+"""How late a job starts when no notice comes: a retry, a lapsed lease, or any job while Redis is away."""
 PERIODIC_SECONDS = 60
-ROUNDS = 3
-"""A job that is owed again as it ends runs this often in a row. Then it waits its turn behind the others."""
+"""Between two runs of expiry and other upkeep."""
 
 Handler = Callable[[Session, Run], Awaitable[None]]
 PeriodicTask = Callable[[], Awaitable[None]]
@@ -47,97 +45,108 @@ class Worker:
         self._sessions = sessions
         self._handlers = handlers
         self._periodic = periodic
+        self._slots = Slots(settings.worker_concurrency)
         self._running: set[asyncio.Task[None]] = set()
-        self._stopping = False
+        self._woken = asyncio.Event()
+        self._is_behind = False
 
     async def run(self) -> None:
         """Until cancelled. Jobs under way are then put back, for another worker to take at once."""
-        consume = partial(self._queue.consume, self._take_hint, self._settings.worker_concurrency)
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(_every(1, consume))
-                tasks.create_task(_every(SWEEP_SECONDS, self._sweep))
+                tasks.create_task(_every(1, partial(self._queue.listen, self._woken.set)))
+                tasks.create_task(_every(BATCH_SECONDS, self._dispatch))
                 for task in self._periodic:
                     tasks.create_task(_every(PERIODIC_SECONDS, task))
         finally:
-            self._stopping = True
             for job in self._running:
                 job.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
 
     async def drain(self) -> None:
-        """Run every job that is due, here and now, without Redis."""
-        while due := await self._jobs.due(for_seconds=0, limit=SWEEP_BATCH):
-            for session_id, kind in due:
-                await self.run_job(session_id, kind)
+        """Run every job that is due, one at a time, without Redis."""
+        while tenants := await self._jobs.tenants_due():
+            for tenant in tenants:
+                if run := await self._jobs.claim(tenant, self._settings.lease_seconds):
+                    await asyncio.create_task(self._attempt(run))  # A task of its own keeps its payer apart.
 
-    async def run_job(self, session_id: str, kind: Kind) -> None:
-        # With the database away the claim lapses, and a sweep finds the job again.
-        with suppress(Unavailable):
-            for rounds_left in reversed(range(ROUNDS)):
-                run = await self._jobs.claim(session_id, kind, self._settings.lease_seconds)
-                if run is None or not await self._attempt(run, last=not rounds_left):
-                    return
+    async def _dispatch(self) -> None:
+        """Wait for a notice, a free slot or the next poll, and then start the due jobs that there is room for."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):
+                await self._woken.wait()
+        self._woken.clear()
+        self._is_behind = True
+        waiting = set(await self._jobs.tenants_due())
+        for _ in range(self._slots.free):
+            if (tenant := self._slots.next_tenant(waiting)) is None:
+                break
+            if run := await self._jobs.claim(tenant, self._settings.lease_seconds):
+                self._start(run)
+            else:
+                waiting.remove(tenant)
+        self._is_behind = bool(waiting)
+        if self._slots.next_tenant(waiting) is not None:
+            self._woken.set()
 
-    async def _attempt(self, run: Run, *, last: bool) -> bool:
-        """Whether the job is due again at once."""
-        jobs, seconds = self._jobs, self._settings.lease_seconds
-        heartbeat = Heartbeat(seconds, partial(jobs.extend, run, seconds))
-        try:
-            await self._work(run)
-        except asyncio.CancelledError:
-            with suppress(Unavailable):
-                await jobs.put_back(run)
-            raise
-        except Exception as error:
-            if isinstance(error, Stale) and not last:
-                await jobs.put_back(run)
-                return True
-            await jobs.fail(run, _reason(error))
-            trace = not isinstance(error, LongtalkError)
-            log.warning("The %s job of %s failed: %s", run.kind, run.session_id, _reason(error), exc_info=trace)
-            return False
-        finally:
-            heartbeat.stop()
-        return not await jobs.complete(run)
+    def _start(self, run: Run) -> None:
+        def finished(job: asyncio.Task[None]) -> None:
+            self._running.discard(job)
+            self._slots.give_back(run.tenant)
+            if self._is_behind:
+                self._woken.set()
 
-    async def _work(self, run: Run) -> None:
-        try:
-            session = await self._sessions.get(None, run.session_id, even_deleted=run.kind == "index")
-        except NotFound:
-            return
-        await self._handlers[run.kind](session, run)
-
-    @property
-    def _full(self) -> bool:
-        return len(self._running) >= self._settings.worker_concurrency
-
-    def _start(self, session_id: str, kind: Kind) -> None:
-        # A hint can come straight from a request, whose id and span are not the job's.
-        job = asyncio.create_task(self.run_job(session_id, kind), context=Context())
+        self._slots.take(run.tenant)
+        job = asyncio.create_task(self._attempt(run))
         self._running.add(job)
-        job.add_done_callback(self._running.discard)
+        job.add_done_callback(finished)
 
-    def _take_hint(self, session_id: str, kind: Kind) -> bool:
-        """A worker with no room leaves the job to the others, and to the sweeps, which take the oldest first."""
-        if self._full or self._stopping:
+    async def _attempt(self, run: Run) -> None:
+        seconds = self._settings.lease_seconds
+        # With the database away the lease lapses, and the job falls due again.
+        with suppress(Unavailable), Heartbeat(seconds, partial(self._jobs.extend, run, seconds)):
+            try:
+                is_due_again = await self._handle(run)
+            except asyncio.CancelledError:
+                with suppress(Unavailable):
+                    await self._jobs.release(run, Outcome(0, run.failures, run.wasted_attempts))
+                raise
+            if is_due_again:
+                self._woken.set()
+
+    async def _handle(self, run: Run) -> bool:
+        """Run the handler and record how it ended. Gives whether the job is due again at once."""
+        payer, max_attempts = charge_to(run.key_id), self._settings.job_max_attempts
+        if run.wasted_attempts >= max_attempts:
+            reason = "Its worker died or stalled while it ran."
+            await self._jobs.release(run, Outcome(None, run.failures + 1, run.wasted_attempts, reason))
             return False
-        self._start(session_id, kind)
-        return True
+        session = None
+        try:
+            # A tombstone's messages are still searched, through the forks that share them.
+            session = await self._sessions.get(None, run.session_id, even_deleted=run.kind == "index")
+            await self._handlers[run.kind](session, run)
+        except Exception as error:
+            if session or not isinstance(error, NotFound):
+                outcome = after_error(run, error, payer, max_attempts)
+                _log_failure(run, error, outcome)
+                try:
+                    await self._jobs.release(run, outcome, session)
+                except Stale:
+                    await self._jobs.release(run, outcome := Outcome(retry_seconds=0))
+                return outcome.retry_seconds == 0
+        return not await self._jobs.complete(run)
 
-    async def _sweep(self) -> None:
-        """Start the jobs that are due again, or whose hint was lost."""
-        for session_id, kind in await self._jobs.due(for_seconds=SWEEP_SECONDS / 2, limit=SWEEP_BATCH):
-            while self._full:
-                await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
-            self._start(session_id, kind)
 
-
-def _reason(error: Exception) -> str:
-    """A provider's refusal can quote the dialogue, so only its code is kept."""
-    if isinstance(error, InvalidRequest):
-        return f"The provider refused the call ({error.code})."
-    return error.message if isinstance(error, LongtalkError) else type(error).__name__
+def _log_failure(run: Run, error: Exception, outcome: Outcome) -> None:
+    if outcome.failures and outcome.error:
+        # A refusal can quote the dialogue, and no erase reaches the log.
+        reason = (
+            f"The provider refused the call ({error.code})." if isinstance(error, InvalidRequest) else outcome.error
+        )
+        verb = "gave up" if outcome.retry_seconds is None else "failed"
+        trace = not isinstance(error, LongtalkError)
+        log.warning("The %s job of %s %s: %s", run.kind, run.session_id, verb, reason, exc_info=trace)
 
 
 async def _every(seconds: float, action: Callable[[], Awaitable[None]]) -> None:

@@ -25,7 +25,8 @@ _DIVISION_BY_ZERO = "22012"
 _DEADLOCK = "40P01"
 _READ_ONLY = "25006"
 # SQLSTATE classes, and the names of SQLite's and asyncpg's errors.
-_DECLINED = ("53", _READ_ONLY, "SQLITE_BUSY", "SQLITE_FULL")
+_DECLINED = ("53", _READ_ONLY, "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_READONLY")
+_CANNOT_WRITE = ("53100", _READ_ONLY, "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR")
 _BROKEN = ("08", "57", "58", "25P03", "SQLITE_IOERR", "InternalClientError")
 _FAILURES = (DBAPIError, OSError, PoolTimeout)
 
@@ -53,6 +54,9 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self.url = database_url(settings)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
+        self.refuses_writes = False
+        """Whether a write has found the database full or read-only, and no probe has succeeded since."""
+        self.probed_at = 0.0
         options: dict[str, Any] = {
             "isolation_level": "AUTOCOMMIT",
             "skip_autocommit_rollback": True,
@@ -130,6 +134,7 @@ class Database:
                 # After a failover, new connections find the new primary.
                 self._postgres.drop_connections()
             cause = getattr(error.orig, "sqlite_errorname", None) or type(error.driver_exception).__name__
+            self.refuses_writes |= (state or cause).startswith(_CANNOT_WRITE)
             if (state or cause).startswith(_DECLINED):
                 return unavailable(f"cannot take this now ({cause})")
             if not ((state or cause).startswith(_BROKEN) or error.connection_invalidated):

@@ -165,11 +165,10 @@ class Leases:
             raise self._busy() from None
         try:
             lease = await self._claim_by(deadline, tenant, session_id)
-            heartbeat = Heartbeat(self._seconds, lambda: lease.extend(time.time() + self._seconds))
             try:
-                yield lease
+                with Heartbeat(self._seconds, lambda: lease.extend(time.time() + self._seconds)):
+                    yield lease
             finally:
-                heartbeat.stop()
                 if not lease.released:
                     with suppress(Unavailable):
                         await lease.release()

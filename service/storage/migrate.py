@@ -9,6 +9,7 @@ from sqlalchemy import Connection, column, func, select, table
 
 from service.conversation.errors import Misconfigured, Unavailable
 from service.storage.database import Database, Refused
+from service.storage.writability import probe_writes
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -41,6 +42,7 @@ async def migrate(database: Database) -> None:
             await asyncio.sleep(0.2)
         if not await _is_current(database):
             await _migrate(database)
+        await probe_writes(database)
     except (Unavailable, Refused) as error:
         reason = error.cause if isinstance(error, Refused) else error.__cause__ or error.message.partition(". ")[0]
         address = database.url.set(drivername=database.url.get_backend_name(), query={})

@@ -1,7 +1,8 @@
-"""Redis: the hot copy of summaries, the job queue and shared counters. Nothing here is the only copy of anything."""
+"""The Redis client, for copies of summaries, notices of jobs and shared counters. An outage only slows its callers."""
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from docket import Docket
 from redis.asyncio.connection import parse_url
+from redis.exceptions import NoPermissionError, ResponseError
 
 from service.concurrency.timeouts import wait_for_peer
 from service.conversation.errors import Misconfigured
@@ -23,16 +25,24 @@ logging.getLogger("docket").setLevel(logging.CRITICAL)
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 0.5
-REST_SECONDS = 1.0
+TIMEOUT_SECONDS = 0.5
+"""For one command. A healthy server answers hundreds of times sooner, and a turn may be waiting."""
+RETRY_SECONDS = 1.0
+"""How long Redis is left alone after a failure, so that an outage delays one caller a second."""
+
+ACL_ADVICE = "Its user needs pub/sub channels, which an ACL denies by default: ACL SETUSER NAME allchannels"
+_DENIED = re.compile(r"ACL failure|can't (publish|access|run)")
 
 
 class RedisClient:
+    """A circuit breaker around pydocket's connection, which may be to one server, a cluster or an embedded one."""
+
     def __init__(self, docket: Docket, prefix: str) -> None:
         self.docket = docket
         self._prefix = prefix
         self._failing = False
-        self._resting_until = 0.0
+        self._retry_at = 0.0
+        self._was_denied = False
 
     def key(self, owner: str, name: str) -> str:
         """Redis Cluster keeps all of one session's or key's entries on one shard."""
@@ -52,21 +62,26 @@ class RedisClient:
 
     async def try_action(self, action: Callable[[], Awaitable[T]]) -> T | None:
         """None if Redis fails or is slow. It is then left alone for a while, so that an outage slows few requests."""
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._retry_at:
             return None
         if self._failing:
             # One caller finds out whether it is back; the others do not wait.
-            self._resting_until = time.monotonic() + REST_SECONDS
+            self._retry_at = time.monotonic() + RETRY_SECONDS
         try:
-            result = await wait_for_peer(PATIENCE_SECONDS, action())
+            result = await wait_for_peer(TIMEOUT_SECONDS, action())
         except Exception as error:
+            if _is_denial(error):  # One command is forbidden, which says nothing about the others.
+                if not self._was_denied:
+                    log.warning("Redis denied a command. %s", ACL_ADVICE)
+                self._was_denied = True
+                return None
             if not self._failing:
                 log.warning("Redis is not answering (%s); going on without it.", type(error).__name__)
-            self._failing, self._resting_until = True, time.monotonic() + REST_SECONDS
+            self._failing, self._retry_at = True, time.monotonic() + RETRY_SECONDS
             return None
         if self._failing:
             log.info("Redis is answering again.")
-            self._failing, self._resting_until = False, 0.0
+            self._failing, self._retry_at = False, 0.0
         return result
 
 
@@ -79,7 +94,7 @@ async def open_redis(settings: Settings) -> AsyncIterator[RedisClient]:
     keeping = asyncio.create_task(_keep_open(docket, tried))
     try:
         with suppress(TimeoutError):
-            await wait_for_peer(2 * PATIENCE_SECONDS, tried.wait())
+            await wait_for_peer(2 * TIMEOUT_SECONDS, tried.wait())
         yield RedisClient(docket, settings.redis_prefix)
     finally:
         await abandon(keeping)
@@ -88,7 +103,7 @@ async def open_redis(settings: Settings) -> AsyncIterator[RedisClient]:
 async def abandon(task: asyncio.Task[None]) -> None:
     """Cancel a task that uses Redis. Its farewells to a silent server would never end, so they are cancelled too."""
     while task.cancel():
-        await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+        await asyncio.wait([task], timeout=TIMEOUT_SECONDS)
 
 
 async def _keep_open(docket: Docket, tried: asyncio.Event) -> None:
@@ -102,7 +117,14 @@ async def _keep_open(docket: Docket, tried: asyncio.Event) -> None:
             if not tried.is_set():
                 log.warning("Cannot connect to Redis (%s); starting without it.", type(error).__name__)
             tried.set()
-        await asyncio.sleep(REST_SECONDS)
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+def _is_denial(error: Exception) -> bool:
+    """Inside a script, Redis reports a denial as an ordinary error."""
+    return isinstance(error, NoPermissionError) or (
+        isinstance(error, ResponseError) and _DENIED.search(str(error)) is not None
+    )
 
 
 def _checked(url: str) -> str:

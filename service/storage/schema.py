@@ -1,6 +1,19 @@
 """The core tables. A feature adds its own to `metadata`, in its `tables.py`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Date, Double, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 from sqlalchemy.schema import ForeignKeyConstraint, PrimaryKeyConstraint, SchemaItem
 
 from service.storage.columns import Id, JsonText, Moment
@@ -122,12 +135,19 @@ jobs = session_table(
     # Rises each time the job is owed again, so that a run which began earlier does not settle it.
     Column("generation", BigInteger, nullable=False),
     Column("owed_at", Double, nullable=False),
-    Column("due_at", Double, nullable=False, index=True),
+    Column("due_at", Double, nullable=False),
     Column("run_token", Text),
     Column("failures", Integer, nullable=False),
     Column("error", JsonText),
+    Column("key_id", Id, nullable=False, server_default=""),
+    Column("wasted_attempts", Integer, nullable=False, server_default="0"),
+    Column("gave_up_at", Double),
     PrimaryKeyConstraint("session_id", "kind"),
+    Index(None, "tenant", "due_at"),
 )
+
+# Always empty: a row is written and deleted in one commit, to see whether the database takes writes.
+write_probes = Table("write_probes", metadata, Column("filler", LargeBinary, nullable=False))
 
 replays = session_table(
     "replays",

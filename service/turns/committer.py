@@ -42,10 +42,6 @@ class Committer:
         cache = enqueue(after, "cache") if cache_job else None
         await lease.commit(after, new, *writes, *filter(None, (summary, index, cache)))
         self._recent.extend(after, new)
-        if summary:
-            self._queue.notify(after.id, "summary", occasion=after.summary_version)
-        if index:
-            self._queue.notify(after.id, "index")
-        if cache:
-            self._queue.notify(after.id, "cache")
+        if summary or index or cache:
+            self._queue.notify()
         return after

@@ -1,4 +1,4 @@
-"""The books: every upstream call, and what was saved, by tenant, session, day, model and key."""
+"""The usage ledger: every upstream call, and what was saved, by tenant, session, day, model and key."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -49,7 +49,7 @@ def _with_history_cached(used: Usage, more: int, session: Session) -> Usage:
     return Usage(prompt, used.completion_tokens, min(prompt, used.cached_tokens + max(session.history_tokens, more)))
 
 
-def _adding(bind: Binder) -> UpdateBase:
+def _add_usage(bind: Binder) -> UpdateBase:
     row = bind.insert(usage, *usage.c.keys())
     totals = {name: usage.c[name] + row.excluded[name] for name in _AMOUNTS}
     return row.on_conflict_do_update(index_elements=list(usage.primary_key), set_=totals)
@@ -89,7 +89,7 @@ class Ledger:
             unspent = price(model, Usage(completion_tokens=saved.stopped_tokens)) or 0
             amounts.update(early_stops=1, early_stop_saved_tokens=saved.stopped_tokens, early_stop_saved_cost=unspent)
         place = {"tenant": session.tenant, "session_id": session.id, "day": now().date()}
-        return Write(_adding, {**place, "model": model, "kind": kind, "key_id": key_id, **amounts})
+        return Write(_add_usage, {**place, "model": model, "kind": kind, "key_id": key_id, **amounts})
 
     async def record(self, session: Session, kind: CallKind, model: str, used: Usage, key_id: str = "") -> None:
         await self._database.write(self.entry(session, kind, model, used, key_id))

@@ -1,4 +1,4 @@
-"""Reads the books: what was spent, what resending everything would have cost, and the difference by cause.
+"""The usage report: what was spent, what resending everything would have cost, and the difference by cause.
 
 For any set of rows, baseline - spent = net saving = the sum of the causes. So a saving can be negative, and none is
 counted twice.

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from service.storage.redis_client import PATIENCE_SECONDS
+from service.storage.redis_client import TIMEOUT_SECONDS
 from tests.faults.scenes import session_owing_a_summary
 from tests.support.servers import Redis, RedisCluster, frozen
 from tests.support.service import eventually, running
@@ -36,13 +36,13 @@ async def test_all_works_before_redis_is_up_and_stops_while_it_is_silent(setting
 
 async def test_a_busy_process_does_not_blame_redis(start):
     redis_client = (await start(worker=False)).services.redis
-    asyncio.get_running_loop().call_soon(time.sleep, 1.2 * PATIENCE_SECONDS)
+    asyncio.get_running_loop().call_soon(time.sleep, 1.2 * TIMEOUT_SECONDS)
     assert await redis_client.try_call(lambda redis: redis.incr(redis_client.key("test", "count"))) == 1
 
 
-async def test_redis_cluster_carries_hints_summaries_and_limits(start, monkeypatch):
-    # With no sweep after the first, only a hint that went through the cluster can start a job.
-    monkeypatch.setattr("service.jobs.worker.SWEEP_SECONDS", 3600)
+async def test_redis_cluster_carries_notices_summaries_and_limits(start, monkeypatch):
+    # With no polling, only a notice that went through the cluster can start a job.
+    monkeypatch.setattr("service.jobs.worker.POLL_SECONDS", 3600)
     with RedisCluster() as cluster:
         with frozen(cluster.nodes[0].pid):
             api = await start(redis_url=cluster.url, worker=False)
@@ -69,3 +69,15 @@ async def test_redis_cluster_carries_hints_summaries_and_limits(start, monkeypat
         cluster.nodes[1].stop()
         for session in sessions:
             assert (await other.turn(session, "A shard is gone."))["context"]["tokens"]["summary"]
+
+
+async def test_a_user_without_channels_is_told_so_and_keeps_the_rest_of_redis(start, caplog):
+    with Redis() as redis:
+        redis.execute("acl", "setuser", "app", "on", ">secret", "~*", "+@all")
+        url = redis.url.replace("://", "://app:secret@")
+        api = await start(redis_url=url, worker=False)
+        session = await session_owing_a_summary(api)
+        await eventually(lambda: "allchannels" in caplog.text)
+        assert await has_redis(api)
+        await start(redis_url=url)
+        assert (await api.settled(session))["version"] == 1

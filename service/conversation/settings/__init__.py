@@ -40,7 +40,10 @@ class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, Summa
     tracing: bool = Field(False, description="Send OpenTelemetry spans to OTEL_EXPORTER_OTLP_ENDPOINT (extra `otel`).")
     drain_seconds: int = Field(60, ge=0, description="How long open requests and streams may run on after SIGTERM.")
     lease_seconds: float = Field(8, gt=0, description="How long a crashed process keeps a session or job to itself.")
-    worker_concurrency: int = Field(16, ge=1, description="Jobs that one worker runs at once.")
+    worker_concurrency: int = Field(
+        22, ge=1, description="Jobs that one worker runs at once. One tenant gets about three quarters of them."
+    )
+    job_max_attempts: int = Field(6, ge=1, description="Paid or refused attempts after which a job gives up.")
     session_cache_mb: int = Field(12, ge=1, description="Memory in one process for sessions' recent messages.")
     implicit_session_days: float = Field(
         30, gt=0, description="Sessions that the OpenAI routes made by themselves are erased after this long unused."
