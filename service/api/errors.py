@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -47,8 +48,7 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
         code = _ROUTER_CODES.get(error.status_code, "invalid_request")
         return error.status_code, _body(errors.LongtalkError(error.detail, code=code), "invalid_request_error")
     if isinstance(error, RequestValidationError):
-        param, message = explain_invalid(error.errors(), skip=1)
-        error = errors.InvalidRequest(message if param else f"The request body: {message}", param=param)
+        error = invalid_request(error.errors(), skip=1)
     if not isinstance(error, errors.LongtalkError):
         log.error("A request failed unexpectedly.", exc_info=error)
         error = errors.LongtalkError("Longtalk failed unexpectedly; its log says why.", code="internal_error")
@@ -68,6 +68,12 @@ def error_response(error: Exception) -> Json:
     if body["error"]["code"] in _FUTILE_TO_RETRY:
         headers["x-should-retry"] = "false"
     return Json(body, status, headers)
+
+
+def invalid_request(faults: Sequence[Mapping[str, Any]], *, skip: int = 0) -> errors.InvalidRequest:
+    """The error for what pydantic found wrong with a request."""
+    param, message = explain_invalid(faults, skip=skip)
+    return errors.InvalidRequest(message if param else f"The request body: {message}", param=param)
 
 
 def _body(error: errors.LongtalkError, kind: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from service.api.shapes import MAX_MESSAGES, Deleted, MessageOut, Seq, examples,
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import StoredMessage, locate
 from service.conversation.sessions import MAX_PINS, Pin, Session
-from service.conversation.shapes import ClosedShape, MessageIn
+from service.conversation.shapes import ClosedShape, ListOf, MessageIn
 from service.storage.paging import Paging
 from service.turns.counting import recounted
 
@@ -21,7 +21,7 @@ router = make_router("Messages", "/v1/sessions/{session_id}/messages")
 class MessagesIn(ClosedShape):
     model_config = examples({"messages": [{"role": "user", "content": "My order number is 48213."}]})
 
-    messages: list[MessageIn] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: ListOf[MessageIn] = Field(min_length=1, max_length=MAX_MESSAGES)
     expected_seq: Seq | None = Field(None, description="A 409 unless this is the session's last message.")
 
 

@@ -1,19 +1,19 @@
 """What every route shares: its request, its body's limits, paging, and the documented errors."""
 
-import codecs
+import asyncio
 import hashlib
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
 import orjson
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response, params
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
+from service.api.inputs import check_query, parse_body, read_body, validate_body
 from service.api.json_response import Json
-from service.concurrency.offload import offload_if_large
-from service.conversation.errors import InvalidRequest, TooLarge
-from service.conversation.jsontext import loads, nests_deeper
+from service.conversation.errors import InvalidRequest
 from service.conversation.sessions import Caller, Session
 from service.conversation.shapes import Name
 from service.services import Services
@@ -25,13 +25,17 @@ T = TypeVar("T")
 
 MAX_SEQ = 2**31 - 1
 _JSON = (b"content-type", b"application/json")
+_INLINE_JSON_BYTES = 100_000
+"""At most about ten milliseconds of parsing and validation. A larger body goes to a thread."""
 
 
 class ApiRequest(Request):
     """A request with its authenticated caller, the services, and a body that was read within the limits."""
 
     _raw = b""
-    _parsed: Any = None
+    _validated: BaseModel | None = None
+    parsed: Any = None
+    """The body as plain JSON values."""
 
     @property
     def services(self) -> Services:
@@ -49,7 +53,8 @@ class ApiRequest(Request):
         return self._raw
 
     async def json(self) -> Any:
-        return self._parsed
+        """What FastAPI validates. It takes a model that is already validated as it is."""
+        return self._validated or self.parsed
 
     async def own_session(self, session_id: str) -> Session:
         """The session with this id, if it is the caller's. Another tenant's is not found."""
@@ -62,36 +67,19 @@ class ApiRequest(Request):
             return None
         if not 0 < len(key) <= 255 or not key.isprintable():
             raise InvalidRequest("Idempotency-Key must be 1 to 255 printable characters.")
-        body = {name: value for name, value in (self._parsed or {}).items() if name not in ("stream", "stream_options")}
+        body = {name: value for name, value in (self.parsed or {}).items() if name not in ("stream", "stream_options")}
         fingerprint = hashlib.sha256(orjson.dumps((self.scope["path"], body), option=orjson.OPT_SORT_KEYS))
         return Idempotency(self.caller.tenant, scope, key, fingerprint.hexdigest())
 
-    async def read_json(self) -> None:
-        """Read and parse the body, within its limits."""
+    async def read_json(self, shape: TypeAdapter[Any]) -> None:
+        """Read and parse the body, within its limits. A large one is also validated, off the event loop."""
         settings = self.services.settings
-        _check_size(int(self.headers.get("content-length") or 0), settings.max_body_bytes)
-        parts, size = [], 0
-        async for part in self.stream():
-            parts.append(part)
-            size += len(part)
-            _check_size(size, settings.max_body_bytes)
-        self._raw = b"".join(parts).removeprefix(codecs.BOM_UTF8)
-        self._parsed = await offload_if_large(size // 10, lambda: _parse(self._raw, settings.max_nesting))
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise TooLarge(f"The request body is larger than {limit} bytes (LONGTALK_MAX_BODY_BYTES).")
-
-
-def _parse(raw: bytes, max_nesting: int) -> Any:
-    try:
-        value = loads(raw) if raw else None
-    except orjson.JSONDecodeError as error:
-        raise InvalidRequest(f"The request body is not valid JSON: {error}.", code="invalid_json") from None
-    if raw.count(b"{") + raw.count(b"[") > max_nesting and nests_deeper(value, max_nesting):
-        raise InvalidRequest(f"The request body nests deeper than {max_nesting} levels.", code="nested_too_deep")
-    return value
+        self._raw = await read_body(self, settings.max_body_bytes)
+        if len(self._raw) <= _INLINE_JSON_BYTES:
+            self.parsed = parse_body(self._raw, settings)
+        else:
+            self.parsed = await asyncio.to_thread(parse_body, self._raw, settings)
+            self._validated = await asyncio.to_thread(validate_body, shape, self.parsed)
 
 
 def session_id_of(given: str) -> str:
@@ -103,16 +91,22 @@ class Route(APIRoute):
     """A route whose handler gets an `ApiRequest`."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, has_body = super().get_route_handler(), self.body_field is not None
+        handle = super().get_route_handler()
+        shape = TypeAdapter[Any](self.body_field.field_info.annotation or Any) if self.body_field else None
+        query = [each.alias for each in get_flat_params(self.dependant) if isinstance(each.field_info, params.Query)]
+        # OpenAI's clients add parameters of their own, such as Azure's `api-version`, and so do probes.
+        checks_query = not str(self.tags[0]).startswith(("OpenAI", "Health"))
 
         async def handler(plain: Request) -> Response:
-            if has_body:  # It is JSON whatever its Content-Type says, since `curl -d` says something else.
+            if shape:  # It is JSON whatever its Content-Type says, since `curl -d` says something else.
                 plain.scope["headers"] = [_JSON, *plain.scope["headers"]]
             request = ApiRequest(plain.scope, plain.receive)
             if session_id := request.path_params.get("session_id"):
                 request.path_params["session_id"] = session_id_of(session_id)
-            if has_body:
-                await request.read_json()
+            if checks_query and plain.scope["query_string"]:
+                check_query(request, query)
+            if shape:
+                await request.read_json(shape)
             return await handle(request)
 
         return handler

@@ -8,7 +8,7 @@ from service.api.json_response import Json
 from service.api.routing import ApiRequest, make_router
 from service.api.shapes import examples
 from service.concurrency.offload import offload_if_large
-from service.conversation.shapes import Name, OpenShape
+from service.conversation.shapes import ListOf, Name, OpenShape
 
 router = make_router("Tokens", "/v1/tokens")
 
@@ -17,11 +17,11 @@ class CountIn(OpenShape):
     model_config = examples({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "你好"}]})
 
     model: Name | None = Field(None, description="Any model's name, configured or not. By default, the server's.")
-    messages: list[dict[str, Any]]
-    tools: list[dict[str, Any]] | None = None
+    messages: ListOf[dict[str, Any]]
+    tools: ListOf[dict[str, Any]] | None = None
     tool_choice: str | dict[str, Any] | None = None
     response_format: dict[str, Any] | None = None
-    functions: list[dict[str, Any]] | None = None
+    functions: ListOf[dict[str, Any]] | None = None
 
 
 class CountOut(BaseModel):
@@ -32,7 +32,7 @@ class CountOut(BaseModel):
 @router.post("/count", response_model=CountOut)
 async def count_tokens(request: ApiRequest, body: CountIn) -> Json:
     """The prompt tokens of a Chat Completions request."""
-    models, given = request.services.models, await request.json()
+    models, given = request.services.models, request.parsed
     counter = await models.counter(body.model or await models.name(None))
     tokens = await offload_if_large(len(await request.body()), lambda: counter.prompt(body.messages, given))
     return Json({"prompt_tokens": tokens, "exact": counter.exact})

@@ -12,7 +12,7 @@ from service.conversation.errors import InvalidRequest
 from service.conversation.messages import NewMessage
 from service.conversation.options import Options
 from service.conversation.replies import Chunk
-from service.conversation.shapes import ContentPart, MessageIn, Name
+from service.conversation.shapes import ContentPart, ListOf, MessageIn, Name, Parts
 from service.providers.formatters import FORMATTERS
 from service.storage.idempotency import Idempotency
 from service.turns.requests import Answer, TurnRequest, split_params
@@ -25,9 +25,9 @@ class TurnIn(Options):
 
     model_config = ConfigDict(extra="allow") | examples({"content": "Where is my order?"})
 
-    content: str | list[ContentPart] | None = Field(None, description="The user's message.")
+    content: str | Parts[ContentPart] | None = Field(None, description="The user's message.")
     name: str | None = Field(None, description="Who wrote `content`.")
-    messages: list[MessageIn] | None = Field(
+    messages: ListOf[MessageIn] | None = Field(
         None, max_length=MAX_MESSAGES, description="In place of `content`: tool results, or several messages."
     )
     background: str | None = Field(None, description="Text for this turn alone. It is never stored.")
@@ -35,7 +35,7 @@ class TurnIn(Options):
     stream: bool = False
     model: Name | None = Field(None, description="For this turn alone.")
     system: str | None = Field(None, description="For this turn alone.")
-    tools: list[dict[str, Any]] | None = None
+    tools: ListOf[dict[str, Any]] | None = None
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:

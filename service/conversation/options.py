@@ -28,7 +28,7 @@ class ContextOptions(_FrozenOptions):
     reserve_tokens: Tokens | Literal["auto"] = Field("auto", description="Room kept in the window for the reply.")
     recall_scope: Literal["session", "user"] = Field("session", description="Where `memory` looks for earlier words.")
     pin_keywords: tuple[Keyword, ...] = Field(
-        (), max_length=100, description="A new message that holds one of these is pinned."
+        (), max_length=100, fail_fast=True, description="A new message that holds one of these is pinned."
     )
     notice_preferences: bool = Field(True, description="Pin standing wishes about format and language.")
 

@@ -1,14 +1,22 @@
 """The pydantic models that validate messages, names and metadata, on every route and in every file."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from service.conversation.messages import PRIVATE_FIELD, VIEW_FIELDS, NewMessage
 
+T = TypeVar("T")
+
 MAX_METADATA_BYTES = 16_384
+MAX_PARTS = 2000
+"""Content parts, or tool calls, in one message. Providers take a few hundred images or calls at most."""
+
+ListOf = Annotated[list[T], Field(fail_fast=True)]
+"""A list from a client. Validation stops at its first bad element, since each error costs time and memory."""
+Parts = Annotated[list[T], Field(max_length=MAX_PARTS, fail_fast=True)]
 
 Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 """A user, model or key: short, and free of control characters."""
@@ -76,9 +84,9 @@ class ToolCall(OpenShape):
 
 class MessageIn(OpenShape):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[ContentPart] | None = None
+    content: str | Parts[ContentPart] | None = None
     name: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: Parts[ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: FunctionCall | None = None
     created_at: Time | None = Field(None, description="ISO 8601; UTC if it names no zone. By default, now.")

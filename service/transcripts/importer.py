@@ -9,12 +9,9 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-import orjson
-
 from service.concurrency.offload import offload_if_large
 from service.context.pins import notice
 from service.conversation.errors import InvalidRequest, LongtalkError, TooLarge, Unavailable
-from service.conversation.jsontext import loads, nests_deeper
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
@@ -28,7 +25,7 @@ from service.storage.staging import Stage, sweep_imports
 from service.storage.writes import Write, insert_rows
 from service.summaries import policy
 from service.tokens.counter import TokenCounter
-from service.transcripts.records import BadLine, MessageRecord, Record, SessionRecord, checked
+from service.transcripts.records import BadLine, MessageRecord, Record, SessionRecord, parse_record
 
 UNASKED_SUMMARY_TOKENS = 200_000
 """The most history that an import sends to the summariser without being told to."""
@@ -146,20 +143,11 @@ class Import:
         return Imported(self._ids, self._messages, len(queued), put_off, self._unsummarised)
 
     def _parse(self, lines: Sequence[bytes]) -> list[Record]:
-        records, limit = [], self._settings.max_nesting
+        records = []
         for raw in lines:
             self._lines += 1
-            if not raw.strip():
-                continue
-            try:
-                value = loads(raw)
-            except orjson.JSONDecodeError as error:
-                raise BadLine(self._lines, f"not valid JSON: {error.msg}") from None
-            if not isinstance(value, dict):
-                raise BadLine(self._lines, "a record must be a JSON object")
-            records.append(checked(value, self._lines))
-            if raw.count(b"{") + raw.count(b"[") > limit and nests_deeper(value, limit):
-                raise BadLine(records[-1].line, f"this nests deeper than {limit} levels")
+            if raw.strip():
+                records.append(parse_record(raw, self._lines, self._settings))
         return records
 
     async def _take(self, records: Sequence[Record]) -> None:

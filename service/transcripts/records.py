@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal, Self
 import orjson
 from pydantic import Field, ValidationError, model_validator
 
-from service.conversation.errors import InvalidRequest
+from service.conversation.errors import InvalidRequest, LongtalkError
+from service.conversation.jsontext import check_containers, check_value_count, loads
 from service.conversation.options import Options
 from service.conversation.sessions import Surface
-from service.conversation.shapes import ClosedShape, MessageIn, Metadata, Name, Time
+from service.conversation.settings.limits import LimitSettings
+from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata, Name, Time
 from service.conversation.validation import explain_invalid
 
 Fields = dict[str, Any]
@@ -43,7 +45,7 @@ class SessionRecord(Options):
     metadata: Metadata = Field(default_factory=dict)
     created_at: Time | None = None
     last_seq: Seq | None = Field(None, description="Marks an export: its messages keep their `seq` and `pins`.")
-    pins: list[PinRecord] = Field(default_factory=list)
+    pins: ListOf[PinRecord] = Field(default_factory=list)
     summary: SummaryRecord | None = None
     id: str | None = Field(None, description="Of the exported session. The imported one gets a new id.")
 
@@ -63,6 +65,21 @@ class Record(ClosedShape):
         if (self.session is None) == (self.message is None):
             raise ValueError("a record holds either `session` or `message`")
         return self
+
+
+def parse_record(raw: bytes, line: int, limits: LimitSettings) -> Record:
+    """One line of an import's body, within the limits of any request."""
+    try:
+        check_value_count(raw, limits)
+        if not isinstance(value := loads(raw), dict):
+            raise InvalidRequest("a record must be a JSON object")
+        line = value["line"] if type(value.get("line")) is int else line
+        check_containers(raw, value, limits)
+    except orjson.JSONDecodeError as error:
+        raise BadLine(line, f"not valid JSON: {error.msg}") from None
+    except LongtalkError as error:
+        raise BadLine(line, error.message) from None
+    return checked(value, line)
 
 
 def checked(record: Fields, line: int) -> Record:

@@ -1,8 +1,17 @@
+"""Limits on requests, streams and waiting."""
+
 from pydantic import BaseModel, Field
 
 
 class LimitSettings(BaseModel):
     max_body_bytes: int = Field(32 * 2**20, ge=1024, description="The largest request body.")
+    max_json_values: int = Field(
+        500_000, ge=100, description="The most JSON values in a request body, or in one line of an import."
+    )
+    max_list_length: int = Field(50_000, ge=100, description="The most elements in any one JSON list or object.")
+    max_tools_bytes: int = Field(
+        2**20, ge=1024, description="The most JSON in a request's tool definitions, and in its response format."
+    )
     max_nesting: int = Field(64, ge=8, le=200, description="The deepest nesting of JSON in a request.")
     max_streams: int = Field(2000, ge=1, description="Open streams in one process.")
     turn_wait_seconds: float = Field(60, ge=0, description="How long a turn waits for a busy session before a 409.")
