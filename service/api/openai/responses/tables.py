@@ -11,7 +11,7 @@ responses = message_table(
     Column("nonce", Text, nullable=False),
     Column("first_seq", Integer, nullable=False),
     # The instructions that opened the input. Unlike `instructions`, they carry over to the next response.
-    Column("system", JsonText),
+    Column("system", JsonText, info={"carried": True}),
     Column("record", JsonText, nullable=False),
 )
 

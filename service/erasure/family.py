@@ -1,0 +1,199 @@
+"""The steps of an erase, on one family of forks within one transaction.
+
+A table needs no code here. What becomes of its rows follows from how it is declared:
+
+- a `message_table` row goes with its message, and a `session_table` row with its session;
+- a `derived_table` row goes when its session loses any message. If the table's `info["through"]` names a column that
+  holds the last seq a row drew on, earlier rows stay;
+- a column with `info["carried"]` holds text that one turn brought and later turns repeat. It goes with that turn.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Self
+
+import orjson
+from sqlalchemy import Column, ColumnElement, Table, bindparam, delete, false, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from service.conversation.messages import StoredMessage
+from service.conversation.sessions import Session, Span
+from service.erasure.tables import copies
+from service.jobs.store import enqueue
+from service.storage.database import Database
+from service.storage.log import to_message
+from service.storage.schema import messages, metadata, replays, sessions, summaries, turns
+from service.storage.sessions import SESSION_COLUMNS, lock_family, summary_columns, to_session
+
+_TOMBSTONE: dict[str, Any] = {"deleted": True, "system": None, "metadata": {}, "options": {}, "pins": []}
+"""It keeps its `user`, so that erasing that user still finds the messages that its forks share."""
+_SHARED_WITH_FORKS = frozenset({"messages", "turns", "item_ids", "message_copies"})
+_DELETE_MESSAGE = delete(messages).where(messages.c.session_id == bindparam("owner"), messages.c.seq == bindparam("at"))
+
+
+class Family:
+    """A session and all its forks, locked. Only the members that held erased text are changed."""
+
+    def __init__(self, database: Database, connection: AsyncConnection, root_id: str) -> None:
+        self._database, self._connection, self._root_id = database, connection, root_id
+        self.members: dict[str, Session] = {}
+        self.tombstones: set[str] = set()
+        self.changed: set[str] = set()
+        """The members that were erased, or lost something."""
+        self.copies: list[tuple[str, int]] = []
+        """The session and seq of each copy of an erased message. They may be in other families."""
+
+    async def lock(self) -> Self:
+        await lock_family(self._connection, self._root_id)
+        query = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.root_id == self._root_id)
+        rows = (await self._connection.execute(query.order_by(sessions.c.id).with_for_update())).all()
+        self.members = {row.id: to_session(row) for row in rows}
+        self.tombstones = {row.id for row in rows if row.deleted}
+        return self
+
+    async def erase_messages(self, doomed: Sequence[StoredMessage]) -> None:
+        """From every member that holds them."""
+        run, gone = self._connection.execute, []
+        for owner, own in _by_owner(doomed).items():
+            if owner not in self.members:
+                continue
+            seqs = {message.seq for message in own}
+            await self._forget_carried(self.members[owner], seqs)
+            await self._forget_answers(owner, own)
+            rows = await run(select(copies).where(copies.c.source_id == owner))
+            self.copies += [(row.session_id, row.seq) for row in rows if row.source_seq in seqs]
+            gone += [each for each in own if (await run(_DELETE_MESSAGE, {"owner": owner, "at": each.seq})).rowcount]
+        for member in self.members.values():
+            if held := [message for message in gone if _holds(member, message.owner, message.seq)]:
+                await self._forget(member, held)
+
+    async def erase_sessions(self, doomed: Collection[str]) -> None:
+        """One whose messages a living fork shares becomes a tombstone, until the last such fork is erased too."""
+        dead = self.tombstones | set(doomed)
+        living = [member for member in self.members.values() if member.id not in dead]
+        # The root stays while anyone lives, since its row is the family's lock.
+        shared_through = {self._root_id: 0} if living else {}
+        for span in (span for member in living for span in member.inherited):
+            shared_through[span.owner] = max(shared_through.get(span.owner, 0), span.through)
+        for member in (member for member in self.members.values() if member.id in dead):
+            if member.id not in shared_through:
+                await self._connection.execute(delete(sessions).where(sessions.c.id == member.id))
+                self.changed.add(member.id)
+            elif member.id not in self.tombstones or member.last_seq > shared_through[member.id]:
+                await self._tombstone(member, shared_through[member.id])
+
+    async def erase_user(self, user: str) -> int:
+        """The user's sessions, and what others' forks took from them. Gives the number of living sessions erased."""
+        run, owned = self._connection.execute, {each.id for each in self.members.values() if each.user == user}
+        heirs = [each for each in self.members.values() if each.id not in owned and self._ancestors(each, owned)]
+        inherited = {span for heir in heirs for span in heir.inherited if span.owner in owned}
+        if inherited:
+            rows = await run(select(messages).where(_within(messages, inherited)))
+            await self.erase_messages([to_message(row) for row in rows])
+        for heir in heirs:
+            await self._forget_settings(heir, self._ancestors(heir, owned))
+        for owner in owned:
+            rows = await run(select(copies).where(copies.c.source_id == owner))
+            self.copies += [(row.session_id, row.seq) for row in rows]
+        await self.erase_sessions(owned)
+        await run(update(sessions).where(sessions.c.root_id == self._root_id, sessions.c.user == user), {"user": None})
+        return len(owned - self.tombstones)
+
+    def _ancestors(self, member: Session, among: Collection[str]) -> list[Session]:
+        ids = {member.parent_id, *(span.owner for span in member.inherited)}
+        while member.parent_id in self.members:
+            member = self.members[member.parent_id]
+            ids.add(member.id)
+        return [self.members[each] for each in among if each in ids]
+
+    async def _forget(self, member: Session, held: Sequence[StoredMessage]) -> None:
+        """Take erased messages out of one member's summary, pins and totals."""
+        seqs = {message.seq for message in held}
+        own = summaries.c.session_id == member.id
+        await self._connection.execute(delete(summaries).where(own, summaries.c.through_seq >= min(seqs)))
+        newest = select(summaries).where(own).order_by(summaries.c.version.desc()).limit(1)
+        changes = summary_columns((await self._connection.execute(newest)).first()) | {
+            "pins": [pin for pin in member.pins if pin.seq not in seqs],
+            "history_tokens": max(0, member.history_tokens - sum(message.tokens for message in held)),
+        }
+        for table in reversed(metadata.sorted_tables):
+            if table.info.get("derived"):
+                drew_on_them = [table.c[table.info["through"]] >= min(seqs)] if "through" in table.info else []
+                await self._connection.execute(delete(table).where(table.c.session_id == member.id, *drew_on_them))
+        await self._start_epoch(member, changes)
+        if member.id not in self.tombstones:
+            await self._database.write_in(self._connection, enqueue(member, "summary"))
+
+    async def _forget_answers(self, owner: str, erased: Sequence[StoredMessage]) -> None:
+        """Blank the stored answers that show one of the messages. Their keys still stop a retry."""
+        own, ids = replays.c.session_id == owner, [orjson.dumps(message.id) for message in erased]
+        for row in await self._connection.execute(select(replays).where(own, replays.c.answer.is_not(None))):
+            if any(map(orjson.dumps(row.answer).__contains__, ids)):
+                this = (own, replays.c.scope == row.scope, replays.c.key == row.key)
+                await self._connection.execute(update(replays).where(*this).values(answer=None))
+
+    async def _forget_carried(self, owner: Session, seqs: Collection[int]) -> None:
+        """Blank every repeat of carried text that came in with one of these messages."""
+        run = self._connection.execute
+        for column in _carried_columns():
+            table = column.table
+            within = _within(table, [Span(owner.id, min(seqs) - 1, max(seqs))])
+            for seq, text in (await run(select(table.c.seq, column).where(within, column.is_not(None)))).all():
+                earlier = select(table.c.seq).where(_within(table, owner.spans(through=seq - 1)), column == text)
+                if seq in seqs and not (await run(earlier.limit(1))).first():
+                    holders = [each.id for each in self.members.values() if _holds(each, owner.id, seq)]
+                    await run(update(table).where(table.c.session_id.in_(holders), column == text), {column.name: None})
+                    repeated = sessions.c.id.in_(holders) & (sessions.c.system == text)
+                    await run(update(sessions).where(repeated), {"system": None})
+
+    async def _forget_settings(self, heir: Session, ancestors: Sequence[Session]) -> None:
+        """Blank the text that a fork copied from its ancestors' rows. A tombstone's is unknown, so all of it goes."""
+        run, unknown = self._connection.execute, any(each.id in self.tombstones for each in ancestors)
+        blanked = {
+            name: _TOMBSTONE[name]
+            for name in ("system", "metadata")
+            if unknown or any(getattr(heir, name) == getattr(each, name) for each in ancestors)
+        }
+        for column in _carried_columns():
+            await run(update(column.table).where(column.table.c.session_id == heir.id), {column.name: None})
+        await run(update(replays).where(replays.c.session_id == heir.id).values(answer=None))
+        await self._start_epoch(heir, blanked)
+
+    async def _tombstone(self, member: Session, shared_through: int) -> None:
+        """Leave only the messages that forks share."""
+        run = self._connection.execute
+        for log in (messages, turns):
+            await run(delete(log).where(log.c.session_id == member.id, log.c.seq > shared_through))
+        for table in reversed(metadata.sorted_tables):
+            belongs = "session_id" in table.c and table.c.session_id.foreign_keys
+            if belongs and table.name not in _SHARED_WITH_FORKS:
+                await run(delete(table).where(table.c.session_id == member.id))
+        await self._start_epoch(member, _TOMBSTONE | summary_columns(None) | {"last_seq": shared_through})
+
+    async def _start_epoch(self, member: Session, changes: dict[str, Any]) -> None:
+        """Change the member's row, and void all that was derived from its log or is being so."""
+        raised = {"epoch": sessions.c.epoch + 1, "version": sessions.c.version + 1}
+        await self._connection.execute(update(sessions).where(sessions.c.id == member.id).values(changes | raised))
+        await self._database.write_in(self._connection, enqueue(member, "index"))
+        self.changed.add(member.id)
+
+
+def _holds(session: Session, owner: str, seq: int) -> bool:
+    return any(span.owner == owner for span in session.spans(seq - 1, seq))
+
+
+def _by_owner(found: Sequence[StoredMessage]) -> dict[str, list[StoredMessage]]:
+    grouped = defaultdict(list)
+    for message in found:
+        grouped[message.owner].append(message)
+    return grouped
+
+
+def _within(table: Table, spans: Collection[Span]) -> ColumnElement[bool]:
+    widest = {span.owner: span for span in sorted(spans, key=lambda span: span.through)}.values()
+    each = ((table.c.session_id == span.owner) & table.c.seq.between(span.after + 1, span.through) for span in widest)
+    return or_(false(), *each)
+
+
+def _carried_columns() -> Iterator[Column[Any]]:
+    return (column for table in metadata.sorted_tables for column in table.c if column.info.get("carried"))
