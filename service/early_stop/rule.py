@@ -36,7 +36,7 @@ _FORMAT_PARAMS = (
 )
 
 
-def objection(params: Mapping[str, Any]) -> str | None:
+def why_unstoppable(params: Mapping[str, Any]) -> str | None:
     """Why a call with these parameters must run to its end. A tool call can follow any amount of text."""
     if (params.get("tools") or params.get("functions")) and params.get("tool_choice") != "none":
         return "tools"
@@ -45,7 +45,7 @@ def objection(params: Mapping[str, Any]) -> str | None:
     return None
 
 
-def credit(written: int, room: int) -> int:
+def estimate_saving(written: int, room: int) -> int:
     """What a stop is thought to have saved. Nobody sees the rest of the reply, so it is taken as half done."""
     return max(0, min(written, MAX_ESTIMATED_SAVING, room - written))
 

@@ -12,7 +12,7 @@ from service.conversation.errors import UpstreamFailed
 from service.conversation.messages import Message
 from service.conversation.options import EarlyStopOptions
 from service.conversation.replies import Call, Chunk
-from service.early_stop.rule import EarlyStop, credit
+from service.early_stop.rule import EarlyStop, estimate_saving
 from service.providers.model import Model
 
 
@@ -92,7 +92,7 @@ def with_early_stop(recordings: Sequence[Recording], options: EarlyStopOptions) 
         watch = EarlyStop(options)
         passed = watch.feed(each.chunks)
         if watch.stopped:
-            outcomes.append(_outcome(each, passed, watch.tokens, credit(watch.tokens, each.cap)))
+            outcomes.append(_outcome(each, passed, watch.tokens, estimate_saving(watch.tokens, each.cap)))
         else:
             outcomes.append(_outcome(each, passed + watch.rest(), _tokens(each.chunks)))
     return Score(outcomes)

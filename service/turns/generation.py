@@ -10,7 +10,7 @@ from service.conversation.errors import InvalidRequest, LongtalkError, UpstreamF
 from service.conversation.messages import Message
 from service.conversation.options import EarlyStopOptions
 from service.conversation.replies import Chunk, Reply
-from service.early_stop.rule import LOW_CONFIDENCE, EarlyStop, credit, objection
+from service.early_stop.rule import LOW_CONFIDENCE, EarlyStop, estimate_saving, why_unstoppable
 from service.providers.assembly import ReplyAssembler
 from service.turns.composer import Draft
 from service.turns.requests import ClientGone, Listener
@@ -56,7 +56,7 @@ class Generation:
         model, params = self._draft.model, self._draft.call.params
         report = {"threshold": options.threshold, "patience": options.patience}
         self.early_stop = report | {"active": True, "stopped": False, "reason": None}
-        reason = objection(params) or (None if model.profile.logprobs else "no_logprobs")
+        reason = why_unstoppable(params) or (None if model.profile.logprobs else "no_logprobs")
         if reason is None:
             try:
                 return await self._watched(EarlyStop(options), self.early_stop)
@@ -90,7 +90,7 @@ class Generation:
         window_room = model.window - call.prompt_tokens
         was_written = watch.finish_reason or any(chunk.finish_reason for chunk in chunks)
         room = 0 if was_written else min(call.output_cap or window_room, window_room)
-        self.stopped_tokens = credit(reply.usage.completion_tokens, room)
+        self.stopped_tokens = estimate_saving(reply.usage.completion_tokens, room)
         report.update(stopped=True, reason=LOW_CONFIDENCE, estimated_saved_tokens=self.stopped_tokens)
         return reply
 
