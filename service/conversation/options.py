@@ -46,8 +46,9 @@ class CacheOptions(_FrozenOptions):
 
 
 class EarlyStopOptions(_FrozenOptions):
+    # The defaults save the most among the settings that keep 95% of right answers in docs/early-stop.md.
     preset: Literal["chat", "factual"] | None = Field(None, description="Fills in `threshold` and `patience`.")
-    threshold: float = Field(0.7, gt=0, le=1, description="A token less probable than this is unsure.")
+    threshold: float = Field(0.3, gt=0, le=1, description="A token less probable than this is unsure.")
     patience: int = Field(3, ge=1, le=1000, description="Unsure tokens in a row that end the reply.")
     min_tokens: Tokens = Field(16, description="A reply is never stopped before this length.")
 

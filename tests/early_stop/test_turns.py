@@ -15,6 +15,12 @@ def rambling(**more):
     return Answer(WHOLE, logprobs=FIGURES, **more)
 
 
+@pytest.mark.parametrize(("early_stop", "stopped"), [({}, False), ({"preset": "factual"}, True)])
+async def test_an_even_choice_of_words_stops_only_the_aggressive_preset(api, model, early_stop, stopped):
+    model.say(Answer(WHOLE, logprobs=[-0.7]))
+    assert (await api.turn(await api.session(early_stop=early_stop), "Why?"))["early_stop"]["stopped"] is stopped
+
+
 async def test_plain_and_streamed_turns_stop_and_hang_up(api, model):
     session = await api.session(early_stop={})
     model.say(rambling(hold_after=40), rambling(hold_after=40), "Sure. " * 30)
