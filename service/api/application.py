@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from service.api import (
@@ -58,15 +59,13 @@ _ROUTES = (
 )
 
 
-class Application(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """The OpenAPI document, with the bearer key that FastAPI cannot see in the middleware."""
-        document = super().openapi()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for path, operations in document["paths"].items():
-            for operation in operations.values():
-                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
-        return document
+def _with_security(document: dict[str, Any]) -> dict[str, Any]:
+    """The OpenAPI document with the bearer key, which FastAPI cannot see in the middleware."""
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+    return document
 
 
 def make_application(
@@ -77,7 +76,10 @@ def make_application(
         async with open_services() as services:
             yield {"services": services, "streams": OpenStreams(services.settings.max_streams)}
 
-    application = Application(
+    application = FastAPIOffline(
+        static_url="/docs/assets",
+        # Swagger UI would send the document's address to a validator on the web.
+        swagger_ui_parameters={"validatorUrl": None},
         title="Longtalk",
         version=version("longtalk"),
         summary="Post the new turn; Longtalk builds the best prompt that fits the budget.",
@@ -94,6 +96,8 @@ def make_application(
             "operation_spans": False,
         },
     )
+    describe_routes = application.openapi
+    application.openapi = lambda: _with_security(describe_routes())  # type: ignore[method-assign]
     application.add_middleware(AuthMiddleware)
     application.add_middleware(RequestLog)
     for module in _ROUTES:

@@ -15,7 +15,7 @@ from service.services import Services
 from service.usage.payer import charge_to
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/redoc", "/openapi.json", "/console"})
-OPEN_PREFIX = "/console/"
+OPEN_PREFIXES = ("/console/", "/docs/assets/")
 TENANT_PREFIX = "/v1/"
 
 
@@ -28,7 +28,7 @@ class AuthMiddleware:
             return await self._app(scope, receive, send)
         try:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
-            if path not in OPEN_PATHS and not path.startswith(OPEN_PREFIX):
+            if path not in OPEN_PATHS and not path.startswith(OPEN_PREFIXES):
                 await _authenticate(scope, path)
             await self._app(scope, receive, send)
         except ClientDisconnect:
