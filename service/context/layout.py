@@ -5,9 +5,10 @@ from functools import partial
 
 import orjson
 
-from service.context.clipping import Counted, clip_quoted, counted
+from service.context.clipping import Counted, counted
 from service.context.frames import frame
 from service.context.preferences import find_preferences
+from service.context.truncation import truncate_quoted
 from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of, makes_calls, text_of
 from service.conversation.sessions import Summary
 from service.tokens.counter import TokenCounter
@@ -41,7 +42,7 @@ def preference_part(message: StoredMessage, counter: TokenCounter) -> Counted:
 
 def _part(tag: str, text: str, cap: int | None, counter: TokenCounter, **attributes: str) -> Counted:
     quote = partial(_quoted, tag, attributes)
-    return counted(quote(text), counter) if cap is None else clip_quoted(text, quote, cap, counter)
+    return counted(quote(text), counter) if cap is None else truncate_quoted(text, quote, cap, counter)
 
 
 def _quoted(tag: str, attributes: dict[str, str], text: str) -> Message:

@@ -8,6 +8,7 @@ from service.context.layout import background_part, pinned_part, preference_part
 from service.context.pairing import INTERRUPTED, pair
 from service.context.ranges import holds
 from service.context.recalled import render
+from service.context.truncation import truncate_message
 from service.conversation.messages import Message, Passage, StoredMessage
 from service.conversation.prompt_parts import PARTS, PartName
 from service.conversation.sessions import Summary
@@ -40,7 +41,9 @@ def replay(
         if message.seq not in clipped or message.body.get("content") == INTERRUPTED:
             return message.body
         cap = next(cap for seq, cap in reversed(report["clipped_to"]) if seq <= message.seq)
-        return clip_body(message.body, cap, counter).body
+        if "shown" not in report:
+            return truncate_message(message.body, cap, counter)
+        return clip_body(message.body, message.seq, cap, counter).body
 
     tokens = report["tokens"]
     parts: dict[PartName, list[Message]] = {

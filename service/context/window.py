@@ -174,7 +174,7 @@ class Run:
             spare -= self._sizes[index] - stub.tokens
             if spare < 0:
                 break
-        through = _roundest(earliest, latest)
+        through = roundest(earliest, latest)
         return {index: stub for index, stub in stubs.items() if stub.seq <= through}
 
     def _start(self, newest: list[int], room: int, slack: int) -> int:
@@ -184,13 +184,13 @@ class Run:
         if slack:
             latest = last_index_of(messages, len(messages) - bisect_left(newest, room - slack), self._openers)
             if latest > earliest:
-                earliest = index_from(messages, _roundest(messages[earliest].seq, messages[latest].seq))
+                earliest = index_from(messages, roundest(messages[earliest].seq, messages[latest].seq))
         while earliest < len(messages) and messages[earliest].body["role"] not in self._openers:
             earliest += 1
         return earliest
 
 
-def _roundest(low: int, high: int) -> int:
+def roundest(low: int, high: int) -> int:
     """The number in this range that ends in most binary zeros. It stays the same while the range slides over it."""
     shift = ((low - 1) ^ high).bit_length() - 1
     return high >> shift << shift

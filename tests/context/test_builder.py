@@ -203,10 +203,10 @@ class TestTools:
             strategy=strategy,
             prompt=500,
         )
-        start, marker = prompt.messages[-2]["content"].rsplit("\n", 1)
-        assert len(start) > 100
-        assert text.startswith(start)
-        assert marker == f"[clipped: {len(text) - len(start)} more characters]"
+        start, marker, end = prompt.messages[-2]["content"].split("\n")
+        assert len(start) > 50
+        assert (text.startswith(start), text.endswith(end)) == (True, True)
+        assert marker == f"[clipped: characters {len(start)}-{len(text) - len(end)} of message 5]"
         assert (prompt.report["clipped"], prompt.report["verbatim"]) == ([5], [[1, 6]])
 
     def test_a_call_larger_than_the_budget_does_not_strand_the_agent(self):

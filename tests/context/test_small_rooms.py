@@ -20,7 +20,7 @@ def test_a_long_reply_keeps_its_question_and_both_its_ends(strategy):
     whole = LONG_REPLY[1]["content"]
     assert prompt.messages[1] == LONG_REPLY[0]
     assert (whole.startswith(start), whole.endswith(end), "Shall I book it?" in end) == (True, True, True)
-    assert marker == f"[clipped: {len(whole) - len(start) - len(end)} more characters]"
+    assert marker == f"[clipped: characters {len(start)}-{len(whole) - len(end)} of message 2]"
     assert 280 < prompt.report["tokens"]["recent"] <= 300
     assert (prompt.report["clipped"], prompt.report["left_out"]) == ([2], [])
 
