@@ -51,7 +51,9 @@ def asking(session: Session, text: str) -> CacheRequest:
     body = {"role": "user", "content": text}
     new = [StoredMessage(session.id, 1, body, 0, "", now())]
     options = CacheOptions(mode="semantic", scope="tenant")
-    return CacheRequest(Caller(), session, options, session.model, None, new, {}, None, None, False, Call([body], 0))
+    return CacheRequest(
+        Caller(), session, options, session.model, None, new, {}, None, None, False, False, (), Call([body], 0)
+    )
 
 
 async def run(entries: int, folder: Path) -> None:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import Depends
+from fastapi import Depends, Query
 from pydantic import BaseModel, Field
 from sqlalchemy import Row
 
@@ -24,6 +24,7 @@ class EntryOut(BaseModel):
     id: str
     tenant: str
     session_id: str = Field(description="The session that asked. Any erase in it removes the entry.")
+    user: str | None = Field(description="That session's.")
     scope: Scope
     model: str
     question: str
@@ -32,7 +33,7 @@ class EntryOut(BaseModel):
     hits: int
     wrong: bool
     created_at: datetime
-    expires_at: datetime
+    expires_at: datetime = Field(description="Of no effect once it is marked wrong.")
 
 
 class AuditsOut(BaseModel):
@@ -54,9 +55,14 @@ class PurgedOut(BaseModel):
 
 
 async def _filter(
-    tenant: Tenant | None = None, session: Name | None = None, model: Name | None = None, wrong: bool | None = None
+    tenant: Tenant | None = None,
+    session: Name | None = None,
+    model: Name | None = None,
+    wrong: bool | None = None,
+    user: Name | None = None,
+    q: Annotated[Name | None, Query(description="Part of the question or the answer.")] = None,
 ) -> EntryFilter:
-    return EntryFilter(tenant, session, model, wrong)
+    return EntryFilter(tenant, session, model, wrong, user, q)
 
 
 Filter = Annotated[EntryFilter, Depends(_filter)]
@@ -81,8 +87,10 @@ async def list_entries(request: ApiRequest, paging: NewestFirst, where: Filter) 
 @router.delete("", response_model=PurgedOut)
 async def purge_entries(request: ApiRequest, where: Filter) -> Json:
     """Without a filter, every entry of every tenant."""
-    if unknown := sorted(request.query_params.keys() - {"tenant", "session", "model", "wrong"}):
-        raise InvalidRequest("Nothing was purged: filter by tenant, session, model or wrong.", param=unknown[0])
+    if unknown := sorted(request.query_params.keys() - {"tenant", "session", "model", "wrong", "user", "q"}):
+        raise InvalidRequest(
+            "Nothing was purged: filter by tenant, session, model, wrong, user or q.", param=unknown[0]
+        )
     return Json({"purged": await request.services.cache.entries.purge(where)})
 
 
@@ -101,7 +109,7 @@ async def delete_entry(request: ApiRequest, entry_id: Name) -> Json:
 
 @router.post("/{entry_id}/wrong", response_model=EntryOut)
 async def mark_entry_wrong(request: ApiRequest, entry_id: Name) -> Json:
-    """It is never served again. Until it expires, it also keeps answers like it from questions near it."""
+    """Its words are never served for this question again, nor a like answer for a near one, until it is deleted."""
     entries = request.services.cache.entries
     await entries.mark_wrong(entry_id)
     return Json(_view(await entries.show(entry_id)))

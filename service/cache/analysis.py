@@ -1,8 +1,7 @@
 """The cache's text analysis. Unlike search's, it keeps order, numbers, signs and negations: guards compare those."""
 
 import re
-import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from zlib import crc32
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from service.cache import lexicon
+from service.cache.normal_form import loosely, narrowed
 from service.search.terms import HAN, stem
 
 TERM = np.dtype("<u4")
@@ -20,11 +20,7 @@ Terms = NDArray[np.uint32]
 _ANSWER_CHARACTERS = 1500
 """Answers are compared by their openings, which bounds the work and the row."""
 
-# Widths alone: full NFKC would also make 2³ into 23.
-_NARROW = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFFEF)} | {0x2019: "'"}
-_CJK = f"{HAN}\u3001-\u30ff"
-_IDLE_SPACE = re.compile(rf" (?=[{_CJK},;:?!])|(?<=[{_CJK},;:?!]) ")
-_CLOSING = " .?!…~。؟।"
+_COURTESY = re.compile(lexicon.COURTESIES, re.IGNORECASE | re.VERBOSE)
 _PHRASE = re.compile("|".join(rf"\b{each}\b" if each.isascii() else each for each in lexicon.PHRASES), re.IGNORECASE)
 _CONTRACTED_NOT = re.compile(r"n't\b|\b(do|does|did|is|was|are|has|have|could|would|should)nt\b", re.IGNORECASE)
 _CLITIC = re.compile(r"(?<=\w)'(?:s|m|re|ve|d|ll)\b", re.IGNORECASE)
@@ -32,11 +28,13 @@ _YES_OR_NO = re.compile(rf"([{HAN}])[不没]\1")
 _PART = rf"[^\W{HAN}]+"
 _TOKEN = re.compile(
     rf"(?P<han>[{HAN}]+)|(?P<word>(?:(?<!\w)-(?=\d))?{_PART}(?:(?:[@.:/-](?=\d)|(?<=\d)[,/-]|@|\.(?=[a-z])){_PART})*)"
-    r"""|(?P<stop>[.?!。:\n])|(?P<sign>(?<=\d )-(?= \d)|(?!#\d)[^\s,;'"“”‘()\[\]、…~—–-])"""
+    r"""|(?P<factorial>(?<=\d)!)|(?P<stop>[.?!。:\n])|(?P<sign>(?<=\d )-(?= \d)|(?!#\d)[^\s,;'"“”‘()\[\]、…~—–-])"""
 )
+_SYMBOL = re.compile(r"(?:(?<=\d)|(?<=\d )|(?<= -))[A-Za-z]{1,3}\b|\b[A-Za-z]{2}\b")
 _CODE = re.compile(r"[\d_@.]|^[b-hj-z]$")
 _HAN_NUMBER = re.compile(f"[{lexicon.HAN_NUMERALS}]+")
 _MOODS = {mood: re.compile(pattern, re.IGNORECASE) for mood, pattern in lexicon.MOODS.items()}
+_SMALL_WORDS = lexicon.FILLERS | lexicon.ASKING
 _NAME_TAGS = ("nr", "ns", "nt")
 _SYNONYM = {stem(word): stem(group[0]) for group in lexicon.SYNONYMS for word in group}
 
@@ -55,12 +53,8 @@ class Analysis:
     negated: tuple[str, ...]
     """For each negation, the word after it."""
     mood: str | None
-
-
-def normalise(text: str) -> str:
-    """The same for texts that differ only in width, letter case, spacing or closing punctuation."""
-    spaced = " ".join(_narrowed(text).casefold().split())
-    return _IDLE_SPACE.sub("", spaced).rstrip(_CLOSING) or spaced
+    symbols: Mapping[str, str]
+    """Units, flags and two-letter symbols as they were typed, since their case is their meaning: 5 mW, ls -R."""
 
 
 def canonical(word: str) -> str:
@@ -70,7 +64,10 @@ def canonical(word: str) -> str:
 
 
 def analyse(text: str) -> Analysis:
-    tokens = [(word if kind == "literal" else canonical(word), kind) for word, kind in _classified(_spelt_out(text))]
+    tokens = [
+        (word if kind == "literal" or word.isupper() else canonical(word), kind)
+        for word, kind in _classified(_spelt_out(text))
+    ]
     meaningful = [(word, kind) for word, kind in tokens if kind != "filler"]
     return Analysis(
         words=tuple(word for word, _ in tokens),
@@ -79,6 +76,7 @@ def analyse(text: str) -> Analysis:
         names=frozenset(word for word, kind in meaningful if kind == "name"),
         negated=tuple(word for (_, kind), (word, _) in pairwise([*meaningful, ("", "")]) if kind == "negation"),
         mood=next((mood for mood, pattern in _MOODS.items() if pattern.search(text)), None),
+        symbols=_symbols(narrowed(text)),
     )
 
 
@@ -88,8 +86,9 @@ def hash_terms(words: Collection[str]) -> Terms:
 
 def answer_terms(answer: str, question: str) -> Terms:
     """An answer's content words, less any quotation of the question, which says nothing of the answer."""
-    opening = normalise(answer[:_ANSWER_CHARACTERS]).replace(normalise(question), " ")
-    return hash_terms({canonical(word) for word, kind in _classified(_spelt_out(opening)) if kind != "filler"})
+    opening = loosely(answer[:_ANSWER_CHARACTERS]).replace(loosely(question), " ")
+    words = {word for word, kind in _classified(_spelt_out(opening)) if kind != "filler"}
+    return hash_terms(set(map(canonical, words - lexicon.PLEASANTRIES)))
 
 
 def term_matrix(rows: Sequence[Terms]) -> tuple[Terms, NDArray[np.float32]]:
@@ -100,37 +99,44 @@ def term_matrix(rows: Sequence[Terms]) -> tuple[Terms, NDArray[np.float32]]:
     return terms, matrix
 
 
-def _narrowed(text: str) -> str:
-    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_NARROW))
+def _symbols(text: str) -> dict[str, str]:
+    return {word.lower(): word for word in _SYMBOL.findall(text) if word.lower() not in lexicon.FILLERS}
 
 
 def _spelt_out(text: str) -> str:
-    text = _PHRASE.sub(lambda found: lexicon.PHRASES.get(found[0].lower(), found[0]), _narrowed(text))
+    text = _PHRASE.sub(
+        lambda found: lexicon.PHRASES.get(found[0].lower(), found[0]), _COURTESY.sub(" ", narrowed(text))
+    )
     text = _CLITIC.sub("", _CONTRACTED_NOT.sub(r"\1 not", text))
     return _YES_OR_NO.sub(r"\1", text)  # 能不能 asks; it does not deny.
 
 
 def _classified(text: str) -> Iterator[tuple[str, str]]:
-    opens_sentence, shouted = True, text.isupper() and text.isascii()
+    opens_sentence, shouted, previous = True, text.isupper() and text.isascii(), ""
     for token in _TOKEN.finditer(text):
         if token.lastgroup == "han":
             yield from _chinese(token[0])
         elif token.lastgroup == "word":
-            yield _spaced(token[0], telling_capital=not shouted and not (opens_sentence and token[0].istitle()))
-        elif token.lastgroup == "sign":
+            telling_capital = not shouted and not (opens_sentence and token[0].istitle())
+            yield _spaced(token[0], previous, telling_capital=telling_capital)
+        elif token.lastgroup in ("sign", "factorial"):
             yield token[0], "literal"
-        opens_sentence = token.lastgroup == "stop"
+        opens_sentence, previous = token.lastgroup == "stop", token[0].lower()
 
 
-def _spaced(written: str, *, telling_capital: bool) -> tuple[str, str]:
+def _spaced(written: str, previous: str, *, telling_capital: bool) -> tuple[str, str]:
     word = written.casefold()
     if word in lexicon.NEGATIONS:
         return word, "negation"
     if word in lexicon.NUMBER_WORDS or word in lexicon.EXACT_WORDS or _CODE.search(word):
         return lexicon.NUMBER_WORDS.get(word, word), "literal"
     if telling_capital and not written.islower() and written != "I":
-        return word, "name"
-    return word, "filler" if word in lexicon.FILLERS else "plain"
+        # As an acronym, a small word is another word: IT, US, WHO.
+        return written if written.isupper() and word in _SMALL_WORDS else word, "name"
+    if previous in ("a", "an", "the"):  # A noun, whatever else it can be: a will, the mine.
+        return word, "plain"
+    is_wish = word in lexicon.WISHES and previous in ("i", "we")
+    return word, "filler" if is_wish or word in lexicon.FILLERS else "plain"
 
 
 def _chinese(run: str) -> Iterator[tuple[str, str]]:

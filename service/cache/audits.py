@@ -20,6 +20,7 @@ from service.conversation.sessions import Session, new_id
 from service.providers.models import Models
 from service.storage.database import Database
 from service.storage.writes import Binder, Write, hold_epoch, insert_row
+from service.usage.payer import mark_progress
 
 _DISAGREEMENT_BELOW = 0.35
 """Similarity of two answers, where 1 is usual for two wordings of one. Above it, words alone cannot tell."""
@@ -55,6 +56,7 @@ class Auditor:
             except InvalidRequest:  # It would be refused every time.
                 writes = []
             await self._database.write(hold_epoch(session), Write(_delete_audit, {"id": audit.id}), *writes)
+            mark_progress()
 
     async def _embed_late(self, session: Session) -> None:
         pending = entries.c.embedder == self._search.embedder.name, entries.c.embedded_at.is_(None)
@@ -62,6 +64,7 @@ class Auditor:
         for entry_id, question in await self._database.execute(query):
             columns = vector_columns(await self._search.embed(session, question))
             await self._database.execute(update(entries).where(entries.c.id == entry_id).values(columns))
+            mark_progress()
 
     async def _audit(self, session: Session, key: CacheKey, entry_id: str) -> list[Write]:
         """Ask again and judge. The fresh answer is stored too: if it disagrees, it votes against the same mistake."""

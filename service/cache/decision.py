@@ -99,7 +99,8 @@ def decide(
     def judge(place: int) -> Decision:
         candidate = neighbours[place]
         agreeing = [each for each, agreed in zip(neighbours, agrees[place], strict=True) if agreed >= _AGREEING]
-        if any(other.wrong for other in agreeing):
+        same_words = (each for each in neighbours if np.array_equal(each.answer_terms, candidate.answer_terms))
+        if any(other.wrong for other in (*agreeing, *same_words)):
             return Decision("marked_wrong", candidate)
         if differs := conflict(asked, candidate.analysis):
             return Decision(f"different_{differs}", candidate)

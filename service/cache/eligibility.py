@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from service.cache import lexicon
-from service.cache.analysis import analyse, canonical, normalise
+from service.cache.analysis import analyse, canonical
+from service.cache.normal_form import loosely
 from service.conversation.messages import PRIVATE_FIELD, Message, text_of
 from service.conversation.replies import Reply
 from service.search.terms import HAN
@@ -47,7 +48,7 @@ def reply_exclusion(reply: Reply) -> str | None:
 
 def is_self_contained(text: str, *, only_repeated: bool = False) -> bool:
     """Whether a question means the same in any conversation. "Why?" and "How much is it?" do not."""
-    if len(text) > MAX_QUESTION_CHARACTERS or _points_back(normalised := normalise(text)):
+    if len(text) > MAX_QUESTION_CHARACTERS or _points_back(folded := loosely(text)):
         return False
     analysis = analyse(text)
     topic = analysis.content - lexicon.ASKING
@@ -56,12 +57,12 @@ def is_self_contained(text: str, *, only_repeated: bool = False) -> bool:
     # One bare topic takes its subject from the conversation: "What is the price?", "How long is the warranty?"
     if "the" in analysis.words:
         topic -= lexicon.MEASURES
-    return len(topic) >= 2 and _in_known_language(normalised)
+    return len(topic) >= 2 and _in_known_language(folded)
 
 
 def bears_on(earlier: Sequence[str], question: str) -> bool:
     """Whether the user has said something about the question's subject, so that a general answer may not do."""
-    said = " ".join(filter(_may_state_a_fact, earlier))
+    said = " ".join(filter(_may_state_a_fact, map(loosely, earlier)))
     stems = set(map(canonical, set(_SPACED_WORD.findall(said))))
     return any(word in (stems if word.isascii() else said) for word in analyse(question).content - lexicon.ASKING)
 
@@ -71,12 +72,12 @@ def _may_state_a_fact(said: str) -> bool:
     return len(said) > MAX_QUESTION_CHARACTERS or not _ONE_QUESTION.fullmatch(said) or _points_back(said)
 
 
-def _points_back(normalised: str) -> bool:
-    return bool(_POINTING.search(_NOT_POINTING.sub("", normalised)))
+def _points_back(folded: str) -> bool:
+    return bool(_POINTING.search(_NOT_POINTING.sub("", folded)))
 
 
-def _in_known_language(normalised: str) -> bool:
+def _in_known_language(folded: str) -> bool:
     """Whether it is English or Chinese. In any other language, words that point back would go unseen."""
-    if _CHINESE.search(normalised):
-        return not _KANA.search(normalised)
-    return len(_ENGLISH.intersection(_SPACED_WORD.findall(normalised))) >= 2
+    if _CHINESE.search(folded):
+        return not _KANA.search(folded)
+    return len(_ENGLISH.intersection(_SPACED_WORD.findall(folded))) >= 2

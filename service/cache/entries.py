@@ -1,39 +1,47 @@
 """The store of cached answers. Every hit is read from here, so what is gone here is gone for all replicas."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, UpdateBase, bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, Row, UpdateBase, bindparam, delete, func, or_, select, type_coerce, update
 
 from service.cache.analysis import analyse, answer_terms, hash_terms
-from service.cache.keys import CacheKey
+from service.cache.keys import CacheKey, digest_of
+from service.cache.normal_form import normalise
 from service.cache.tables import entries
 from service.conversation.errors import NotFound
-from service.conversation.messages import text_of
+from service.conversation.messages import Message, text_of
 from service.conversation.replies import Reply, Usage
 from service.conversation.sessions import Session, new_id, now
 from service.conversation.settings import Settings
 from service.search.vectors import Vectors, pack
+from service.storage.columns import JsonText
 from service.storage.database import Database
 from service.storage.paging import Paging
+from service.storage.schema import sessions
+from service.storage.text_search import contains
 from service.storage.writes import Binder, Write, insert_row
 
-UNEXPIRED = entries.c.expires_at > bindparam("now")
-ANSWERS = select(entries.c.id, entries.c.message, entries.c.usage, entries.c.wrong).where(UNEXPIRED)
+UNEXPIRED = or_(entries.c.expires_at > bindparam("now"), entries.c.wrong)
+"""An entry that is marked wrong never expires, so that its words are not cached again."""
+ANSWERS = select(*entries.c["id", "question", "message", "usage", "wrong"]).where(UNEXPIRED)
 
 _DELETE_BATCH = 1000
 """Rows. Turns can commit between batches."""
 _BY_ID = ANSWERS.where(entries.c.id == bindparam("id"))
-_BY_KEY = (
-    ANSWERS.where(entries.c.partition == bindparam("partition"), entries.c.key == bindparam("key"))
-    .order_by(entries.c.wrong)
-    .limit(1)
+_BY_KEY = ANSWERS.where(entries.c.partition == bindparam("partition"), entries.c.key == bindparam("key"))
+_MARKED_WRONG = select(entries.c.message).where(
+    entries.c.tenant == bindparam("tenant"), entries.c.key.in_(bindparam("keys", expanding=True)), entries.c.wrong
 )
-_SHOWN = ("id", "tenant", "session_id", "scope", "model", "question", "message", "hits", "wrong")
-_VIEW = select(*entries.c[(*_SHOWN, "created_at", "expires_at")], entries.c.embedded_at.is_not(None).label("semantic"))
+_SHOWN = "id tenant session_id scope model question message hits wrong created_at expires_at"
+_USER = select(sessions.c.user).where(sessions.c.id == entries.c.session_id).scalar_subquery()
+_VIEW = select(
+    *entries.c[(*_SHOWN.split(),)], _USER.label("user"), entries.c.embedded_at.is_not(None).label("semantic")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +49,7 @@ class Entry:
     """A cached answer."""
 
     id: str
+    question: str
     reply: Reply
     wrong: bool
 
@@ -53,13 +62,28 @@ class EntryFilter:
     session_id: str | None = None
     model: str | None = None
     wrong: bool | None = None
+    user: str | None = None
+    text: str | None = None
+    """Part of the question or the answer."""
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        return [entries.c[column] == value for column, value in asdict(self).items() if value is not None]
+        exact = {name: getattr(self, name) for name in ("tenant", "session_id", "model", "wrong")}
+        conditions = [entries.c[column] == value for column, value in exact.items() if value is not None]
+        if self.user is not None:
+            conditions.append(entries.c.session_id.in_(select(sessions.c.id).where(sessions.c.user == self.user)))
+        if self.text is not None:
+            # Less the stored message's opening, or every entry would hold "assistant" and "content".
+            answer = type_coerce(func.substr(entries.c.message, len('{"role":"assistant","content":"')), JsonText)
+            conditions.append(contains(entries.c.question, self.text) | contains(answer, self.text))
+        return conditions
 
 
 def to_entry(row: Row[Any]) -> Entry:
-    return Entry(row.id, Reply(row.message, "stop", Usage(**row.usage)), row.wrong)
+    return Entry(row.id, row.question, Reply(row.message, "stop", Usage(**row.usage)), row.wrong)
+
+
+def _words(message: Message) -> list[str]:
+    return re.findall(r"\w+", text_of(message).casefold())
 
 
 def _add_hit(bind: Binder) -> UpdateBase:
@@ -85,7 +109,14 @@ class EntryStore:
     async def find(self, key: CacheKey) -> Entry | None:
         """The entry for this very text. One that is marked wrong is given only if there is no other."""
         rows = await self._database.execute(_BY_KEY, partition=key.partition, key=key.digest, now=now())
-        return to_entry(rows[0]) if rows else None
+        # An entry of an earlier release may stand under a looser key.
+        same = [to_entry(row) for row in rows if normalise(row.question) == normalise(key.text)]
+        return min(same, key=lambda entry: entry.wrong, default=None)
+
+    async def was_marked_wrong(self, tenant: str, reply: Reply, *questions: str) -> bool:
+        """Whether these words were marked wrong for one of the questions, in any of the tenant's partitions."""
+        rows = await self._database.execute(_MARKED_WRONG, tenant=tenant, keys=[*map(digest_of, questions)])
+        return any(_words(row.message) == _words(reply.message) for row in rows)
 
     async def get(self, entry_id: str) -> Entry | None:
         rows = await self._database.execute(_BY_ID, id=entry_id, now=now())
@@ -138,10 +169,16 @@ class EntryStore:
         return await self._delete(entries.c.created_at <= now(), *where.conditions())
 
     async def trim(self) -> None:
-        await self._delete(entries.c.expires_at <= now())
-        newest_excess = select(entries.c.id).order_by(entries.c.id.desc()).offset(self._max_entries).limit(1)
+        await self._delete(entries.c.expires_at <= now(), ~entries.c.wrong)
+        newest_excess = (
+            select(entries.c.id)
+            .where(~entries.c.wrong)
+            .order_by(entries.c.id.desc())
+            .offset(self._max_entries)
+            .limit(1)
+        )
         if rows := await self._database.execute(newest_excess):
-            await self._delete(entries.c.id <= rows[0].id)
+            await self._delete(entries.c.id <= rows[0].id, ~entries.c.wrong)
 
     async def _delete(self, *conditions: ColumnElement[bool]) -> int:
         batch = delete(entries).where(entries.c.id.in_(select(entries.c.id).where(*conditions).limit(_DELETE_BATCH)))

@@ -31,6 +31,8 @@ def conflict(one: Analysis, other: Analysis) -> Conflict | None:
     only_one, only_other = set(one.words) - set(other.words), set(other.words) - set(one.words)
     if one.literals != other.literals or _units(one) & only_one or _units(other) & only_other:
         return "number"
+    if any(other.symbols.get(word, typed) != typed for word, typed in one.symbols.items()):
+        return "name"
     if one.names & only_one or other.names & only_other:
         return "name"
     if len(one.negated) != len(other.negated) or (_affirms(one, other) and _affirms(other, one)):

@@ -55,7 +55,7 @@ _LIST = (
 )
 _VECTORS = select(entries.c.id, entries.c.vector).where(_CHOSEN)
 _TERMS = (entries.c.question_terms, entries.c.answer_terms)
-_DETAILS = ANSWERS.add_columns(entries.c.question, *_TERMS).where(_CHOSEN)
+_DETAILS = ANSWERS.add_columns(*_TERMS).where(_CHOSEN)
 _NEWEST = (
     select(entries.c.vector, *_TERMS)
     .where(*_IN_PARTITION, entries.c.embedded_at > 0)

@@ -1,16 +1,17 @@
 """Cache keys: all that a turn's answer depends on, and so which other turns may share it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
 
-from service.cache.analysis import normalise
 from service.cache.eligibility import bears_on, is_self_contained, message_exclusion
+from service.cache.normal_form import normalise
 from service.conversation.messages import StoredMessage, text_of
 from service.conversation.options import CacheOptions
+from service.conversation.prompt_parts import PartName
 from service.conversation.replies import Call
 from service.conversation.sessions import Caller, Session
 
@@ -32,9 +33,18 @@ class CacheRequest:
     params: Mapping[str, Any]
     output_cap: int | None
     background: str | None
-    has_history: bool
-    """Whether the prompt holds anything from earlier turns or other sessions."""
+    follows_messages: bool
+    """Whether the conversation has earlier messages: "Why?" leans on them even when none fitted the prompt."""
+    reaches_other_sessions: bool
+    """Whether the user's other sessions, or their profile, can reach the model."""
+    parts: Collection[PartName]
+    """Those of the prompt that are not empty."""
     call: Call
+
+    @property
+    def has_history(self) -> bool:
+        """Whether the answer can draw on anything but the system prompt and the question."""
+        return self.follows_messages or not set(self.parts) <= {"system", "new"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +62,7 @@ class CacheKey:
 
     @property
     def digest(self) -> str:
-        return _digest(normalise(self.text))
+        return digest_of(self.text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,12 +94,16 @@ def keys_for(request: CacheRequest) -> TurnKeys | str:
         shared = within("user", session.user) if session.user else within("session", session.id)
     if not request.has_history:
         return TurnKeys(shared, shared)
-    earlier, same = _earlier_input(request.call, text), normalise(text)
+    earlier, same = _earlier_input(request, text), normalise(text)
     others = [said for said in earlier if said != same]
     if not is_self_contained(text, only_repeated=bool(earlier) and not others):
         return "depends_on_history"
-    general = not session.pins and not bears_on(others, text)
+    general = not _is_personal(request) and not bears_on(others, text)
     return TurnKeys(shared if general else None, within("session", session.id, others))
+
+
+def digest_of(question: str) -> str:
+    return _digest(normalise(question))
 
 
 def _exclusion(request: CacheRequest) -> str | None:
@@ -102,9 +116,18 @@ def _exclusion(request: CacheRequest) -> str | None:
     return "logprobs" if request.params.get("logprobs") else message_exclusion(request.new[0].body)
 
 
-def _earlier_input(call: Call, text: str) -> list[str]:
-    """What the prompt holds from the user and from tools, before this question."""
-    *earlier, last = (text_of(message) for message in call.messages if message["role"] not in ("system", "assistant"))
+def _is_personal(request: CacheRequest) -> bool:
+    """Whether the prompt holds something that may bear on any answer: a pin, an instruction or the user's past."""
+    instructions = (text_of(each) for each in request.call.messages if each["role"] in ("system", "developer"))
+    has_more_instructions = any(text != request.system for text in instructions)
+    has_pins = bool(request.session.pins) or "pinned" in request.parts
+    return has_pins or request.reaches_other_sessions or has_more_instructions
+
+
+def _earlier_input(request: CacheRequest, text: str) -> list[str]:
+    """What the prompt holds before this question, but for the system prompt and the model's own words."""
+    texts = (text_of(message) for message in request.call.messages if message["role"] != "assistant")
+    *earlier, last = (each for each in texts if each != request.system or each == text)
     return [normalise(said) for said in (*earlier, last.removesuffix(text)) if said.strip()]
 
 

@@ -9,16 +9,35 @@ def _groups(listed: str) -> list[list[str]]:
     return [group.split("/") for group in listed.split()]
 
 
+# Only words that have no meaning of their own. A verb such as "tell" or "help" is dropped only within `COURTESIES`.
 FILLERS = _words("""
     a an the i me my mine myself we us our you your it its this that these those there here am is are was were be been
     being do does did doing done have has had having can could may might will would shall should to of for in at on by
-    as into onto with about from so and then just really actually exactly please kindly hi hello hey thanks thank some
-    any tell know let like want wanna need help able possible way wonder wondering explain go get got getting take
-    takes
-    的 地 得 了 着 是 在 有 吗 呢 吧 啊 呀 哦 嘛 啦 么 我 你 您 我们 你们 咱们 请 请问 一下 麻烦 你好 您好 谢谢 帮 帮忙
-    帮我 告诉 知道 想 想要 要 需要 能 能够 可以 可 会 该 应该 才 才能 这 这个 那 那个 个 把 将 从 到 给 向 往 进行 问
-    是否 能否 可否 自己 大概 一般 到底
+    as into onto with about from so and then just really actually exactly some any
+    的 地 得 了 着 是 在 有 吗 呢 吧 啊 呀 哦 嘛 啦 么 我 你 您 我们 你们 咱们 请 请问 一下 想 想要 要 需要 能 能够 可以
+    可 会 该 应该 才 才能 这 这个 那 那个 个 把 将 从 到 给 向 往 进行 是否 能否 可否 自己 大概 一般 到底
 """)
+
+# Greetings and polite frames, where they open or close a clause.
+COURTESIES = r"""
+    (?:^|(?<=[.?!,。]))(?:\ ?(?:
+        (?:hi|hello|hey|please|kindly|thanks|thank\ you)\b
+        |(?:(?:can|could|would|will)\ you\ (?:please\ )?)?(?:tell\ me|help\ me|let\ me\ know|explain)\b
+        |do\ you\ know\b|i(?:'m|\ am|\ was)?\ wonder(?:ing)?\b
+        |i(?:'d\ like|\ would\ like|\ want|\ need)\ to(?:\ know)?\b
+        |(?:你好|您好|谢谢)(?=\W|$|请|我)|麻烦(?:你|您)?|请?(?:告诉我|帮我|帮忙)|我?想(?:知道|问)
+    ))+
+    |(?<=\ you\ )please\b|\ please(?=[.?!]|$)
+"""
+
+PLEASANTRIES = _words("""
+    please kindly hi hello hey thanks thank tell know let like want need help able possible way explain go get got
+    getting take takes 麻烦 你好 您好 谢谢 帮 帮忙 帮我 告诉 知道
+""")
+"""Left out when answers are compared. In a question they count."""
+
+WISHES = _words("need want")
+"""Fillers after "I" or "we" alone."""
 
 HAN_ASKING = _words("怎么 什么 为什么 何时 哪里 哪个 哪些 谁 多少 多久")
 ASKING = _words("how what which why when where who whose much mani") | HAN_ASKING
@@ -46,13 +65,12 @@ NOT_NUMERALS = _words("一下 一些 一般 一直 一定 一样 一起 一个 �
 
 # The first word stands for the others. Only words that can always replace each other in a question belong here.
 SYNONYMS = _groups("""
-    buy/bought/purchase change/modify/alter/edit delete/erase delivery/shipping begin/start fix/repair pay/paid
-    cost/price fast/quick/quickly send/sent find/found/locate lose/lost forget/forgot/forgotten sell/sold
-    steal/stole/stolen choose/chose/select make/made give/gave what/which to/into/onto i/me we/us he/him they/them
-    withdraw/withdrew/withdrawal cancel/cancellation big/large often/frequently contact/reach
-    怎么/如何/怎样/咋/怎么样 什么/啥 为什么/为何/为啥 哪里/哪儿/哪/何处 修改/更改/变更/改/更换 购买/买/选购
-    账户/账号/帐号/帐户 登录/登陆 重置/重设 查询/查看/查/查找 开启/打开/启用 关闭/关掉/关上 删除/删掉/删 忘记/忘/忘掉
-    运费/邮费 付款/支付 商品/产品 退款/退钱 使用/用 到/至/成/换成/飞往
+    buy/bought/purchase change/modify begin/start pay/paid quick/quickly send/sent find/locate lose/lost get/got
+    forget/forgot/forgotten sell/sold steal/stole/stolen choose/chose/select make/made give/gave take/took what/which
+    to/into/onto i/me we/us he/him they/them withdraw/withdrew cancel/cancellation big/large often/frequently
+    怎么/如何/怎样/咋/怎么样 什么/啥 为什么/为何/为啥 哪里/哪儿/哪/何处 修改/更改/变更/改 购买/买/选购
+    账户/账号/帐号/帐户 登录/登陆 重置/重设 查询/查 关闭/关掉/关上 删除/删掉/删 忘记/忘/忘掉
+    运费/邮费 付款/支付 退款/退钱 使用/用 到/至
 """)
 
 # Written as one word before the text is split.
@@ -72,6 +90,8 @@ PHRASES = {
     "check-out": "checkout",
     "how come": "why",
     "go about": "",
+    "is it possible to": "can i",
+    "able to": "",
     **{f"{what} the {way} to": "how to" for what in ("what's", "what is") for way in ("way", "best way", "process")},
     "what are the steps to": "how to",
     "多长时间": "多久",
@@ -94,7 +114,7 @@ CONTRASTS = _groups("""
     accept+approve+allow/reject+decline+deny+refuse+block join/leave arrive+arrival/depart+departure win/lose
     best/worst better/worse good/bad cheap+cheapest+cheaper/expensive fast+faster+fastest/slow+slower+slowest high/low
     big+bigger/small+smaller long/short hot+warm/cold new/old true/false right/left public/private
-    domestic+local/international+foreign+abroad credit/debit physical/virtual
+    domestic+local/international+foreign+abroad
     temporary+temporarily/permanent+permanently success+successful+succeed/fail+failure safe/dangerous light/dark
     push/pull plus/minus multiply/divide required+mandatory/optional automatic+automatically/manual+manually
     adult/child+children+kid male+man+men/female+woman+women north/south/east/west today/yesterday
@@ -122,7 +142,7 @@ OWNERS = {"my": "asker", "our": "asker", "我": "asker", "我们": "asker"} | di
 
 # Fillers that may come and go, but not replace one of another group: pay for a card, pay with a card.
 RELATIONS = _groups("""
-    with/by for/of/about to from in/at/on need/want/like have/has/had get take 有 要/想要/需要 在 到/给/向/往 从
+    with/by for/of/about to from in/at/on need/want have/has/had 有 要/想要/需要 在 到/给/向/往 从
 """)
 
 SOURCE_MARKS = _words("from 从 由")

@@ -14,6 +14,7 @@ from service.cache.error_rate import ErrorRates
 from service.cache.in_flight import InFlightQuestions
 from service.cache.indexes import PartitionIndexes
 from service.cache.keys import CacheRequest, TurnKeys, keys_for
+from service.cache.normal_form import is_verbatim
 from service.cache.semantic import Lookup, SemanticSearch
 from service.cache.verifier import Verifier
 from service.conversation.replies import Reply
@@ -71,15 +72,10 @@ class ResponseCache:
         return replace(outcome, report=outcome.report | in_force)
 
     async def look_up(self, request: CacheRequest, keys: TurnKeys) -> Lookup:
-        shared, own = keys.shared, keys.own
-        for key in (own, shared) if shared and shared is not own else (own,):
-            if entry := await self.entries.find(key):
-                return Lookup("marked_wrong") if entry.wrong else Lookup("exact", entry)
-        if shared is None:
-            return Lookup("depends_on_history")
-        if search := self._search_for(request, keys):
-            return await search.find(request.session, shared, request.options.threshold)
-        return Lookup("no_match")
+        lookup = await self._find(request, keys)
+        if lookup.entry and await self._is_wrong(request, keys, lookup.entry.reply, lookup.entry.question):
+            return replace(lookup, reason="marked_wrong", entry=None)
+        return lookup
 
     async def work(self, session: Session) -> None:
         if self._auditor:
@@ -95,24 +91,39 @@ class ResponseCache:
         if self._search:
             await self._search.indexes.aclose()
 
+    async def _find(self, request: CacheRequest, keys: TurnKeys) -> Lookup:
+        shared, own = keys.shared, keys.own
+        for key in (own, shared) if shared and shared is not own else (own,):
+            if entry := await self.entries.find(key):
+                return Lookup("marked_wrong") if entry.wrong else Lookup("exact", entry)
+        if shared is None:
+            return Lookup("depends_on_history")
+        if search := self._search_for(request, keys):
+            return await search.find(request.session, shared, request.options.threshold)
+        return Lookup("no_match")
+
     async def _answer(self, request: CacheRequest, keys: TurnKeys, generate: Generate) -> CacheOutcome:
         lookup = await self.look_up(request, keys)
         if lookup.entry:
             return self._serve(request, keys, lookup, lookup.entry)
         # Only an answer without history can be shared, and a session has one turn at a time.
         if keys.own.scope == "session":
-            return self._store(request, keys, lookup, await generate())
+            return await self._store(request, keys, lookup, await generate())
         async with self._in_flight.hold(keys.own) as claim:
             if claim:
-                outcome = self._store(request, keys, lookup, await generate())
+                outcome = await self._store(request, keys, lookup, await generate())
                 claim.will_commit = bool(outcome.writes)
                 return outcome
-        if entry := await self._in_flight.wait(keys.own):
+        if (entry := await self._in_flight.wait(keys.own)) and not await self._is_wrong(request, keys, entry.reply):
             return self._serve(request, keys, Lookup("in_flight"), entry)
-        return self._store(request, keys, lookup, await generate())
+        return await self._store(request, keys, lookup, await generate())
+
+    async def _is_wrong(self, request: CacheRequest, keys: TurnKeys, reply: Reply, *other_questions: str) -> bool:
+        return await self.entries.was_marked_wrong(request.session.tenant, reply, keys.own.text, *other_questions)
 
     def _search_for(self, request: CacheRequest, keys: TurnKeys) -> SemanticSearch | None:
-        wanted = request.options.mode == "semantic" and len(keys.own.text) <= MAX_QUESTION_CHARACTERS
+        text = keys.own.text
+        wanted = request.options.mode == "semantic" and len(text) <= MAX_QUESTION_CHARACTERS and not is_verbatim(text)
         return self._search if wanted else None
 
     def _serve(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, entry: Entry) -> CacheOutcome:
@@ -122,10 +133,12 @@ class ResponseCache:
         report = {"hit": True, **_report_of(lookup), "entry_id": entry.id}
         return CacheOutcome(entry.reply, report, [count_hit(entry), *([audit] if audit else [])], needs_job=bool(audit))
 
-    def _store(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, reply: Reply) -> CacheOutcome:
+    async def _store(self, request: CacheRequest, keys: TurnKeys, lookup: Lookup, reply: Reply) -> CacheOutcome:
         report = {"hit": False, **_report_of(lookup)}
         if reason := reply_exclusion(reply):
             return CacheOutcome(reply, report | {"reason": reason, "stored": False})
+        if await self._is_wrong(request, keys, reply):
+            return CacheOutcome(reply, report | {"reason": "marked_wrong", "stored": False})
         search = None if request.has_history else self._search_for(request, keys)
         embedder, vector = (search.embedder.name, lookup.vector) if search else (None, None)
         kept = self.entries.insert_entry(request.session, keys.own, reply, embedder, vector)

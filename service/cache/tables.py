@@ -29,6 +29,7 @@ entries = derived_table(
     Index(None, "partition", "key"),
     Index(None, "partition", "embedder", "embedded_at", "id"),
     Index(None, "tenant", "id"),
+    Index(None, "key", "wrong"),
     Index(None, "session_id"),
 )
 

@@ -267,8 +267,9 @@ def _cache_request(caller: Caller, session: Session, request: TurnRequest, draft
         params=request.params,
         output_cap=request.output_cap,
         background=request.background,
-        # "Why?" leans on what came before, even when none of that fitted the prompt.
-        has_history=bool(session.last_seq or draft.earlier or draft.prompt.report["tokens"]["recalled"]),
+        follows_messages=bool(session.last_seq or draft.earlier),
+        reaches_other_sessions=bool(session.user) and draft.options.context.recall_scope == "user",
+        parts=draft.prompt.part_ends,
         call=draft.call,
     )
 

@@ -1,7 +1,10 @@
 import asyncio
 
 import pytest
+from sqlalchemy import update
 
+from service.cache.tables import entries
+from service.conversation.sessions import now
 from tests.cache.desk import ask
 
 QUESTION = "How do I reset my password?"
@@ -34,6 +37,39 @@ async def test_entries_are_listed_marked_wrong_and_purged(api, model):
     assert (await api.post(f"/admin/cache/{entry}/wrong")).status_code == 404
     assert await api.ok("DELETE", "/admin/cache?tenant=default") == {"purged": 1}
     assert await api.ok("DELETE", "/admin/cache") == {"purged": 1}
+
+
+@pytest.mark.on("embedded")
+async def test_words_marked_wrong_are_never_served_again_to_anyone_however_old_the_mark(start, model):
+    api = await start(cache_max_entries=1)
+    model.respond = lambda _: "A bad answer."
+    for user in ("ann", "bob"):
+        await ask(api, QUESTION, scope="user", user=user)
+    entry = (await ask(api, QUESTION, scope="user", user="ann"))["cache"]["entry_id"]
+    await api.ok("POST", f"/admin/cache/{entry}/wrong")
+    assert (await ask(api, QUESTION, scope="user", user="bob"))["cache"]["reason"] == "marked_wrong"
+
+    await api.services.database.execute(update(entries).values(expires_at=now()))
+    await api.services.cache.maintain()
+    model.respond = lambda _: "a bad answer"
+    for user in ("ann", "ann", "cat", "cat"):
+        report = (await ask(api, QUESTION, scope="user", user=user))["cache"]
+        assert (report["hit"], report["reason"], report["stored"]) == (False, "marked_wrong", False)
+
+
+async def test_entries_are_searched_by_their_words_and_their_user(api, model):
+    model.say("Über den Link.", 'Say "hi" (twice).')
+    await ask(api, "Wie ändere ich das?", user="ann")
+    await ask(api, "What now?")
+    for query, questions in {
+        "q=ÄNDERE": ["Wie ändere ich das?"],
+        "q=über den": ["Wie ändere ich das?"],
+        'q="hi" (tw': ["What now?"],
+        "q=assistant": [],
+        "user=ann": ["Wie ändere ich das?"],
+    }.items():
+        assert [entry["question"] for entry in (await listed(api, f"?{query}"))["data"]] == questions
+    assert [entry["user"] for entry in (await listed(api))["data"]] == [None, "ann"]
 
 
 @pytest.mark.on("embedded")

@@ -4,10 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service.cache.agreement import Agreement
-from service.cache.analysis import analyse, answer_terms, hash_terms, normalise
+from service.cache.analysis import analyse, answer_terms, hash_terms
 from service.cache.decision import Limits, Neighbour, decide
 from service.cache.eligibility import is_self_contained
 from service.cache.guards import conflict
+from service.cache.normal_form import normalise
+from tests.cache import unseen_pairs
 from tests.cache.pairs import ALIKE, APART
 
 VECTOR = np.ones(4, np.float32) / 2
@@ -39,6 +41,15 @@ def test_a_plain_paraphrase_of_a_single_question_hits(one, other):
     assert not chosen(one, other, similarity=0.75).hit
 
 
+def test_pairs_that_the_lexicon_has_never_seen():
+    """With an embedder that sees no difference at all."""
+    apart = [pair[::way] for pair in unseen_pairs.APART + unseen_pairs.SUBTLY_APART for way in (1, -1)]
+    assert [pair for pair in apart if chosen(*pair).hit] == []
+    backed = [chosen(new, old, f"Hello. {old}", f"{old} Thanks.", agreement=LEARNT).hit for new, old in apart]
+    assert sum(backed) <= 0.06 * len(apart)
+    assert sum(chosen(*pair).hit for pair in unseen_pairs.ALIKE) >= 0.8 * len(unseen_pairs.ALIKE)
+
+
 def test_a_neighbour_that_names_no_side_does_not_carry_an_answer_to_its_opposite():
     cached = ("How do I get alerts?", "How do I turn alerts on?", "Where do I turn on alerts today?")
     assert chosen("Can I turn on alerts today?", *cached, agreement=LEARNT).hit
@@ -48,17 +59,32 @@ def test_a_neighbour_that_names_no_side_does_not_carry_an_answer_to_its_opposite
 @pytest.mark.parametrize(
     ("one", "other"),
     [
-        ("How do I pay?", "  how  DO i\tpay ?!  "),
-        ("ｉＰｈｏｎｅ　１５ 多少钱？", "iphone 15多少钱"),
+        ("How do I pay?", "  how  do i\tpay ?!  "),
+        ("How do I pay?", "HOW DO I PAY"),
+        ("Hi. Where is order 5?", "hi. where is order 5"),
+        ("ｉＰｈｏｎｅ　１５ 多少钱？", "iPhone 15多少钱"),
         ("你好，怎么退货。", "你好, 怎么退货"),
         ("Where’s the café?", "where's the cafe\u0301"),
     ],
 )
-def test_exact_ignores_width_case_spacing_and_closing_punctuation(one, other):
+def test_exact_ignores_what_cannot_carry_meaning(one, other):
     assert normalise(one) == normalise(other)
 
 
-@pytest.mark.parametrize(("one", "other"), [("2³", "23"), ("1 2", "12"), ("1.5", "15"), ("C#", "C"), ("?", "!")])
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        *(("2³", "23"), ("1 2", "12"), ("1.5", "15"), ("C#", "C"), ("?", "!"), ("Add 1, 200", "Add 1,200")),
+        *(("Compute 5!", "Compute 5"), ("What is 5!?", "What is 5?"), ("Compute 5!!", "Compute 5!")),
+        *(("Simplify n!", "Simplify n"), ("Round 0.9...", "Round 0.9"), ("计算5！", "计算5")),
+        *(("It works?", "It works."), ("可以退货？", "可以退货。"), ("Run cd ..", "Run cd ."), ("Run cd ..", "Run cd")),
+        *(("5 mW", "5 MW"), ("5 MW", "5 mw"), ("Mb to GB", "MB to GB"), ("Co is toxic", "CO is toxic")),
+        *(("Tell me about Turkey", "Tell me about turkey"), ("Explain ls -R", "Explain ls -r")),
+        *(("Who funds the WHO?", "Who funds the who?"), ("Write getUser", "Write getuser")),
+        *(("if a:\n    b\nc", "if a:\n    b\n    c"), ('Count "a  b"', 'Count "a b"'), ("Fix f(a，b)", "Fix f(a,b)")),
+        ("Translate: Go.", "Translate: Go!"),
+    ],
+)
 def test_exact_keeps_all_else(one, other):
     assert normalise(one) != normalise(other)
 
