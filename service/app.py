@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from service.api.application import make_application
 from service.cache.responses import ResponseCache
 from service.console.site import add_console
+from service.context.shares import Shares
 from service.conversation.settings import Settings
 from service.erasure.eraser import Eraser
 from service.histories.branches import Branches
@@ -71,7 +72,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         calls = ModelCalls(ledger, allowances)
         embedder = make_embedder(settings, models)
         summaries = SummaryStore(database, redis_client)
-        summariser = Summariser(settings, sessions, log, summaries, models, calls)
+        summariser = Summariser(settings, database, sessions, log, summaries, models, calls)
         memory = Memory(settings, database, log, embedder, calls)
         cache = ResponseCache(settings, database, models, embedder, calls)
         stack.push_async_callback(cache.aclose)
@@ -86,8 +87,10 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         branches = Branches(settings, database, sessions, eraser, models)
         jobs = Jobs(database)
         handlers: dict[Kind, Handler] = {
-            "summary": summariser.advance,
-            "rebuild": lambda session, run: summariser.rebuild(session, run.failures),
+            "summary": lambda session, run: summariser.summarise(
+                session, Shares(**run.payload) if run.payload else None, run.failures
+            ),
+            "rebuild": lambda session, run: summariser.rebuild(session, run.failures, **run.payload or {}),
             "recount": lambda session, _: recount_totals(database, log, models, session),
             "index": lambda session, _: memory.index(session),
             "cache": lambda session, _: cache.work(session),

@@ -22,7 +22,15 @@ _HEAVY_EVERY = 100
 _SESSIONS_A_USER = 5
 _MOST_ORIGINALS = 8
 _COPIES_A_COMMIT = 500
-_COPIED = (schema.sessions, schema.messages, schema.turns, schema.summaries, schema.usage, segments)
+_COPIED = (
+    schema.sessions,
+    schema.messages,
+    schema.turns,
+    schema.summaries,
+    schema.summary_chapters,
+    schema.usage,
+    segments,
+)
 
 _copies = Table(
     "copies", MetaData(), Column("id", Text), Column("original", Text), Column("user", Text), prefixes=["TEMPORARY"]

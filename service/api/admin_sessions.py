@@ -10,18 +10,25 @@ from service.api.json_response import Json
 from service.api.routing import ApiRequest, NewestFirst, OldestFirst, Page, make_router, numeric_cursor, page_of
 from service.api.shapes import Seq, SessionOut, examples, session_view
 from service.conversation.errors import Conflict
-from service.conversation.sessions import Session, Surface
+from service.conversation.sessions import Session, Summary, Surface, now
 from service.conversation.shapes import ClosedShape, Name
 from service.jobs.store import enqueue
 from service.services import Services
-from service.summaries.store import Source
+from service.storage.summaries import Source
+from service.summaries.transfer import ChapterRecord, chapter_record
 
 router = make_router("Admin: sessions and summaries", "/admin")
 
 
+class ChapterOut(ChapterRecord):
+    tokens: int
+    covered_tokens: int
+
+
 class SummaryOut(BaseModel):
     id: str = Field(description="The session's.")
-    text: str | None = Field(description="Null before the first summary.")
+    text: str | None = Field(description="Its chapters, joined by blank lines. Null before the first summary.")
+    chapters: list[ChapterOut]
     through_seq: int = Field(description="It covers every message up to this one.")
     version: int
     tokens: int
@@ -33,6 +40,7 @@ class VersionOut(BaseModel):
     id: str
     version: int
     text: str
+    chapters: list[ChapterOut]
     through_seq: int
     tokens: int
     covered_tokens: int
@@ -48,13 +56,20 @@ class CorrectionIn(ClosedShape):
     version: Seq | None = Field(None, description="A 409 unless this is still the current version.")
 
 
+def _summary_fields(summary: Summary | None) -> dict[str, Any]:
+    numbers = {name: getattr(summary, name, 0) for name in ("through_seq", "version", "tokens", "covered_tokens")}
+    chapters = [
+        chapter_record(each) | {"tokens": each.tokens, "covered_tokens": each.covered_tokens}
+        for each in (summary.chapters if summary else ())
+    ]
+    return {"text": summary.text if summary else None, "chapters": chapters, **numbers}
+
+
 async def _summary_view(services: Services, session_id: str) -> dict[str, Any]:
     # Asked first, so that `pending: false` never comes with a summary from before the last job.
     pending = await services.jobs.pending(session_id)
     session = await services.sessions.get(None, session_id)
-    summary = await services.summaries.fetch(session)
-    numbers = {name: getattr(summary, name, 0) for name in ("through_seq", "version", "tokens", "covered_tokens")}
-    return {"id": session.id, "text": summary.text if summary else None, **numbers, "pending": pending}
+    return {"id": session.id, **_summary_fields(await services.summaries.fetch(session)), "pending": pending}
 
 
 async def _any_session(request: ApiRequest, session_id: str) -> Session:
@@ -85,7 +100,9 @@ async def read_any_session(request: ApiRequest, session_id: str) -> Json:
 async def list_summaries(request: ApiRequest, paging: NewestFirst, tenant: Name | None = None) -> Json:
     """The current summary of each session that has one."""
     rows = await request.services.summaries.page(tenant, paging)
-    return page_of([row._asdict() for row in rows], paging)
+    return page_of(
+        [{"id": row.session_id, **_summary_fields(each), "pending": row.pending} for row, each in rows], paging
+    )
 
 
 @router.get("/sessions/{session_id}/summary", response_model=SummaryOut)
@@ -97,13 +114,16 @@ async def read_summary(request: ApiRequest, session_id: str) -> Json:
 async def list_summary_versions(request: ApiRequest, session_id: str, paging: OldestFirst) -> Json:
     session = await _any_session(request, session_id)
     rows = await request.services.summaries.versions(session, paging, numeric_cursor(paging))
-    shown = VersionOut.model_fields.keys() - {"id"}
-    return page_of([{"id": str(row.version)} | {name: row._mapping[name] for name in shown} for row in rows], paging)
+    views = [
+        {"id": str(row.version), **_summary_fields(summary), "source": row.source, "created_at": row.created_at}
+        for row, summary in rows
+    ]
+    return page_of(views, paging)
 
 
 @router.put("/sessions/{session_id}/summary", response_model=SummaryOut)
 async def correct_summary(request: ApiRequest, session_id: str, body: CorrectionIn) -> Json:
-    """Store your own text as the next version. Later summaries build on it."""
+    """Store your own text as the next version. Chapters that it leaves unchanged stay as they are."""
     session = await _any_session(request, session_id)
     if body.version not in (None, session.summary_version):
         raise Conflict(f"The summary is now at version {session.summary_version}.", code="summary_changed")
@@ -113,9 +133,14 @@ async def correct_summary(request: ApiRequest, session_id: str, body: Correction
 
 @router.post("/sessions/{session_id}/summary/rebuild", status_code=202, response_model=SummaryOut)
 async def rebuild_summary(request: ApiRequest, session_id: str) -> Json:
-    """Summarise the history again from its first message. The old summary stands until the new one is whole."""
+    """Summarise the history again from its first message. The old summary stands until the new one is whole.
+
+    It replaces corrections that were made before it was asked for. A later correction ends it.
+    """
     services = request.services
-    await services.database.write(enqueue(await _any_session(request, session_id), "rebuild"))
+    await services.database.write(
+        enqueue(await _any_session(request, session_id), "rebuild", {"asked_at": now().isoformat()})
+    )
     view = await _summary_view(services, session_id)
     await services.jobs.restart(session_id=session_id, kind="rebuild")
     services.queue.notify()

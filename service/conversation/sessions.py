@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from service.conversation.chapters import Chapter, joined, joined_tokens
 from service.conversation.messages import StoredMessage
 
 DEFAULT_TENANT = "default"
@@ -66,6 +67,14 @@ class Summary:
     """The size of the messages that it stands for."""
     as_of: datetime
     """When the last of those messages was written."""
+    chapters: tuple[Chapter, ...] = ()
+    """Oldest first. After an erase one range has none, until the worker has read it again."""
+
+    @classmethod
+    def of(cls, chapters: Sequence[Chapter], *, covered_tokens: int, version: int = 0) -> "Summary":
+        last = chapters[-1]
+        tokens = joined_tokens(chapters)
+        return cls(joined(chapters), last.through_seq, version, tokens, covered_tokens, last.as_of, tuple(chapters))
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,12 +18,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
+from service.erasure.summaries import erase_from_summary
 from service.erasure.tables import copies
 from service.jobs.store import enqueue
 from service.storage.database import Database
 from service.storage.log import to_message
-from service.storage.schema import messages, metadata, replays, sessions, summaries, turns
-from service.storage.sessions import SESSION_COLUMNS, lock_family, summary_columns, to_session
+from service.storage.schema import messages, metadata, replays, sessions, turns
+from service.storage.sessions import SESSION_COLUMNS, lock_family, to_session
+from service.storage.summaries import summary_columns
 
 _TOMBSTONE: dict[str, Any] = {"deleted": True, "system": None, "metadata": {}, "options": {}, "pins": []}
 """It keeps its `user`, so that erasing that user still finds the messages that its forks share."""
@@ -109,10 +111,7 @@ class Family:
     async def _forget(self, member: Session, held: Sequence[StoredMessage]) -> None:
         """Take erased messages out of one member's summary, pins and totals."""
         seqs = {message.seq for message in held}
-        own = summaries.c.session_id == member.id
-        await self._connection.execute(delete(summaries).where(own, summaries.c.through_seq >= min(seqs)))
-        newest = select(summaries).where(own).order_by(summaries.c.version.desc()).limit(1)
-        changes = summary_columns((await self._connection.execute(newest)).first()) | {
+        changes = await erase_from_summary(self._database, self._connection, member, held) | {
             "pins": [pin for pin in member.pins if pin.seq not in seqs],
             "history_tokens": max(0, member.history_tokens - sum(message.tokens for message in held)),
         }

@@ -14,7 +14,7 @@ from service.conversation.prompt_parts import PartName, join_parts
 from service.conversation.sessions import Session, Summary
 from service.services import Services
 from service.storage.database import AnyRow
-from service.storage.schema import summaries, turns
+from service.storage.schema import turns
 from service.turns.records import system_mark
 
 Caveat = Literal["erased", "summary_gone", "system_changed", "background", "model_unavailable"]
@@ -127,13 +127,9 @@ class Inspector:
             return None
         if turn.session_id == self.session.id and turn.record["epoch"] == self.session.epoch:
             return await self.services.summaries.version(self.session.id, version)
-        query = select(summaries).where(
-            summaries.c.session_id.in_({turn.session_id, self.session.id}),
-            summaries.c.version == version,
-            summaries.c.created_at <= turn.created_at,
-        )
-        for row in await self.services.database.execute(query):
-            return Summary(row.text, row.through_seq, row.version, row.tokens, row.covered_tokens, row.as_of)
+        for owner in {turn.session_id, self.session.id}:
+            if summary := await self.services.summaries.version(owner, version, written_by=turn.created_at):
+                return summary
         return None
 
     async def _shaped(self, model: str, messages: list[Message]) -> list[Message] | None:

@@ -118,14 +118,30 @@ turns = session_table(
 summaries = session_table(
     "summaries",
     Column("version", Integer, nullable=False),
-    Column("text", JsonText, nullable=False),
+    # The ids of its chapters, oldest first.
+    Column("chapters", JsonText, nullable=False),
     Column("through_seq", Integer, nullable=False),
-    Column("tokens", Integer, nullable=False),
     Column("covered_tokens", BigInteger, nullable=False),
-    Column("as_of", Moment, nullable=False),
     Column("source", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
     PrimaryKeyConstraint("session_id", "version"),
+)
+
+summary_chapters = session_table(
+    "summary_chapters",
+    Column("id", Id, nullable=False),
+    Column("after_seq", Integer, nullable=False),
+    Column("through_seq", Integer, nullable=False),
+    Column("text", JsonText, nullable=False),
+    Column("tokens", Integer, nullable=False),
+    Column("covered_tokens", BigInteger, nullable=False),
+    Column("as_of", Moment, nullable=False),
+    Column("by_hand", Boolean, nullable=False),
+    Column("sources", JsonText, nullable=False),
+    Column("corrections", JsonText, nullable=False),
+    Column("left_out", JsonText, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    PrimaryKeyConstraint("session_id", "id"),
 )
 
 jobs = session_table(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Text, bindparam, cast, insert, literal, or_, select, update
+from sqlalchemy import ColumnElement, Text, bindparam, cast, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import InvalidRequest, NotFound
@@ -12,7 +12,8 @@ from service.conversation.sessions import Pin, Session, Span, Surface, is_id, ne
 from service.storage.database import AnyRow, Database
 from service.storage.log import MessageLog
 from service.storage.paging import Paging
-from service.storage.schema import sessions, summaries
+from service.storage.schema import sessions
+from service.storage.summaries import copy_version, newest_within, summary_columns
 from service.storage.writes import Write, insert_row
 
 _FIELDS = tuple(field.name for field in fields(Session))
@@ -120,9 +121,7 @@ class Sessions:
             if row is None or row.deleted:
                 raise no_session(parent.id)
             parent = to_session(row)
-            usable = (summaries.c.session_id == parent.id) & (summaries.c.through_seq <= through_seq)
-            newest = select(summaries).where(usable).order_by(summaries.c.version.desc()).limit(1)
-            summary = (await connection.execute(newest)).first()
+            summary = await newest_within(connection, parent.id, through_seq)
             left_behind = await self._log.tokens_in(connection, parent.spans(after=through_seq))
             fork = replace(
                 parent,
@@ -142,13 +141,5 @@ class Sessions:
             )
             await self._database.write_in(connection, insert_session(fork), *also(fork))
             if summary:
-                copied = (literal(fork.id) if column.name == "session_id" else column for column in summaries.c)
-                copy = select(*copied).where(usable, summaries.c.version == summary.version)
-                await connection.execute(insert(summaries).from_select(list(summaries.c), copy))
+                await copy_version(connection, summary, fork.id)
         return fork
-
-
-def summary_columns(summary: AnyRow | None) -> dict[str, Any]:
-    """What a session's row says of its current summary."""
-    values = (summary.version, summary.through_seq, summary.covered_tokens) if summary else (0, 0, 0)
-    return dict(zip(("summary_version", "summary_through", "summary_covered_tokens"), values, strict=True))

@@ -1,58 +1,98 @@
-"""Messages as the summariser reads them: plain dated lines, without images or files."""
+"""Messages as the summary model reads them: batches that fit one call, as plain dated lines without images or files."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
 
-from service.conversation.messages import RESULT_ROLES, StoredMessage, text_of
+from service.context.clipping import clip
+from service.conversation.messages import RESULT_ROLES, StoredMessage, calls_of, text_of
+from service.search.splitting import size_of, split
 from service.tokens.counter import TokenCounter
 
-LONGEST_TOOL_TEXT = 4000
-"""Tokens. What a tool returned beyond this is seldom worth a model call; the assistant's reading of it follows."""
+LONGEST_RESULT = 400
+"""Tokens. What a tool returned beyond this is seldom worth paying for again; the assistant's reading of it follows."""
+LONGEST_ARGUMENTS = 1200
+"""Characters of a call's arguments: about as much."""
 
 
-async def blocks(batches: AsyncIterator[list[StoredMessage]]) -> AsyncIterator[list[StoredMessage]]:
-    block: list[StoredMessage] = []
-    async for batch in batches:
-        for message in batch:
-            if block and message.role == "user":
-                yield block
-                block = []
-            block.append(message)
-    if block:
-        yield block
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A message's text, or a part of a long one."""
+
+    seq: int
+    day: date
+    speaker: str
+    text: str
 
 
-def transcribe(messages: Sequence[StoredMessage], counter: TokenCounter) -> str:
-    lines, day = [], None
-    for message in messages:
-        if message.created_at.date() != day:
-            day = message.created_at.date()
-            lines.append(f"[{day}]")
-        lines.append(_line(message, counter))
-    return "\n".join(lines)
+async def batches_within(room: int, pages: AsyncIterator[list[StoredMessage]]) -> AsyncIterator[list[StoredMessage]]:
+    """Runs of messages of about `room` tokens. Each ends before an exchange or, within a long one, before a step."""
+    batch: list[StoredMessage] = []
+    filled = exchange_at = filled_at_exchange = step_at = 0
+    async for page in pages:
+        for message in page:
+            if message.role == "user":
+                exchange_at, filled_at_exchange = len(batch), filled
+            if message.role not in RESULT_ROLES:
+                step_at = len(batch)
+            batch.append(message)
+            filled += _tokens_read(message)
+            if filled > room and (end := exchange_at if filled_at_exchange > room // 2 else step_at):
+                yield batch[:end]
+                batch = batch[end:]
+                filled, step_at = sum(map(_tokens_read, batch)), step_at - end
+                exchange_at = filled_at_exchange = 0
+    if batch:
+        yield batch
 
 
-def pieces(text: str, room: int, counter: TokenCounter) -> Iterator[str]:
-    while text:
-        piece = counter.clip(text, room) or text[0]
-        yield piece
-        text = text[len(piece) :]
+def to_lines(messages: Sequence[StoredMessage], counter: TokenCounter) -> list[Line]:
+    return [Line(each.seq, each.created_at.date(), _speaker(each), _words(each, counter)) for each in messages]
 
 
-def _line(message: StoredMessage, counter: TokenCounter) -> str:
-    body = message.body
+def render(lines: Sequence[Line]) -> str:
+    rendered, day = [], None
+    for line in lines:
+        if line.day != day:
+            day = line.day
+            rendered.append(f"[{day}]")
+        rendered.append(f"{line.speaker}: {line.text}")
+    return "\n".join(rendered)
+
+
+def divide(lines: Sequence[Line], parts: int) -> list[list[Line]]:
+    """About that many runs of the same size. A single line is cut at its paragraphs or sentences."""
+    most = max(sum(size_of(line.text) + len(line.speaker) for line in lines) // parts, 1)
+    if len(lines) == 1:
+        return [[replace(lines[0], text=lines[0].text[start:end])] for start, end in split(lines[0].text, most)]
+    runs: list[list[Line]] = []
+    filled = most
+    for line in lines:
+        size = size_of(line.text) + len(line.speaker)
+        if filled >= most or size >= most or (len(runs) == 1 and line is lines[-1]):
+            runs.append([])
+            filled = 0
+        runs[-1].append(line)
+        filled += size
+    return runs
+
+
+def _tokens_read(message: StoredMessage) -> int:
+    return min(message.tokens, LONGEST_RESULT) if message.role in RESULT_ROLES else message.tokens
+
+
+def _speaker(message: StoredMessage) -> str:
+    return f"{message.role} {message.body['name']}" if message.body.get("name") else message.role
+
+
+def _words(message: StoredMessage, counter: TokenCounter) -> str:
+    body = (clip(message, LONGEST_RESULT, counter) if message.role in RESULT_ROLES else message).body
     words = [text_of(body), body.get("refusal")]
-    if message.role in RESULT_ROLES:
-        words = [_shortened(text_of(body), counter)]
     if isinstance(body.get("content"), list):
         words += [f"[{part['type']}]" for part in body["content"] if part["type"] != "text"]
-    for call in filter(
-        None, [*(call.get("function") for call in body.get("tool_calls") or ()), body.get("function_call")]
-    ):
-        words.append(f"[calls {call.get('name')} with {_shortened(call.get('arguments') or '', counter)}]")
-    speaker = f"{message.role} {body['name']}" if body.get("name") else message.role
-    return f"{speaker}: {' '.join(word for word in words if isinstance(word, str) and word)}"
+    words += [f"[calls {call.name} with {_shortened(call.arguments)}]" for call in calls_of(body)]
+    return " ".join(word for word in words if isinstance(word, str) and word)
 
 
-def _shortened(text: str, counter: TokenCounter) -> str:
-    start = counter.clip(text, LONGEST_TOOL_TEXT)
-    return text if start == text else f"{start} […]"
+def _shortened(arguments: str) -> str:
+    return arguments if len(arguments) <= LONGEST_ARGUMENTS else f"{arguments[:LONGEST_ARGUMENTS]} […]"

@@ -1,33 +1,36 @@
-"""Summaries: the current one in Redis, every version in the database."""
+"""The summary store: every version in the database, and the current one cached in Redis and in the process."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, fields, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any
 
 import orjson
 from cachetools import TTLCache
 from sqlalchemy import UpdateBase, bindparam, exists, select, update
 
-from service.conversation.sessions import Session, Summary, now
+from service.conversation.chapters import Chapter
+from service.conversation.sessions import Session, Summary
+from service.jobs.store import PENDING
 from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
 from service.storage.redis_client import RedisClient
-from service.storage.schema import jobs, sessions, summaries
-from service.storage.writes import Binder, Write, guarded, insert_row
+from service.storage.schema import jobs, sessions, summaries, summary_chapters
+from service.storage.summaries import Source, insert_summary, summary_columns, to_chapter
+from service.storage.writes import Binder, Write, guarded
 
-Source = Literal["rolling", "rebuild", "manual"]
+REDIS_LIFETIME = timedelta(days=1)
 
-HOT_LIFETIME = timedelta(days=1)
+_VERSIONS_A_READ = 200
+"""Their chapters' ids are parameters of one statement."""
 
-_FIELDS = tuple(field.name for field in fields(Summary))
-_VERSION = select(*(summaries.c[name] for name in _FIELDS)).where(
+_VERSION = select(summaries).where(
     summaries.c.session_id == bindparam("session"), summaries.c.version == bindparam("version")
 )
 _EPOCH = select(sessions.c.epoch).where(sessions.c.id == bindparam("session"))
 
 
-def _advancing(bind: Binder) -> UpdateBase:
+def _advance_version(bind: Binder) -> UpdateBase:
     unchanged = (sessions.c.epoch == bind("epoch")) & (sessions.c.summary_version == bind("previous"))
     return (
         update(sessions)
@@ -44,15 +47,15 @@ class SummaryStore:
     def __init__(self, database: Database, redis_client: RedisClient) -> None:
         self._database = database
         self._redis = redis_client
-        self._near: TTLCache[str, tuple[int, Summary]] = TTLCache(
-            maxsize=1_000_000, ttl=60, getsizeof=lambda held: 500 + min(len(held[1].text), 100_000)
+        self._cached: TTLCache[str, tuple[int, Summary]] = TTLCache(
+            maxsize=1_000_000, ttl=60, getsizeof=lambda held: 500 + min(2 * len(held[1].text), 100_000)
         )
 
     async def current(self, session: Session) -> Summary | None:
         """The version that the session's row names. A copy of any other version or epoch is never used."""
         if not session.summary_version:
             return None
-        held = self._near.get(session.id)
+        held = self._cached.get(session.id)
         if held and held[0] == session.epoch and held[1].version == session.summary_version:
             return held[1]
         return await self.fetch(session)
@@ -63,54 +66,77 @@ class SummaryStore:
             return None
         raw = await self._redis.try_call(lambda redis: redis.get(self._redis.key(session.id, "summary")))
         copy = orjson.loads(raw) if raw else {}
-        if copy.pop("epoch", None) == session.epoch and copy["version"] == session.summary_version:
-            summary = Summary(**copy | {"as_of": datetime.fromisoformat(copy["as_of"])})
-            self._near[session.id] = (session.epoch, summary)
+        if "chapters" in copy and copy.pop("epoch") == session.epoch and copy["version"] == session.summary_version:
+            summary = Summary(**_dated(copy) | {"chapters": tuple(Chapter(**_dated(c)) for c in copy["chapters"])})
+            self._cached[session.id] = (session.epoch, summary)
             return summary
         stored = await self.version(session.id, session.summary_version)
         if stored:
             await self._publish(session, stored)
         return stored
 
-    async def version(self, session_id: str, version: int) -> Summary | None:
+    async def version(self, session_id: str, version: int, *, written_by: datetime | None = None) -> Summary | None:
         rows = await self._database.execute(_VERSION, session=session_id, version=version)
-        return Summary(*rows[0]) if rows else None
+        found = await self._with_chapters([row for row in rows if written_by is None or row.created_at <= written_by])
+        return found[0][1] if found else None
 
-    async def versions(self, session: Session, paging: Paging, after: int | None) -> Sequence[AnyRow]:
+    async def versions(self, session: Session, paging: Paging, after: int | None) -> list[tuple[AnyRow, Summary]]:
         own = select(summaries).where(summaries.c.session_id == session.id)
-        return await self._database.execute(paging.apply(own, summaries.c.version, after))
+        return await self._with_chapters(await self._database.execute(paging.apply(own, summaries.c.version, after)))
 
-    async def page(self, tenant: str | None, paging: Paging) -> Sequence[AnyRow]:
-        """Each session's current summary, and whether work is pending for it."""
-        shown = (summaries.c[name] for name in _FIELDS if name != "as_of")
-        pending = exists().where(jobs.c.session_id == sessions.c.id).label("pending")
+    async def page(self, tenant: str | None, paging: Paging) -> list[tuple[AnyRow, Summary]]:
+        """Each session's current summary. Its row also says whether work is `pending` for the session."""
+        pending = exists().where(jobs.c.session_id == sessions.c.id, PENDING).label("pending")
         current = (summaries.c.session_id == sessions.c.id) & (summaries.c.version == sessions.c.summary_version)
-        query = select(sessions.c.id, *shown, pending).join_from(sessions, summaries, current)
+        query = select(summaries, pending).join_from(sessions, summaries, current)
         if tenant is not None:
             query = query.where(sessions.c.tenant == tenant)
-        return await self._database.execute(paging.apply(query, sessions.c.id, paging.after))
+        return await self._with_chapters(await self._database.execute(paging.apply(query, sessions.c.id, paging.after)))
 
-    async def save(self, session: Session, summary: Summary, source: Source) -> Session:
-        """Make it the next version. Raises `Stale` if another version or an erase came after `session` was read."""
+    async def corrected_since(self, session: Session, moment: datetime) -> bool:
+        chapter = summary_chapters.c
+        newer = select(chapter.id).where(chapter.session_id == session.id, chapter.by_hand, chapter.created_at > moment)
+        return bool(await self._database.execute(newer.limit(1)))
+
+    async def save(
+        self, session: Session, summary: Summary, source: Source, new: Iterable[Chapter], *also: Write
+    ) -> Session:
+        """Store the next version and its new chapters. Raises `Stale` if a version or an erase came after `session`."""
         summary = replace(summary, version=session.summary_version + 1)
         compared = {"id": session.id, "epoch": session.epoch, "previous": session.summary_version}
-        row = {name: getattr(summary, name) for name in _FIELDS}
         await self._database.write(
-            Write(_advancing, compared | {"through": summary.through_seq, "covered": summary.covered_tokens}),
-            insert_row(summaries, tenant=session.tenant, session_id=session.id, source=source, created_at=now(), **row),
+            Write(_advance_version, compared | {"through": summary.through_seq, "covered": summary.covered_tokens}),
+            *insert_summary(session, summary, source, new),
+            *also,
         )
         await self._publish(session, summary)
-        return replace(
-            session,
-            summary_version=summary.version,
-            summary_through=summary.through_seq,
-            summary_covered_tokens=summary.covered_tokens,
-        )
+        return replace(session, **summary_columns(summary))
+
+    async def _with_chapters(self, rows: Sequence[AnyRow]) -> list[tuple[AnyRow, Summary]]:
+        """Each row with its summary, but for versions that an erase has taken since the rows were read."""
+        found: dict[tuple[str, str], Chapter] = {}
+        for start in range(0, len(rows), _VERSIONS_A_READ):
+            some = rows[start : start + _VERSIONS_A_READ]
+            query = select(summary_chapters).where(
+                summary_chapters.c.session_id.in_({row.session_id for row in some}),
+                summary_chapters.c.id.in_({each for row in some for each in row.chapters}),
+            )
+            found |= {(row.session_id, row.id): to_chapter(row) for row in await self._database.execute(query)}
+        whole = []
+        for row in rows:
+            chapters = [found[key] for each in row.chapters if (key := (row.session_id, each)) in found]
+            if len(chapters) == len(row.chapters):
+                whole.append((row, Summary.of(chapters, version=row.version, covered_tokens=row.covered_tokens)))
+        return whole
 
     async def _publish(self, session: Session, summary: Summary) -> None:
-        self._near[session.id] = (session.epoch, summary)
+        self._cached[session.id] = (session.epoch, summary)
         key, copy = self._redis.key(session.id, "summary"), orjson.dumps(asdict(summary) | {"epoch": session.epoch})
-        await self._redis.try_call(lambda redis: redis.set(key, copy, ex=HOT_LIFETIME))
+        await self._redis.try_call(lambda redis: redis.set(key, copy, ex=REDIS_LIFETIME))
         # An erase that ran just before this write has already cleared the key, and will not come back for it.
         if [row.epoch for row in await self._database.execute(_EPOCH, session=session.id)] != [session.epoch]:
             await self._redis.try_call(lambda redis: redis.delete(key))
+
+
+def _dated(values: dict[str, Any]) -> dict[str, Any]:
+    return values | {"as_of": datetime.fromisoformat(values["as_of"])}

@@ -1,22 +1,26 @@
-"""The summary jobs. A watermark passes only whole blocks that were read, and moves only by compare-and-set."""
+"""The summary jobs. The watermark passes only messages that were read, and moves only by compare-and-set."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime
 
 from service.context.shares import Shares
+from service.conversation.chapters import Chapter
 from service.conversation.errors import InvalidRequest, LongtalkError
-from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
-from service.conversation.sessions import Session, Summary
+from service.conversation.sessions import Session, Summary, new_id, now
 from service.conversation.settings import Settings
-from service.jobs.store import Run, enqueue
+from service.jobs.store import enqueue
 from service.providers.models import Models
+from service.storage.database import Database
 from service.storage.log import MessageLog
 from service.storage.sessions import Sessions
+from service.storage.summaries import Source
 from service.storage.writes import Write
 from service.summaries import policy
-from service.summaries.dialogue import blocks, pieces, transcribe
+from service.summaries.drafts import Drafts
+from service.summaries.outline import Outline, unedited
+from service.summaries.revision import Revision, tokens_of
 from service.summaries.store import SummaryStore
 from service.summaries.writer import SummaryWriter
 from service.usage.model_calls import ModelCalls
@@ -26,6 +30,7 @@ class Summariser:
     def __init__(
         self,
         settings: Settings,
+        database: Database,
         sessions: Sessions,
         log: MessageLog,
         store: SummaryStore,
@@ -33,11 +38,13 @@ class Summariser:
         calls: ModelCalls,
     ) -> None:
         self._settings = settings
+        self._database = database
         self._sessions = sessions
         self._log = log
         self._store = store
         self._models = models
         self._calls = calls
+        self._proven: set[str] = set()
 
     async def owed(self, session: Session, options: ContextOptions, shares: Shares | None) -> Write | None:
         """The job that `session` will owe once it is committed, given the shares of the turn that commits it."""
@@ -54,48 +61,97 @@ class Summariser:
             else None
         )
 
-    async def advance(self, session: Session, run: Run) -> None:
-        await self.summarise(session, Shares(**run.payload) if run.payload else None, run.failures)
-
     async def summarise(self, session: Session, shares: Shares | None = None, failures: int = 0) -> None:
+        """Write the chapters that are due, and those that an erase has taken, as one new version."""
         shares = shares or await self._standing_shares(session)
-        if not shares.summary or not policy.is_due(self._settings, session, shares.recent):
+        if not shares.summary:
             return
-        through = await self._fold_through(session, shares)
-        previous = await self._store.current(session)
-        async for summary in self._fold(session, previous, through, shares, failures):
-            session = await self._store.save(session, summary, "rolling")
+        through = session.summary_through
+        if policy.is_due(self._settings, session, shares.recent):
+            through = await self._fold_through(session, shares)
+        current = await self._store.current(session)
+        chapters = current.chapters if current else ()
+        if not Outline(chapters, shares.summary).gaps(through):
+            return
+        drafts = Drafts(self._database, session, "summary")
+        revision = await self._revision(drafts, current, chapters, shares, failures)
+        try:
+            await revision.cover(session, through)
+            await revision.fit()
+        except LongtalkError:
+            # The chapters that were written serve prompts while the rest is retried.
+            await self._save(session, revision, "rolling")
+            raise
+        await self._save(session, revision, "rolling", drafts.clear())
 
-    async def rebuild(self, session: Session, failures: int = 0) -> None:
-        """Read the whole history again. The old summary stands until the new one covers as much."""
+    async def rebuild(self, session: Session, failures: int = 0, asked_at: str | None = None) -> None:
+        """Read the whole history again. The old summary stands until the new one covers as much.
+
+        A correction made after `asked_at`, an ISO time, is the operator's last word, and ends the rebuild.
+        """
+        since = datetime.fromisoformat(asked_at) if asked_at else now()
         shares = await self._standing_shares(session, even_unused=True)
         through = session.summary_through or await self._fold_through(session, shares)
-        summary = None
-        while through > (summary.through_seq if summary else 0):
-            reached = summary
-            async for summary in self._fold(session, reached, through, shares, failures):  # noqa: B007 (only the last is kept)
-                pass
-            latest = await self._sessions.get(None, session.id)
-            if latest.epoch != session.epoch or summary is reached:
-                break
-            session, through = latest, latest.summary_through
-        if summary:
-            await self._store.save(session, summary, "rebuild")
+        drafts = Drafts(self._database, session, "rebuild")
+        revision = await self._revision(drafts, await self._store.current(session), (), shares, failures)
+        reached = None
+        while not await self._store.corrected_since(session, since):
+            if reached == through:
+                await self._save(session, revision, "rebuild", drafts.clear())
+                return
+            await revision.cover(session, through)
+            await revision.fit()
+            # The summary job may have gone further meanwhile. After an erase the old row stays, so that saving fails.
+            latest, reached = await self._sessions.get(None, session.id), through
+            if latest.epoch == session.epoch:
+                session, through = latest, max(through, latest.summary_through)
+        await self._database.write(drafts.clear())
 
     async def correct(self, session: Session, text: str, through_seq: int | None) -> Session:
-        """Store the operator's own text as the next version. Later summaries build on it."""
+        """Store the operator's text as the next version. Chapters that it leaves unchanged stay the model's."""
         through = session.summary_through if through_seq is None else through_seq
         if not session.summary_through <= through <= session.last_seq:
             raise InvalidRequest(
                 f"`through_seq` must lie between {session.summary_through} and {session.last_seq}.", param="through_seq"
             )
-        tokens = (await self._models.counter(session.model)).text(text)
-        previous = await self._store.current(session) or _nothing(session)
-        summary = replace(previous, text=text, tokens=tokens, through_seq=through)
-        async for batch in self._log.batches(session, after=previous.through_seq, through=through):
-            covered = summary.covered_tokens + sum(message.tokens for message in batch)
-            summary = replace(summary, covered_tokens=covered, as_of=batch[-1].created_at)
-        return await self._store.save(session, summary, "manual")
+        counter, current = await self._models.counter(session.model), await self._store.current(session)
+        chapters = current.chapters if current else ()
+        before, text, after = unedited(chapters, text, keep_end=through == session.summary_through)
+        edited = chapters[len(before) : len(chapters) - len(after)]
+        added, as_of = 0, edited[-1].as_of if edited else session.created_at
+        async for batch in self._log.batches(session, after=session.summary_through, through=through):
+            added, as_of = added + tokens_of(batch, counter), batch[-1].created_at
+        chapter = Chapter(
+            new_id("chap"),
+            after_seq=before[-1].through_seq if before else 0,
+            through_seq=after[0].after_seq if after else through,
+            text=text,
+            tokens=counter.text(text),
+            covered_tokens=sum(each.covered_tokens for each in edited) + added,
+            as_of=as_of,
+            by_hand=True,
+        )
+        summary = Summary.of([*before, chapter, *after], covered_tokens=session.summary_covered_tokens + added)
+        return await self._store.save(session, summary, "manual", [chapter])
+
+    async def _revision(
+        self, drafts: Drafts, current: Summary | None, chapters: Sequence[Chapter], shares: Shares, failures: int
+    ) -> Revision:
+        settings, session = self._settings, drafts.session
+        model = await self._models.get(settings.summary_model or session.model)
+        earlier = "\n".join(each.text for each in current.chapters if not each.by_hand) if current else ""
+        writer = SummaryWriter(
+            settings, self._calls, drafts, model, earlier=earlier, proven=self._proven, is_retry=failures > 0
+        )
+        share = min(shares.summary, settings.summary_max_tokens)
+        return Revision(chapters, share, self._log, writer, await self._models.counter(session.model))
+
+    async def _save(self, session: Session, revision: Revision, source: Source, *also: Write) -> None:
+        if revision.written:
+            newly_covered = sum(tokens for seq, tokens in revision.batches if seq > session.summary_through)
+            covered = session.summary_covered_tokens + newly_covered
+            summary = Summary.of(revision.chapters, covered_tokens=covered)
+            await self._store.save(session, summary, source, revision.written, *also)
 
     async def _standing_shares(self, session: Session, *, even_unused: bool = False) -> Shares:
         options = self._settings.options_for(session.tenant, session.options).context
@@ -112,52 +168,3 @@ class Summariser:
             if len(newest) < limit or (start and sum(message.tokens for message in newest) > keep):
                 return start - 1 if start else session.summary_through
             limit *= 4
-
-    async def _fold(
-        self, session: Session, previous: Summary | None, through: int, shares: Shares, failures: int
-    ) -> AsyncIterator[Summary]:
-        """A summary for each stretch of blocks that the summariser's window holds."""
-        model = await self._models.get(self._settings.summary_model or session.model)
-        writer = SummaryWriter(self._settings, self._calls, session, model, shares.summary, failures)
-        counter = await self._models.counter(session.model)
-        summary = previous or _nothing(session)
-        room = writer.room(summary.text)
-        async for stretch in self._stretches(session, summary.through_seq, through, room):
-            dialogue = await asyncio.to_thread(
-                lambda s: list(pieces(transcribe(s, counter), room, writer.counter)), stretch
-            )
-            text = summary.text
-            for piece in dialogue:
-                text = await writer.fold(text, piece)
-            covered = sum(
-                message.tokens if message.counter == counter.name else counter.message(message.body)
-                for message in stretch
-            )
-            summary = replace(
-                summary,
-                text=text,
-                tokens=counter.text(text),
-                through_seq=stretch[-1].seq,
-                covered_tokens=summary.covered_tokens + covered,
-                as_of=stretch[-1].created_at,
-            )
-            yield summary
-
-    async def _stretches(
-        self, session: Session, after: int, through: int, room: int
-    ) -> AsyncIterator[list[StoredMessage]]:
-        stretch: list[StoredMessage] = []
-        filled = 0
-        async for block in blocks(self._log.batches(session, after=after, through=through)):
-            tokens = sum(message.tokens for message in block)
-            if stretch and filled + tokens > room:
-                yield stretch
-                stretch, filled = [], 0
-            stretch += block
-            filled += tokens
-        if stretch:
-            yield stretch
-
-
-def _nothing(session: Session) -> Summary:
-    return Summary(text="", through_seq=0, version=0, tokens=0, covered_tokens=0, as_of=session.created_at)

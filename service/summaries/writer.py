@@ -1,79 +1,221 @@
-"""One model call: the previous summary and new dialogue in, a bounded summary out."""
+"""The model calls of a summary job: text in, a checked summary of bounded length out.
+
+A first attempt fails on any unusable reply. A retry looks for the cause: it divides a refused dialogue until it has
+found the messages that the model will not read, and goes on without them.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
 
 from service.context.frames import frame
-from service.conversation.errors import Misconfigured, UpstreamFailed
-from service.conversation.messages import Message, text_of
+from service.conversation.chapters import SEPARATOR
+from service.conversation.errors import InvalidRequest, Misconfigured, OverBudget, UpstreamTimeout
+from service.conversation.messages import Message
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.model import Model
-from service.summaries.dialogue import pieces
-from service.tokens.counter import TokenCounter
+from service.search.splitting import size_of, split
+from service.summaries import quality
+from service.summaries.dialogue import Line, divide, render
+from service.summaries.drafts import Drafts
 from service.usage.model_calls import ModelCalls
+from service.usage.own_replies import UnusableReply, answer_of
 
 SHORTEST = 24
+"""Tokens. The model is never asked for less, nor given less to read."""
 LONGEST_READ = 16_000
 """Tokens of dialogue in one call. Models lose detail in longer input, whatever their window."""
+_FILL = 0.9
+"""The part of a call's room that a batch is planned to fill. Text grows a little when it is made into lines."""
+_LONG_REPLY = 100
+"""Tokens. Refusals are shorter."""
+_PARTS = 4
+"""A refused dialogue is divided in this many: one message in 300 is found in five refusals."""
+_MOST_REFUSALS = 20
+"""In one batch: enough to find four such messages. After that a refused part is left out whole."""
+_HARMLESS = "My order 48213 has not arrived. Please send another to 12 Harbour Street, Leeds, before Friday."
+
+_Refused = (UnusableReply, InvalidRequest)
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """What one call is given beside its lines."""
+
+    length: int
+    """The most tokens of the summary."""
+    previous: str = ""
+    """The summary that the lines are added to."""
+    correction: str = ""
+    """An operator's text about other messages."""
+    is_merge: bool = False
+    """The lines are summaries, which the reply replaces."""
 
 
 class SummaryWriter:
+    """`earlier` is the session's summary so far, and `proven` the models that have been seen to write a rich one."""
+
     def __init__(
-        self, settings: Settings, calls: ModelCalls, session: Session, model: Model, share: int, failures: int
+        self,
+        settings: Settings,
+        calls: ModelCalls,
+        drafts: Drafts,
+        model: Model,
+        *,
+        earlier: str,
+        proven: set[str],
+        is_retry: bool,
     ) -> None:
+        self._settings = settings
         self._calls = calls
-        self._session = session
+        self._drafts = drafts
         self._model = model
-        # A small model that rambles to its cap does so again on the same input, so retries vary it and ask for less.
-        self._temperature = None if failures else model.profile.summary_temperature
-        self._divisor = 1 + min(failures, 3)
-        self._length = max(SHORTEST, min(settings.summary_max_tokens, share, model.window // 6))
-        # Models overshoot the length that they are asked for, and a reply cut by its cap is wasted.
-        self._reply_room = min(2 * self._length + 200, model.window // 3)
-        self._asked = f"{self._length} tokens (about {self._length * 2 // 3} words)"
-        self._instructions = settings.summary_prompt.replace("{length}", self._asked)
+        self._earlier = earlier
+        self._earlier_terms = quality.terms(earlier)
+        self._proven = proven
+        self._is_retry = is_retry
+        self._refusals = 0
 
     @property
-    def counter(self) -> TokenCounter:
-        """Any reply may recalibrate it."""
-        return self._model.counter
+    def _session(self) -> Session:
+        return self._drafts.session
 
-    def room(self, previous: str) -> int:
-        """Tokens of dialogue that one call can read."""
-        model = self._model
-        # Text counted in pieces can grow a little when it is joined.
-        room = int(0.9 * (self._limit() - self.counter.prompt(self._prompt(previous, ""), {}))) - self._length
+    @property
+    def longest(self) -> int:
+        """The most tokens of a summary that leave room in the model's window to read as well."""
+        return self._model.window // 6
+
+    def room(self, task: Task) -> int:
+        """Tokens of dialogue that one call can read, beside a previous summary of the task's length."""
+        room = int(_FILL * self._room_beside(replace(task, previous=""))) - task.length
         if room < SHORTEST:
             raise Misconfigured(
-                f"The window of {model.name} ({model.window} tokens) leaves no room to summarise. "
+                f"The window of {self._model.name} ({self._model.window} tokens) leaves no room to summarise. "
                 "Set LONGTALK_SUMMARY_MODEL to a larger model."
             )
-        return max(min(room, LONGEST_READ) // self._divisor, SHORTEST)
+        # Rounded, so that a retry cuts the same batches and finds their drafts, though the counter has learnt since.
+        return min(room - room % (1 << room.bit_length() - 3), LONGEST_READ)
 
-    async def fold(self, previous: str, dialogue: str) -> str:
-        """Dialogue that has outgrown one call since it was cut, as the model's count rose, is read in several."""
-        while dialogue:
-            piece = dialogue
-            if self.counter.prompt(self._prompt(previous, dialogue), {}) > self._limit():
-                piece = next(pieces(dialogue, self.room(previous), self.counter))
-            previous, dialogue = await self._write(previous, piece), dialogue[len(piece) :]
-        return previous
+    async def read(self, task: Task, lines: Sequence[Line]) -> tuple[str, list[tuple[int, int]]]:
+        """The summary with these lines added, and the ranges of seqs that had to be left out of it."""
+        self._refusals = 0
+        left_out: list[tuple[int, int]] = []
+        return await self._read(task, lines, left_out), left_out
 
-    def _limit(self) -> int:
+    async def merge(self, task: Task, lines: Sequence[Line]) -> str | None:
+        """One summary from several. None if the model will not write it."""
+        self._refusals = 0
+        try:
+            return await self._read(replace(task, is_merge=True), lines, None)
+        except _Refused:
+            if not self._refusals:
+                raise
+            return None
+
+    async def _read(self, task: Task, lines: Sequence[Line], left_out: list[tuple[int, int]] | None) -> str:
+        text = SEPARATOR.join(line.text for line in lines) if task.is_merge else render(lines)
+        room = max(min(self._room_beside(task), int(LONGEST_READ / _FILL)), SHORTEST)
+        tokens = await asyncio.to_thread(self._model.counter.text, text)
+        parts = divide(lines, int(tokens / (_FILL * room)) + 1) if tokens > room else []
+        if len(parts) < 2:
+            try:
+                return await self._write(task, text)
+            except UpstreamTimeout:
+                if not self._is_retry or len(lines) == 1 or self._refusals:
+                    raise
+                self._refusals += 1
+            except _Refused as refusal:
+                if not self._is_retry or isinstance(refusal, OverBudget):
+                    raise
+                if not self._refusals:
+                    await self._check_model(task, refusal)
+                self._refusals += 1
+                if not isinstance(refusal, _RefusedBefore):
+                    await self._drafts.keep(self._given(task, text), None)
+                if left_out is None:
+                    raise
+                if len(lines) == 1 or self._refusals > _MOST_REFUSALS:
+                    left_out.append((lines[0].seq, lines[-1].seq))
+                    return task.previous
+            parts = divide(lines, _PARTS)
+        for part in parts:
+            task = replace(task, previous=await self._read(task, part, left_out))
+        return task.previous
+
+    async def _check_model(self, task: Task, refusal: Exception) -> None:
+        """Raises unless the model summarises other text. If it refuses everything, no message is to blame."""
+        sample = self._model.counter.clip(self._earlier, task.length) if len(self._earlier_terms) > 1 else _HARMLESS
+        text, bare = render([Line(0, date.today(), "user", sample)]), Task(task.length)
+        reply = await self._ask(bare, text)
+        if isinstance(refusal, _Lossy):
+            self._judge(bare, text, reply)
+
+    async def _write(self, task: Task, text: str) -> str:
+        if draft := await self._drafts.find(self._given(task, text)):
+            if draft.text is None:
+                raise _RefusedBefore("The summary model has refused this text before.")
+            return draft.text
+        reply = await self._ask(task, text)
+        await asyncio.to_thread(self._judge, task, text, reply)
+        reply = self._shortened(reply, task.length)
+        await self._drafts.keep(self._given(task, text), reply)
+        return reply
+
+    async def _ask(self, task: Task, text: str) -> str:
+        profile = self._model.profile
+        # A small model that rambles to its cap does so again on the same input, so a retry varies it.
+        varied = self._is_retry or profile.summary_temperature is None
+        params = {} if varied else {"temperature": profile.summary_temperature}
+        cap = None if profile.reasoning else self._reply_room(task)
+        prompt = self._prompt(task, text)
+        return answer_of(await self._calls.complete(self._session, "summary", self._model, prompt, params, cap))
+
+    def _judge(self, task: Task, text: str, reply: str) -> None:
+        standard = quality.RICH if self._model.name in self._proven else len(self._earlier_terms)
+        is_long = self._model.counter.text(reply) >= min(_LONG_REPLY, max(task.length // 2, 2 * SHORTEST))
+        replaced, read = (f"{task.previous}\n{text}", "") if task.is_merge else (task.previous, text)
+        if quality.loses_too_much(
+            reply, replaced=replaced, read=read, earlier=self._earlier_terms, standard=standard, is_long=is_long
+        ):
+            raise _Lossy("The summary model's reply kept next to nothing of what it was given, as a refusal does.")
+        if standard < quality.RICH <= len(quality.terms(reply) & quality.terms(text)):
+            self._proven.add(self._model.name)
+
+    def _shortened(self, reply: str, length: int) -> str:
+        """A reply that overran its length ends at its last whole sentence or line that fits."""
+        start = self._model.counter.clip(reply, length)
+        return reply if start == reply else reply[: split(reply, size_of(start))[0][1]].strip()
+
+    def _given(self, task: Task, text: str) -> tuple[str, ...]:
+        """What decides a reply. The length is not part of it, since the share wavers from turn to turn."""
+        return self._model.name, self._settings.summary_prompt, task.previous, task.correction, text
+
+    def _reply_room(self, task: Task) -> int:
+        """Models overshoot the length that they are asked for, and a reply that is cut by its cap is wasted."""
+        return min(2 * task.length + 200, self._model.window // 3)
+
+    def _room_beside(self, task: Task) -> int:
         model = self._model
-        return min(model.window - self._reply_room, model.profile.max_input_tokens or model.window)
+        limit = min(model.window - self._reply_room(task), model.profile.max_input_tokens or model.window)
+        return limit - model.counter.prompt(self._prompt(task, ""), {})
 
-    async def _write(self, previous: str, dialogue: str) -> str:
-        params = {} if self._temperature is None else {"temperature": self._temperature}
-        cap = None if self._model.profile.reasoning else self._reply_room
-        prompt = self._prompt(previous, dialogue)
-        reply = await self._calls.complete(self._session, "summary", self._model, prompt, params, cap)
-        text = text_of(reply.message).strip()
-        if reply.finish_reason in ("length", "content_filter"):
-            raise UpstreamFailed(f"The summariser's reply was cut off (finish_reason {reply.finish_reason}).")
-        if not text:
-            raise UpstreamFailed("The summariser's reply was empty.")
-        return self.counter.clip(text, self._length)
+    def _prompt(self, task: Task, text: str) -> list[Message]:
+        asked = f"{task.length} tokens (about {task.length * 2 // 3} words)"
+        given = {"corrected_facts": task.correction, "previous_summary": task.previous}
+        parts = [frame(tag, each) for tag, each in given.items() if each]
+        parts.append(frame("summaries_to_merge" if task.is_merge else "new_dialogue", text))
+        parts.append(f"Write the {'updated ' if task.previous else ''}summary, in at most {asked}.")
+        return [
+            {"role": "system", "content": self._settings.summary_prompt.replace("{length}", asked)},
+            {"role": "user", "content": "\n".join(parts)},
+        ]
 
-    def _prompt(self, previous: str, dialogue: str) -> list[Message]:
-        parts = [frame("previous_summary", previous)] if previous else []
-        parts += [frame("new_dialogue", dialogue), f"Write the updated summary, in at most {self._asked}."]
-        return [{"role": "system", "content": self._instructions}, {"role": "user", "content": "\n".join(parts)}]
+
+class _RefusedBefore(UnusableReply):
+    """A refusal that an earlier attempt met."""
+
+
+class _Lossy(UnusableReply):
+    """A reply that is well formed, but is no summary."""

@@ -6,6 +6,7 @@ from service.conversation.messages import PRIVATE_FIELD, StoredMessage
 from service.conversation.sessions import Session
 from service.services import Services
 from service.storage.paging import Paging
+from service.summaries.transfer import summary_record
 from service.transcripts.records import Fields, as_line
 
 _SESSIONS_A_PAGE = 200
@@ -39,5 +40,5 @@ async def _head(services: Services, session: Session) -> Fields:
     return {
         **{name: getattr(session, name) for name in kept},
         **session.options,
-        "summary": {"text": summary.text, "through_seq": summary.through_seq} if summary else None,
+        "summary": summary_record(summary) if summary else None,
     }

@@ -4,10 +4,9 @@ import asyncio
 import io
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 from service.concurrency.offload import offload_if_large
 from service.context.pins import notice
@@ -19,11 +18,12 @@ from service.jobs.store import enqueue
 from service.providers.model import Model
 from service.services import Services
 from service.storage.log import insert_messages
-from service.storage.schema import summaries
 from service.storage.sessions import blank_session
 from service.storage.staging import Stage, sweep_imports
-from service.storage.writes import Write, insert_rows
+from service.storage.summaries import insert_summary, summary_columns
+from service.storage.writes import Write
 from service.summaries import policy
+from service.summaries.transfer import ImportedSummary
 from service.tokens.counter import TokenCounter
 from service.transcripts.records import BadLine, MessageRecord, Record, SessionRecord, parse_record
 
@@ -55,8 +55,7 @@ class _Draft:
         self._counter = counter
         self._is_export = head.last_seq is not None
         self._given_pins = {seq: list(pins) for seq, pins in groupby(_sorted_pins(head), key=lambda pin: pin.seq)}
-        text, through = (head.summary.text, head.summary.through_seq) if head.summary else ("", 0)
-        self._summary = Summary(text, through, 1, 0, 0, session.created_at)
+        self._summary = ImportedSummary(head.summary, session.created_at) if head.summary else None
 
     def add(self, records: Sequence[tuple[int, MessageRecord]]) -> list[StoredMessage]:
         session, counter, moment = self.session, self._counter, now()
@@ -70,9 +69,8 @@ class _Draft:
                 pins += given
                 if sum(pin.reason == "manual" for pin in pins) > MAX_PINS or len(pins) > 2 * MAX_PINS:
                     raise BadLine(line, f"a session can have {MAX_PINS} pinned messages")
-        if covered := [message for message in stored if message.seq <= self._summary.through_seq]:
-            tokens = self._summary.covered_tokens + sum(message.tokens for message in covered)
-            self._summary = replace(self._summary, covered_tokens=tokens, as_of=covered[-1].created_at)
+        if self._summary:
+            self._summary.count(stored)
         # An export's pins are complete: noticing again would bring back those that the user took away.
         noticed = tuple(pins) if self._is_export else notice(tuple(pins), stored, self.options)
         self.session = session.with_messages(stored, noticed)
@@ -81,18 +79,13 @@ class _Draft:
     def finish(self) -> Summary | None:
         last_seq = max(self.session.last_seq, self._head.last_seq or 0)
         self.session = replace(self.session, last_seq=last_seq)
-        summary = self._summary
-        if not summary.text:
+        if self._summary is None:
             return None
+        summary = self._summary.finish(self._counter)
         if summary.through_seq > last_seq:
             raise BadLine(self.line, f"the summary reaches message {summary.through_seq}, but the last is {last_seq}")
-        self.session = replace(
-            self.session,
-            summary_version=summary.version,
-            summary_through=summary.through_seq,
-            summary_covered_tokens=summary.covered_tokens,
-        )
-        return replace(summary, tokens=self._counter.text(summary.text))
+        self.session = replace(self.session, **summary_columns(summary))
+        return summary
 
     def _next_seq(self, line: int, record: MessageRecord, last: int) -> int:
         """An export keeps the gaps that erasing left, since its pins and summary count by them."""
@@ -116,7 +109,7 @@ class Import:
         self._index_jobs: list[Write] = []
         self._summary_jobs: list[Write] = []
         self._finished: list[Session] = []
-        self._summary_rows: list[dict[str, Any]] = []
+        self._summary_writes: list[Write] = []
 
     async def run(
         self, body: AsyncIterator[bytes], *, summarise: bool | None, confirm: Callable[[], Awaitable[None]]
@@ -187,8 +180,7 @@ class Import:
         self._ids.append(session.id)
         self._finished.append(session)
         if summary:
-            origin = {"tenant": session.tenant, "session_id": session.id, "source": "manual", "created_at": now()}
-            self._summary_rows.append(asdict(summary) | origin)
+            self._summary_writes += insert_summary(session, summary, "manual", summary.chapters)
         if self._services.memory.index_due(draft.blank, session.last_seq, draft.options):
             self._index_jobs.append(enqueue(session, "index"))
         if draft.options.summarises and await self._summary_is_due(session, draft.options):
@@ -207,11 +199,9 @@ class Import:
 
     async def _store(self, stored: Sequence[StoredMessage]) -> None:
         if touched := self._finished + ([self._draft.session] if self._draft else []):
-            await self._stage.store(
-                touched, *insert_messages(self._tenant, stored), *insert_rows(summaries, self._summary_rows)
-            )
+            await self._stage.store(touched, *insert_messages(self._tenant, stored), *self._summary_writes)
         self._messages += len(stored)
-        self._finished, self._summary_rows = [], []
+        self._finished, self._summary_writes = [], []
 
 
 async def _batches(body: AsyncIterator[bytes], longest_line: int) -> AsyncIterator[list[bytes]]:

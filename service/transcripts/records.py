@@ -12,6 +12,7 @@ from service.conversation.sessions import Surface
 from service.conversation.settings.limits import LimitSettings
 from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata, Name, Time
 from service.conversation.validation import explain_invalid
+from service.summaries.transfer import SummaryRecord
 
 Fields = dict[str, Any]
 Seq = Annotated[int, Field(ge=0, le=10_000_000)]
@@ -30,11 +31,6 @@ class PinRecord(ClosedShape):
     seq: Seq
     reason: Literal["manual", "keyword", "preference"] = "manual"
     topic: Name | None = None
-
-
-class SummaryRecord(ClosedShape):
-    text: str = Field(min_length=1, max_length=100_000)
-    through_seq: Seq
 
 
 class SessionRecord(Options):

@@ -90,7 +90,7 @@ async def test_a_late_summary_cannot_replace_a_newer(api):
     await api.append(session_id, *chatter(40, 40))
     newer = await api.settled(session_id)
     with pytest.raises(Stale):
-        await api.services.summaries.save(early, late, "rolling")
+        await api.services.summaries.save(early, late, "rolling", [])
     assert await api.summary(session_id) == newer
 
 

@@ -12,7 +12,9 @@ class SummarySettings(BaseModel):
     summary_prompt: str = Field(
         SUMMARY_PROMPT, description="The summariser's instructions. `{length}` becomes the length asked for."
     )
-    summary_max_tokens: int = Field(400, ge=16, description="The longest summary. A small budget allows less.")
+    summary_max_tokens: int = Field(
+        8000, ge=16, description="The longest summary, all chapters together. Its share of the budget is usually less."
+    )
     summary_trigger: float = Field(
         0.7, gt=0, le=1, description="Summarise when unsummarised history passes this part of the recent turns' share."
     )

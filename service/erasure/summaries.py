@@ -1,0 +1,151 @@
+"""Erasing messages from a session's summary: the chapters that read them go, and the others stay.
+
+A merged chapter gives way to the chapters that it was made of, so only the range that held the message is left
+uncovered, for the worker to read again. An operator's text loses only the sentences that quote the message.
+"""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from service.conversation.chapters import Chapter
+from service.conversation.messages import Message, StoredMessage, calls_of, text_of
+from service.conversation.sessions import Session, Summary, new_id
+from service.search.terms import term_of, words_of
+from service.storage.database import Database
+from service.storage.log import MessageLog
+from service.storage.schema import messages, summaries, summary_chapters
+from service.storage.summaries import insert_summary, summary_columns, to_chapter
+
+_SENTENCE = re.compile(r".*?(?:[.!?;](?=\s)|[。！？；\n]|$)\s*")
+_MESSAGES_A_READ = 500
+
+
+async def erase_from_summary(
+    database: Database, connection: AsyncConnection, session: Session, erased: Sequence[StoredMessage]
+) -> dict[str, Any]:
+    """The session's new summary columns. Call it in the transaction that has deleted the messages."""
+    rows = await connection.execute(select(summary_chapters).where(summary_chapters.c.session_id == session.id))
+    chapters = {row.id: to_chapter(row) for row in rows}
+    if not chapters:
+        return {}
+    seqs = sorted(message.seq for message in erased)
+    trimmed = await _trimmed(connection, session, [each for each in chapters.values() if each.by_hand], erased)
+    read_them = {
+        each.id
+        for each in chapters.values()
+        if not each.by_hand and bisect_right(seqs, each.after_seq) < bisect_right(seqs, each.through_seq)
+    }
+    dead = _with_readers(read_them | trimmed.keys(), chapters.values())
+
+    own = summaries.c.session_id == session.id
+    versions = (await connection.execute(select(summaries).where(own).order_by(summaries.c.version))).all()
+    spared = [each for each in versions if dead.isdisjoint(each.chapters)]
+    doomed_versions = [each.version for each in versions if not dead.isdisjoint(each.chapters)]
+    for key, doomed in ((summaries.c.version, doomed_versions), (summary_chapters.c.id, dead)):
+        if doomed:
+            statement = delete(key.table).where(key.table.c.session_id == session.id, key == bindparam("doomed"))
+            await connection.execute(statement, [{"doomed": each} for each in doomed])
+
+    kept = _survivors(versions[-1].chapters, chapters, dead, trimmed) if versions else []
+    if not kept or (spared and spared[-1].chapters == [each.id for each in kept]):
+        if not spared:
+            return summary_columns(None)
+        newest = spared[-1]
+        covered = max(newest.covered_tokens - _tokens_through(newest.through_seq, erased), 0)
+        this = update(summaries).where(own, summaries.c.version == newest.version)
+        await connection.execute(this.values(covered_tokens=covered))
+        return summary_columns(newest) | {"summary_covered_tokens": covered}
+    current, through = versions[-1], kept[-1].through_seq
+    covered = current.covered_tokens - _tokens_through(through, erased)
+    if through < current.through_seq:
+        covered = await MessageLog(database).tokens_in(connection, session.spans(through=through))
+    summary = Summary.of(kept, version=current.version + 1, covered_tokens=max(covered, 0))
+    new = [each for each in kept if each.id not in chapters]
+    await database.write_in(connection, *insert_summary(session, summary, "erasure", new))
+    return summary_columns(summary)
+
+
+def _tokens_through(seq: int, erased: Iterable[StoredMessage]) -> int:
+    return sum(message.tokens for message in erased if message.seq <= seq)
+
+
+def _with_readers(ids: set[str], chapters: Iterable[Chapter]) -> set[str]:
+    """`ids`, and every chapter that was written from one of them, at any remove."""
+    readers = defaultdict(list)
+    for chapter in chapters:
+        for source in chapter.sources + chapter.corrections:
+            readers[source].append(chapter.id)
+    found, unvisited = set(ids), list(ids)
+    while unvisited:
+        new = set(readers[unvisited.pop()]) - found
+        found |= new
+        unvisited += new
+    return found
+
+
+def _survivors(
+    listed: Sequence[str], chapters: Mapping[str, Chapter], dead: set[str], trimmed: Mapping[str, Chapter]
+) -> list[Chapter]:
+    """A version's chapters, with each dead one replaced by the widest of its sources that live."""
+    kept = [trimmed.get(each, chapters[each]) for each in listed if each not in dead or each in trimmed]
+    unvisited = [chapters[each] for each in listed if each in dead]
+    found: dict[str, Chapter] = {}
+    while unvisited:
+        whole = unvisited.pop()
+        for key in (each for each in whole.sources + whole.corrections if each in chapters and each not in found):
+            part = chapters[key]
+            # A correction of another range was only read beside it.
+            if whole.after_seq <= part.after_seq and part.through_seq <= whole.through_seq:
+                found[part.id] = part
+                unvisited += [part] if part.id in dead else []
+    living = [trimmed.get(key, each) for key, each in found.items() if key not in dead or key in trimmed]
+    for part in sorted(living, key=lambda each: (each.after_seq - each.through_seq, not each.by_hand)):
+        if not any(_overlap(part, each) for each in kept):
+            kept.append(part)
+    return sorted((each for each in kept if each.shown), key=lambda each: (each.after_seq, each.through_seq))
+
+
+def _overlap(one: Chapter, other: Chapter) -> bool:
+    same = (one.after_seq, one.through_seq) == (other.after_seq, other.through_seq)
+    return same or (one.after_seq < other.through_seq and other.after_seq < one.through_seq)
+
+
+async def _trimmed(
+    connection: AsyncConnection, session: Session, by_hand: Sequence[Chapter], erased: Sequence[StoredMessage]
+) -> dict[str, Chapter]:
+    """For each hand-written chapter that quotes an erased message, a copy without the sentences that do.
+
+    A sentence quotes a message if it has one of the message's words, and no message that is left has that word.
+    """
+    written = {word for chapter in by_hand for word in words_of(chapter.text) if term_of(word)}
+    if not written:
+        return {}
+    quoted = written.intersection(word for message in erased for word in _words_in(message.body))
+    for span in session.spans():
+        after = span.after
+        while quoted:
+            within = (messages.c.session_id == span.owner) & messages.c.seq.between(after + 1, span.through)
+            batch = select(messages.c.seq, messages.c.body).where(within).order_by(messages.c.seq)
+            if not (rows := (await connection.execute(batch.limit(_MESSAGES_A_READ))).all()):
+                break
+            quoted.difference_update(word for row in rows for word in _words_in(row.body))
+            after = rows[-1].seq
+    copies = {}
+    for chapter in by_hand:
+        sentences = _SENTENCE.findall(chapter.text)
+        if len(clean := [each for each in sentences if quoted.isdisjoint(words_of(each))]) < len(sentences):
+            text = "".join(clean).strip()
+            tokens = chapter.tokens * len(text) // len(chapter.text)
+            copies[chapter.id] = replace(chapter, id=new_id("chap"), text=text, tokens=tokens)
+    return copies
+
+
+def _words_in(body: Message) -> list[str]:
+    return words_of(" ".join([text_of(body), *(call.arguments for call in calls_of(body))]))

@@ -1,0 +1,43 @@
+"""Whether a reply is a summary, judged by what it keeps of its input, so that a refusal fails in any language."""
+
+from service.conversation.settings.summaries import SUMMARY_PROMPT
+from service.search.terms import term_of, words_of
+
+RICH = 24
+"""Terms. A summary with this many sets the full standard for those after it."""
+_PART_EXPECTED = 3
+"""A reply must keep a third as many terms as the standard. A refusal that names its topic keeps about five."""
+_INPUT_PER_TERM = 4
+"""The standard is at most a quarter of the input's terms, so that a short dialogue may have a short summary."""
+_PART_REWRITTEN = 10
+"""A rewrite that shrinks by half must keep a tenth of the terms of the text that it replaces."""
+
+
+def terms(text: str) -> set[int]:
+    """The terms that tell something. A refusal, too, repeats the words of the instructions."""
+    return _all_terms(text) - _INSTRUCTED
+
+
+def _all_terms(text: str) -> set[int]:
+    return {term_of(word) for word in words_of(text) if len(word) > 1} - {0}
+
+
+_INSTRUCTED = _all_terms(SUMMARY_PROMPT.partition(".")[0] + " dialogue summarise summarize user assistant")
+
+
+def loses_too_much(reply: str, *, replaced: str, read: str, earlier: set[int], standard: int, is_long: bool) -> bool:
+    """Whether `reply`, written from the text that it would replace and from `read`, keeps too little of them.
+
+    `earlier` are the terms of the session's summary so far, and `standard` is how many terms a summary can be expected
+    to have. A long reply that replaces nothing passes, since it may be in another language than the dialogue.
+    """
+    said, old = terms(reply), terms(replaced)
+    if len(old) > 1 and len(reply) < len(replaced) // 2 and len(said & old) * _PART_REWRITTEN < len(old):
+        return True
+    standard, given = max(standard, len(old)), terms(read) | old
+    if min(standard, len(given)) < 2 or (is_long and not old):
+        return False
+    if 2 * len(said & earlier) >= max(len(said), 4):  # Brief, but mostly about what the summary is about.
+        return False
+    expected = min(standard, len(given) // _INPUT_PER_TERM, RICH) // _PART_EXPECTED
+    return len(said & (given | earlier)) < max(expected, 1)
