@@ -1,9 +1,8 @@
 """The summary store: every version in the database, and the current one cached in Redis and in the process."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any
 
 import orjson
 from cachetools import TTLCache
@@ -67,7 +66,8 @@ class SummaryStore:
         raw = await self._redis.try_call(lambda redis: redis.get(self._redis.key(session.id, "summary")))
         copy = orjson.loads(raw) if raw else {}
         if "chapters" in copy and copy.pop("epoch") == session.epoch and copy["version"] == session.summary_version:
-            summary = Summary(**_dated(copy) | {"chapters": tuple(Chapter(**_dated(c)) for c in copy["chapters"])})
+            chapters = [Chapter(**each | {"as_of": datetime.fromisoformat(each["as_of"])}) for each in copy["chapters"]]
+            summary = Summary.of(chapters, version=copy["version"], covered_tokens=copy["covered_tokens"])
             self._cached[session.id] = (session.epoch, summary)
             return summary
         stored = await self.version(session.id, session.summary_version)
@@ -131,12 +131,9 @@ class SummaryStore:
 
     async def _publish(self, session: Session, summary: Summary) -> None:
         self._cached[session.id] = (session.epoch, summary)
-        key, copy = self._redis.key(session.id, "summary"), orjson.dumps(asdict(summary) | {"epoch": session.epoch})
+        fields = {name: getattr(summary, name) for name in ("version", "covered_tokens", "chapters")}
+        key, copy = self._redis.key(session.id, "summary"), orjson.dumps(fields | {"epoch": session.epoch})
         await self._redis.try_call(lambda redis: redis.set(key, copy, ex=REDIS_LIFETIME))
         # An erase that ran just before this write has already cleared the key, and will not come back for it.
         if [row.epoch for row in await self._database.execute(_EPOCH, session=session.id)] != [session.epoch]:
             await self._redis.try_call(lambda redis: redis.delete(key))
-
-
-def _dated(values: dict[str, Any]) -> dict[str, Any]:
-    return values | {"as_of": datetime.fromisoformat(values["as_of"])}

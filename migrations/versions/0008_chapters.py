@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0007"
-down_revision = "0006"
+revision = "0008"
+down_revision = "0007"
 
 ID = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
@@ -25,7 +25,7 @@ _VERSIONS_AS_CHAPTERS = """
 """
 
 
-def _session_table(name: str, *columns: sa.Column, key: tuple[str, ...]) -> None:
+def _session_table(name: str, *columns: sa.schema.SchemaItem, key: tuple[str, ...]) -> None:
     op.create_table(
         name,
         sa.Column("tenant", ID, nullable=False),
