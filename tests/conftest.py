@@ -87,6 +87,7 @@ async def model():
 def settings_for(store, model):
     def make(**overrides):
         provider = {"openai_base_url": model.url, "openai_api_key": "provider-key", "model": MODEL}
+        provider["upstream_retries"] = 0  # So that one scripted failure fails one call.
         return Settings(**store | provider | {"context_window": model.window, "admin_key": ADMIN_KEY} | overrides)
 
     return make

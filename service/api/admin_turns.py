@@ -18,7 +18,7 @@ router = make_router("Admin: turns", "/admin/sessions/{session_id}")
 
 ReplySeq = Annotated[int, Path(ge=1, le=MAX_SEQ, description="The seq of the turn's reply.", examples=[2])]
 
-_RECORDED = ("model", "finish_reason", "usage", "cache", "early_stop", "context")
+_RECORDED = ("model", "finish_reason", "usage", "cache", "early_stop", "fallback", "context")
 
 
 class PastTurnOut(BaseModel):
@@ -31,6 +31,7 @@ class PastTurnOut(BaseModel):
     usage: dict[str, Any]
     cache: dict[str, Any]
     early_stop: dict[str, Any] | None
+    fallback: dict[str, Any] | None
     context: dict[str, Any] = Field(description="The report, as in the turn's answer.")
 
 
@@ -61,7 +62,7 @@ async def _inspector(request: ApiRequest, session_id: str) -> Inspector:
 
 def _view(turn: AnyRow) -> dict[str, Any]:
     place = {"id": str(turn.seq), "seq": turn.seq, "first_seq": turn.first_seq, "created_at": turn.created_at}
-    return place | {name: turn.record[name] for name in _RECORDED} | {"context": upgraded(turn.record["context"])}
+    return place | {name: turn.record.get(name) for name in _RECORDED} | {"context": upgraded(turn.record["context"])}
 
 
 def _point(turn: AnyRow) -> dict[str, Any]:

@@ -38,6 +38,7 @@ _STATUSES: dict[type, tuple[int, str]] = {
 }
 _FUTILE_TO_RETRY = frozenset(
     {"misconfigured", "upstream_is_longtalk", "seq_mismatch", "answer_erased", "quota_exceeded"}
+    | {"upstream_key_refused", "upstream_billing", "upstream_account", "model_unavailable"}
 )
 _ROUTER_CODES = {404: "unknown_route", 405: "method_not_allowed"}
 

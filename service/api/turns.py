@@ -13,7 +13,7 @@ from service.conversation.messages import NewMessage
 from service.conversation.options import Options
 from service.conversation.replies import Chunk
 from service.conversation.shapes import ContentPart, ListOf, MessageIn, Name, Parts
-from service.providers.formatters import FORMATTERS
+from service.providers.formatters import render
 from service.storage.idempotency import Idempotency
 from service.turns.requests import Answer, TurnRequest, split_params
 
@@ -79,6 +79,9 @@ class TurnOut(BaseModel):
     logprobs: list[dict[str, Any]] | None
     cache: dict[str, Any]
     early_stop: dict[str, Any] | None
+    fallback: dict[str, Any] | None = Field(
+        None, description="If a fallback replied: the model asked for, and why not."
+    )
     context: dict[str, Any] = Field(description="The budget, and what the prompt kept, recalled and left out.")
 
 
@@ -124,8 +127,5 @@ async def preview_context(request: ApiRequest, session_id: str, body: ContextIn 
     body = body or ContextIn()
     draft = await request.services.composer.compose(await request.own_session(session_id), body.to_request())
     prompt = draft.prompt
-    if body.format:
-        shaped = FORMATTERS[body.format].render(prompt.messages)
-    else:
-        shaped = {"messages": draft.model.format(prompt.messages)}
+    shaped = render(body.format, prompt.messages) if body.format else {"messages": draft.model.format(prompt.messages)}
     return Json(shaped | {"prompt_tokens": prompt.tokens, "context": prompt.report})

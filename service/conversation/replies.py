@@ -20,6 +20,12 @@ class Call:
     """The counter that gave `prompt_tokens`. Needed if anything is awaited between the count and the call."""
     part_ends: dict[PartName, int] = field(default_factory=dict)
     """The index in `messages` at which each part of a turn's prompt ends, for placing cache markers."""
+    new_messages: int | None = None
+    """How many of the last messages the caller has just sent. If given, the others may be simplified when refused."""
+    conversation: str | None = None
+    """The same for every call of one conversation."""
+    discarded: list["Usage"] = field(default_factory=list, compare=False)
+    """Filled by the model with what the provider bills beside the reply: probes, and failed or abandoned tries."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +36,8 @@ class Usage:
     reasoning_tokens: int = 0
     estimated: bool = False
     """Counted by Longtalk, because the provider reported nothing."""
-    probes: int = 0
-    """One-token calls that tested this one for truncation. They are recorded with it, and no client is shown them."""
-    probe_prompt_tokens: int = 0
+    cache_write_tokens: int = 0
+    """Like `cached_tokens`, a part of `prompt_tokens`: the part that the provider added to its cache."""
 
 
 @dataclass(slots=True)

@@ -1,14 +1,16 @@
 """A reply, put together from its chunks."""
 
+from dataclasses import replace
 from typing import Any
 
-from service.conversation.messages import Message
+from service.conversation.messages import Message, makes_calls
+from service.conversation.reasoning import without_reasoning
 from service.conversation.replies import Call, Chunk, Reply, Usage
-from service.providers.adapters.chat import new_call_id
+from service.providers.adapters.reader import new_call_id
 from service.tokens.counter import TokenCounter
 
 # Providers that send these in every fragment mean them once. All other text is joined.
-_WHOLE_FIELDS = frozenset({"role", "id", "type", "name", "format"})
+_WHOLE_FIELDS = frozenset({"role", "id", "type", "name", "format", "phase"})
 
 
 class _Pieces(list[str]):
@@ -47,13 +49,44 @@ class ReplyAssembler:
             message["tool_calls"] = [_tool_call(self._calls[index]) for index in sorted(self._calls)]
         if "function_call" in message:
             message["function_call"] = _function(message["function_call"])
-        usage = self._usage or Usage(call.prompt_tokens, _written_tokens(message, counter), estimated=True)
+        usage = self._usage or Usage(call.prompt_tokens, estimated=True)
+        if usage.estimated:
+            usage = replace(usage, completion_tokens=_written_tokens(message, counter))
         if finish_reason:
             message.pop("tool_calls", None)
             message.pop("function_call", None)
         if not message["content"] and message.keys() & {"tool_calls", "function_call", "refusal"}:
             message["content"] = None
         return Reply(message, finish_reason or self._finish_reason or "stop", usage, self._logprobs or None)
+
+
+def has_cut_call(reply: Reply) -> bool:
+    """Whether the reply was cut while it wrote a tool call, whose arguments must then not be trusted."""
+    return reply.finish_reason in ("length", "content_filter") and makes_calls(reply.message)
+
+
+def says_something(chunk: Chunk) -> bool:
+    return any(value for key, value in chunk.delta.items() if key != "role")
+
+
+def joined_details(fragments: list[Any]) -> list[Any]:
+    """Whole `reasoning_details`, from a stream that sends one block as many entries with the same type and index."""
+    blocks: list[dict[str, Any]] = []
+    for fragment in fragments:
+        last = blocks[-1] if blocks else None
+        if (
+            last is None
+            or any(last.get("signature", ()))
+            or "data" in fragment
+            or _block_of(last) != _block_of(fragment)
+        ):
+            blocks.append(last := {})
+        _extend(last, fragment)
+    return [_joined(block) for block in blocks]
+
+
+def _block_of(fragment: dict[str, Any]) -> tuple[Any, Any]:
+    return fragment.get("type"), fragment.get("index")
 
 
 def _extend(whole: dict[str, Any], fragment: dict[str, Any]) -> None:
@@ -94,7 +127,7 @@ def _function(function: dict[str, Any]) -> dict[str, Any]:
 
 
 def _written_tokens(message: Message, counter: TokenCounter) -> int:
-    visible = {field: value for field, value in message.items() if field not in ("reasoning_content", "reasoning")}
+    visible = without_reasoning(message)
     thought = message.get("reasoning_content") or message.get("reasoning")
     framing = counter.message({"role": "assistant", "content": ""})
     return max(counter.message(visible) - framing, 0) + (counter.text(thought) if isinstance(thought, str) else 0)

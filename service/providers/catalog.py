@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from service.conversation.replies import Usage
 from service.conversation.settings.providers import Price
+from service.providers.facts import NO_FACTS, Facts
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
 _RATES_SECONDS = 60
+"""How long a model's rates are kept. Some change with the hour of the day."""
 
 
 def load_catalog() -> "list[Provider]":
@@ -30,32 +32,38 @@ def look_up(name: str, base_url: str | None) -> "ModelInfo | None":
     return next(filter(None, (seller.find_model(ref, all_providers=sellers) for seller, ref in candidates)), None)
 
 
-def cost(usage: Usage, prompt_rate: float, cached_rate: float | None, reply_rate: float) -> float:
-    cached = 0 if cached_rate is None else usage.cached_tokens
-    fresh = usage.prompt_tokens - cached
-    return (fresh * prompt_rate + cached * (cached_rate or 0) + usage.completion_tokens * reply_rate) / 1e6
+def cost(usage: Usage, fresh: float, cached: float | None, written: float | None, reply: float | None) -> float:
+    """The rates are USD for a million tokens. A cache's rates are the fresh one, where they are not known."""
+    total = usage.prompt_tokens * fresh + usage.completion_tokens * (reply or 0)
+    total += 0 if cached is None else usage.cached_tokens * (cached - fresh)
+    total += 0 if written is None else usage.cache_write_tokens * (written - fresh)
+    return total / 1e6
 
 
 class Tariff:
-    """One model's prices: the operator's, or else the catalog's, which can change with the hour and prompt size."""
+    """One model's prices: the operator's, or else the listed ones, which can change with the hour and prompt size."""
 
-    def __init__(self, price: Price | None, listed: "ModelInfo | None") -> None:
+    def __init__(self, price: Price | None, listed: "ModelInfo | None", facts: Facts = NO_FACTS) -> None:
         self._price = price
         self._listed = listed
+        self._tiers = facts.prices
         self._rates: tuple[Any, ...] = ()
         self._stale_at = 0.0
 
     def charge(self, usage: Usage) -> float | None:
         if price := self._price:
-            return cost(usage, price.input, price.cached_input, price.output)
+            return cost(usage, price.input, price.cached_input, price.cache_write, price.output)
         if self._listed is None:
-            return None
+            if not (tiers := self._tiers):
+                return None
+            _, rate, cached, reply = next((tier for tier in tiers[::-1] if usage.prompt_tokens > tier[0]), tiers[0])
+            return cost(usage, rate, cached, None, reply)
         if (now := time.monotonic()) >= self._stale_at:
             prices = self._listed.get_prices(datetime.now(UTC))
-            self._rates = prices.input_mtok, prices.cache_read_mtok, prices.output_mtok
+            self._rates = prices.input_mtok, prices.cache_read_mtok, prices.cache_write_mtok, prices.output_mtok
             self._stale_at = now + _RATES_SECONDS
-        prompt, cached, reply = [_rate(rate, usage.prompt_tokens) for rate in self._rates]
-        return None if prompt is None else cost(usage, prompt, cached, reply or 0)
+        fresh, *others = [_rate(rate, usage.prompt_tokens) for rate in self._rates]
+        return None if fresh is None else cost(usage, fresh, *others)
 
 
 def _rate(rate: Any, prompt_tokens: int) -> float | None:

@@ -2,18 +2,21 @@
 
 import re
 import time
+from dataclasses import replace
 from typing import Any
 
 import orjson
 
 from service.concurrency.single_flight import SingleFlight
 from service.conversation.jsontext import loads
+from service.providers.adapters.anthropic import anthropic_headers
+from service.providers.facts import Facts, as_date
 from service.providers.profiles import GENERIC, kind_owning
 from service.providers.refusals import Refusal
 from service.providers.upstream import Upstream
 
 _FRESH_SECONDS = 30
-_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
+_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
 
 Listing = dict[str, dict[str, Any]]
 
@@ -46,12 +49,24 @@ class Discovery:
             return _size(_dig(await self._ask(f"{self._root}/props"), "default_generation_settings", "n_ctx"))
         return window
 
+    async def facts(self, name: str, known: Facts) -> Facts:
+        """`known`, corrected by what the list says. Anthropic's and OpenAI's give limits or dates."""
+        listed = (await self.listing()).get(name, {})
+        told: dict[str, Any] = {
+            "max_input_tokens": _size(listed.get("max_input_tokens")),
+            "max_output_tokens": _size(listed.get("max_tokens")),
+            "retires": as_date(listed.get("retires_at") or listed.get("shutdown_date")),
+        }
+        return replace(known, **{field: value for field, value in told.items() if value})
+
     async def aclose(self) -> None:
         await self._single_flight.cancel()
         await self.upstream.aclose()
 
     async def _list(self) -> Listing:
-        listed = _objects(_dig(await self._ask("/models"), "data"))
+        # Anthropic's list comes in pages of 20 unless it is asked for more.
+        path = f"{self._root}/v1/models?limit=1000" if self.upstream.kind.name == "anthropic" else "/models"
+        listed = _objects(_dig(await self._ask(path), "data"))
         listing = {each["id"]: each for each in listed if isinstance(each.get("id"), str)}
         for each in listed:
             if self.upstream.kind is GENERIC:
@@ -76,12 +91,13 @@ class Discovery:
     async def _ask(self, path: str, payload: bytes | None = None) -> Any:
         """The answer, or None where the provider has no such route."""
         seconds = None if payload else self.upstream.settings.upstream_connect_seconds
+        headers = anthropic_headers(self.upstream.key) if self.upstream.kind.name == "anthropic" else None
         try:
-            return loads(await self.upstream.fetch(path, payload, seconds))
+            return loads(await self.upstream.fetch(path, payload, seconds, headers=headers))
         except ValueError:
             return None
         except Refusal as refusal:
-            if refusal.status in (400, 404, 405, 501):
+            if refusal.status in (405, 501) or (refusal.status in (400, 404) and refusal.is_about_request):
                 return None
             raise self.upstream.explain(refusal) from None
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from service.conversation.jsontext import loads
 from service.conversation.replies import Usage
-from service.providers.adapters.chat import WRONG_SHAPE, garbage, read_usage
+from service.providers.adapters.reader import WRONG_SHAPE, garbage, read_openai_usage
 from service.providers.refusals import Refusal
 from service.providers.upstream import Upstream
 from service.tokens.estimate import EstimateCounter
@@ -30,8 +30,7 @@ async def embed(upstream: Upstream, model: str, texts: Sequence[str]) -> tuple[N
                 "/embeddings", orjson.dumps({"model": model, "input": batch, "encoding_format": encoding})
             )
         except Refusal as refusal:
-            refusal.withhold_quotes(batch)
-            raise upstream.explain(refusal) from None
+            raise upstream.explain(refusal, batch) from None
         vectors, usage = _read(raw, len(batch))
         if batches and vectors.shape[1] != batches[0].shape[1]:
             raise garbage()
@@ -50,7 +49,7 @@ def _read(raw: bytes, count: int) -> tuple[NDArray[np.float32], Usage | None]:
         raise garbage() from None
     if vectors.ndim != 2 or len(vectors) != count or not vectors.size or not np.isfinite(vectors).all():
         raise garbage()
-    return vectors, read_usage(answer.get("usage"))
+    return vectors, read_openai_usage(answer.get("usage"))
 
 
 def _vector(embedding: Any) -> Any:

@@ -1,117 +1,195 @@
-"""One model: how it is called, and what its answers teach about its window and tokens."""
+"""One model at one provider, and a call to it: sent, tried again where that is safe, and learnt from."""
 
 import asyncio
 import logging
+import random
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import orjson
+from cachetools import TTLCache
 
 from service.conversation.errors import LongtalkError, UpstreamFailed, UpstreamOverflow, UpstreamTimeout
 from service.conversation.messages import Message, text_of
 from service.conversation.replies import Call, Chunk, Reply, Usage
 from service.conversation.settings.providers import Profile
-from service.providers.adapters.chat import StreamReader, read_completion
-from service.providers.assembly import ReplyAssembler
-from service.providers.formatters import FORMATTERS, only_fields
-from service.providers.refusals import Overflow, Refusal
-from service.providers.truncation import TruncationDetector, Verdict
-from service.providers.upstream import Upstream
-from service.providers.window import Window
+from service.providers import repairs
+from service.providers.adapters.chat_messages import chat_messages
+from service.providers.adapters.protocol import Request
+from service.providers.adapters.reader import ReplyReader
+from service.providers.adapters.registry import ADAPTERS
+from service.providers.assembly import ReplyAssembler, says_something
+from service.providers.cache_markers import cache_params, marked
+from service.providers.parameters import Omission, RefusedParameters, changed_profile, without_sampling
+from service.providers.refusals import Refusal
+from service.providers.repairs import Repair
+from service.providers.sendable import sendable
+from service.providers.sizing import Sizing
+from service.providers.upstream import BrokenOff, Unreachable, Upstream
 from service.tokens.counter import TokenCounter
-from service.tokens.estimate import Calibration
 
-_CHAT = "/chat/completions"
-_STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
-_ESTIMATE_MARGIN = 0.05
+_FIRST_WAIT_SECONDS = 0.5
+"""Before the first retry, at most. It doubles with each, and is spread so that callers do not return together."""
+_LONGEST_WAIT_SECONDS = 8
+"""A provider that asks for a longer wait is not waited for: a user is watching, and a fallback may be ready."""
+_MOST_CHANGES = 16
+"""Changed requests for one call. Each is refused without charge, but takes a round trip."""
+_REPAIR_SECONDS = 1800
+"""How long a conversation's repair is kept. An image that could not be fetched may come back."""
+_MOST_REPAIRED = 1024
 _TRAILER_SECONDS = 0.05
-# Calibrating on a wilder miss could leave no room for any prompt, and so no reply to learn better from.
-_BELIEVABLE_MISS = 2
-_YARDSTICK = "How much has calibration changed the count? " * 20
+_NO_REPAIR = Repair()
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class _Attempt:
+    """A call on its way, with the changes that its refusals have led to."""
+
+    call: Call
+    counter: TokenCounter
+    profile: Profile
+    repair: Repair
+    omitted: set[Omission] = field(default_factory=set)
+    untried: list[Repair] | None = None
+    retries: int = 0
+    changes: int = 0
+    first_refusal: Refusal | None = None
+    cap: int | None = None
+    body: dict[str, Any] = field(default_factory=dict)
+    payload: bytes = b""
+
+
 class Model:
     def __init__(
-        self, name: str, upstream_name: str, upstream: Upstream, profile: Profile, window: int, counter: TokenCounter
+        self,
+        name: str,
+        upstream_name: str,
+        upstream: Upstream,
+        profile: Profile,
+        window: int,
+        counter: TokenCounter,
+        *,
+        fixed: frozenset[str],
+        when_gone: Callable[[LongtalkError], LongtalkError],
     ) -> None:
+        """`fixed` names the profile's fields that the operator set. `when_gone` explains a model that is not served."""
         self.name = name
         self.provider_kind = upstream.kind.name
         self.profile = profile
-        self.counter = self._base_counter = counter
         self._upstream_name = upstream_name
         self._upstream = upstream
-        self._window = Window(window)
-        self._calibration = None if counter.exact else Calibration(counter)
-        self._issued = {counter.name: (counter, 1.0)}
-        """Each counter that a call may have been counted with, and what calibration had multiplied it by."""
-        self._watch = TruncationDetector(self._recount, exact=counter.exact) if profile.may_truncate else None
+        self._fixed = fixed
+        self._when_gone = when_gone
+        self._sizing = Sizing(window, counter, may_truncate=profile.may_truncate)
+        self._refused = RefusedParameters()
+        self._repairs: TTLCache[str, Repair] | None = None
 
     @property
     def window(self) -> int:
         """After UpstreamOverflow, read this again in the same task."""
-        return self._window.size
+        return self._sizing.window.size
+
+    @property
+    def counter(self) -> TokenCounter:
+        """Any reply may recalibrate it."""
+        return self._sizing.counter
 
     def format(self, messages: Sequence[Message]) -> list[Message]:
-        """The messages as they are sent. Formatting them again changes nothing."""
-        if self.profile.replayed_fields != "all":
-            messages = only_fields(messages, self.profile.replayed_fields)
-        formatted: list[Message] = FORMATTERS[self.profile.formatter].render(messages)["messages"]
-        return formatted
+        """The messages as they are sent, in Chat Completions' shape. Formatting them again changes nothing."""
+        return chat_messages(messages, self.profile) if self.profile.api == "chat" else sendable(messages)
 
     async def complete(self, call: Call) -> Reply:
-        counter, cap = self._counter_of(call), self._cap(call)
-        payload = self._payload(call.messages, call.params, cap)
+        """What is billed beside the reply, or in its place, is added to `call.discarded`."""
+        attempt = self._begin(call)
+        while True:
+            try:
+                reply = await self._fetch(attempt)
+                break
+            except (Refusal, UpstreamFailed) as error:
+                await self._recover(attempt, error)
         try:
-            chunk = read_completion(await self._upstream.fetch(_CHAT, payload))
-        except Refusal as refusal:
-            if self._starts_alternating(refusal):
-                return await self.complete(replace(call, counter_name=counter.name))
-            raise self._translated(refusal, call, counter, cap, payload) from None
-        probes: list[Usage] = []
-        if await self._was_truncated(call, counter, chunk.usage, probes):
-            raise self._too_long(call, "silently dropped a part of")
-        if probes and chunk.usage:
-            chunk.usage = _with_probes(chunk.usage, probes)
-        self._window.forget_own_bound()
-        assembler = ReplyAssembler()
-        assembler.add([chunk])
-        return assembler.reply(call, counter)
+            if await self._learn(attempt, None if reply.usage.estimated else reply.usage):
+                raise self._too_long(call, "silently dropped a part of")
+        except BaseException:
+            call.discarded.append(reply.usage)
+            raise
+        return reply
 
     async def stream(self, call: Call) -> AsyncGenerator[list[Chunk], None]:
-        """The chunks of each network read. Closing the generator closes the connection."""
-        counter, cap = self._counter_of(call), self._cap(call)
-        payload = self._payload(call.messages, call.params | _STREAMING, cap)
-        reader = StreamReader()
-        try:
-            async with aclosing(self._read(payload, reader)) as reads:
-                async for chunks in reads:
-                    yield chunks
-        except Refusal as refusal:
-            if refusal.status == 200 or not self._starts_alternating(refusal):
-                raise self._translated(refusal, call, counter, cap, payload) from None
-            async with aclosing(self.stream(replace(call, counter_name=counter.name))) as reads:
-                async for chunks in reads:
-                    yield chunks
-            return
+        """The chunks of each network read, from the first that says something. Closing it closes the connection.
+
+        Once it has yielded, nothing is tried again, and the usage is the reader's to record. All else that is billed
+        is added to `call.discarded`.
+        """
+        attempt = self._begin(call)
+        while True:
+            reader = ADAPTERS[attempt.profile.api].reader(call.params)
+            held: list[Chunk] | None = []
+            try:
+                async with aclosing(self._read(attempt, reader)) as reads:
+                    async for chunks in reads:
+                        if held is None:
+                            yield chunks
+                        elif reader.failure is None and any(map(says_something, chunks)):
+                            chunks, held = held + chunks, None
+                            yield chunks
+                        else:
+                            held += chunks
+                break
+            except BaseException as error:
+                if held is not None:
+                    self._discard(attempt, held, error)
+                if not isinstance(error, Refusal | UpstreamFailed):
+                    raise
+                if held is None:
+                    raise self._explained(attempt, error) from None
+                await self._recover(attempt, error)
+        if held:
+            yield held
         # Usage comes last, when the reply has been passed on, so only later prompts gain from it.
-        probes: list[Usage] = []
-        await self._was_truncated(call, counter, reader.usage, probes)
-        self._window.forget_own_bound()
-        if probes and reader.usage:
-            yield [Chunk({}, usage=_with_probes(reader.usage, probes))]
+        await self._learn(attempt, reader.usage)
 
-    def _counter_of(self, call: Call) -> TokenCounter:
-        return self._issued[call.counter_name][0] if call.counter_name else self.counter
+    def _begin(self, call: Call) -> _Attempt:
+        repair = self._repairs.get(call.conversation or "", _NO_REPAIR) if self._repairs is not None else _NO_REPAIR
+        return _Attempt(call, self._sizing.counter_of(call), self.profile, repair)
 
-    async def _read(self, payload: bytes, reader: StreamReader) -> AsyncGenerator[list[Chunk], None]:
+    def _encode(self, attempt: _Attempt, *, stream: bool) -> tuple[str, Mapping[str, str]]:
+        """Make the attempt's payload, and give the path and headers that it goes with."""
+        call, profile, upstream = attempt.call, attempt.profile, self._upstream
+        adapter = ADAPTERS[profile.api]
+        messages = call.messages if attempt.repair is _NO_REPAIR else attempt.repair.apply(call)
+        messages = marked(call, messages, profile.prefix_cache)
+        params = without_sampling(cache_params(call, profile.prefix_cache), profile)
+        attempt.cap = self._sizing.cap(call, profile)
+        attempt.body = adapter.body(Request(self._upstream_name, profile, messages, params, attempt.cap, stream))
+        self._refused.remove(attempt.body, attempt.omitted)
+        attempt.payload = orjson.dumps(attempt.body)
+        return adapter.path(upstream.base_url or ""), adapter.headers(upstream.key, attempt.body)
+
+    async def _fetch(self, attempt: _Attempt) -> Reply:
+        path, headers = self._encode(attempt, stream=False)
+        reader = ADAPTERS[attempt.profile.api].reader(attempt.call.params)
+        chunks: list[Chunk] = []
+        try:
+            chunks = reader.whole(await self._upstream.fetch(path, attempt.payload, headers=headers))
+            if reader.failure:
+                raise reader.failure
+        except BaseException as error:
+            self._discard(attempt, chunks, error)
+            raise
+        return _assembled(attempt, chunks)
+
+    async def _read(self, attempt: _Attempt, reader: ReplyReader) -> AsyncGenerator[list[Chunk], None]:
+        path, headers = self._encode(attempt, stream=True)
         silence, idle_since = self._upstream.settings.upstream_silence_seconds, None
         try:
-            async with aclosing(self._upstream.stream(_CHAT, payload)) as reads:
+            async with aclosing(self._upstream.stream(path, attempt.payload, headers)) as reads:
                 async for read in reads:
                     if chunks := reader.feed(read):
                         idle_since = None
@@ -129,91 +207,138 @@ class Model:
             if chunks := reader.feed(b"\n"):
                 yield chunks
         except UpstreamFailed:
-            if not reader.finished:  # Otherwise only the usage is lost.
+            if not (reader.finished or reader.failure):  # Otherwise only the usage is lost.
                 raise
+        if reader.failure:
+            raise reader.failure
         if not reader.finished:
-            raise UpstreamFailed(f"{self._upstream.label} ended its stream before the reply was finished.")
+            raise BrokenOff(f"{self._upstream.label} ended its stream before the reply was finished.")
 
-    def _cap(self, call: Call) -> int | None:
-        if call.output_cap is None and not self.profile.always_cap:
-            return None
-        room = self.window - call.prompt_tokens
-        if call.output_cap is None:
-            if not self.counter.exact:
-                room -= min(int(call.prompt_tokens * _ESTIMATE_MARGIN), room // 4)
-            return max(min(room, self.profile.max_output_tokens or room), 1)
-        return max(min(room, call.output_cap), 1)
+    def _discard(self, attempt: _Attempt, chunks: list[Chunk], error: BaseException) -> None:
+        """A provider bills a prompt that it has begun to work on, whether or not anyone waits for the reply."""
+        was_at_work = isinstance(error, UpstreamTimeout | asyncio.CancelledError | BrokenOff)
+        if was_at_work or any(chunk.usage or says_something(chunk) for chunk in chunks):
+            attempt.call.discarded.append(_assembled(attempt, chunks).usage)
 
-    def _payload(self, messages: list[Message], params: dict[str, Any], cap: int | None) -> bytes:
-        body = {**params, "model": self._upstream_name, "messages": self.format(messages)}
-        if cap is not None:
-            body[self.profile.cap_parameter] = cap
-        return orjson.dumps(body)
+    async def _recover(self, attempt: _Attempt, error: Refusal | UpstreamFailed) -> None:
+        """Return when the attempt is worth sending again. Otherwise raise the error that the caller gets."""
+        wait = None
+        if isinstance(error, Refusal):
+            error.sent = attempt.payload
+            if overflow := error.overflow():
+                self._sizing.learn_overflow(attempt.call, attempt.counter, overflow, attempt.cap)
+                raise self._too_long(attempt.call, "refused") from None
+            if attempt.changes < _MOST_CHANGES and await self._change(attempt, error):
+                attempt.first_refusal = attempt.first_refusal or error
+                attempt.changes += 1
+                return
+            is_passing, wait = error.is_passing, error.retry_after
+        else:
+            is_passing = isinstance(error, Unreachable | BrokenOff)  # A timeout has kept the user long enough.
+        if wait is None:
+            wait = min(_FIRST_WAIT_SECONDS * 2**attempt.retries, _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
+        if (
+            not is_passing
+            or attempt.retries >= self._upstream.settings.upstream_retries
+            or wait > _LONGEST_WAIT_SECONDS
+        ):
+            raise self._explained(attempt, error) from None
+        attempt.retries += 1
+        await asyncio.sleep(wait)
 
-    def _starts_alternating(self, refusal: Refusal) -> bool:
-        """A name does not always show a strict template, but its refusal does."""
-        if self.profile.formatter == "alternating" or not refusal.wants_alternation:
+    async def _change(self, attempt: _Attempt, refusal: Refusal) -> bool:
+        """Change the attempt as the refusal suggests, if it suggests anything."""
+        call = attempt.call
+        if refusal.is_about_request and (profile := changed_profile(refusal, attempt.profile, self._fixed)):
+            attempt.profile = profile
+            return True
+        if refusal.status in (400, 422) and (omission := self._refused.named_by(refusal, attempt.body)):
+            attempt.omitted.add(omission)
+            return True
+        if not refusal.is_about_request or call.new_messages is None or _names_a_parameter(refusal, call):
             return False
-        self.profile = self.profile.model_copy(update={"formatter": "alternating"})
+        repair = repairs.without_named_attachments(call, attempt.repair, refusal)
+        if repair == attempt.repair and refusal.is_filtered and attempt.untried is None:
+            repair = await repairs.without_filtered(call, repair, partial(self._is_filtered, attempt))
+        if repair == attempt.repair:
+            if attempt.untried is None:
+                attempt.untried = [
+                    each for each in dict.fromkeys(repairs.candidates(call, repair, refusal)) if each != repair
+                ]
+            if not attempt.untried:
+                return False
+            repair = attempt.untried.pop(0)
+        attempt.repair = repair
         return True
 
-    def _translated(
-        self, refusal: Refusal, call: Call, counter: TokenCounter, cap: int | None, payload: bytes
-    ) -> LongtalkError:
-        overflow = refusal.overflow(payload)
-        if overflow is None:
-            refusal.withhold_quotes([text_of(message) for message in call.messages])
-            return self._upstream.explain(refusal)
-        counted, typical = call.prompt_tokens, _is_text(call.messages)
-        if typical and overflow.prompt and overflow.prompt <= _BELIEVABLE_MISS * counted:
-            self._calibrate(call, counter, overflow.prompt)
-            if self.counter.name != counter.name:  # The rebuilt prompt is counted in the new tokens.
-                counted = self.counter.prompt(call.messages, call.params)
-        self._window.learn(overflow, counted, call.output_cap or 0, cap or 0, typical=typical)
-        return self._too_long(call, "refused")
+    async def _learn(self, attempt: _Attempt, usage: Usage | None) -> bool:
+        """Keep the changes that got the call through. True if its usage shows that the prompt was truncated."""
+        call = attempt.call
+        if attempt.changes:
+            self._keep_changes(attempt)
+        is_as_counted = attempt.repair is _NO_REPAIR
+        if is_as_counted and await self._sizing.learn_usage(
+            call, attempt.counter, usage, partial(self._recount, attempt)
+        ):
+            return True
+        self._sizing.window.forget_own_bound()
+        return False
+
+    def _keep_changes(self, attempt: _Attempt) -> None:
+        self.profile = attempt.profile
+        if attempt.omitted:
+            self._refused.remember(attempt.omitted)
+            names = ", ".join(sorted(name for name, _ in attempt.omitted))
+            log.warning("%s refused %s as it was sent, so calls now go without it.", self.name, names)
+        if attempt.repair is not _NO_REPAIR and (conversation := attempt.call.conversation):
+            self._repairs = self._repairs or TTLCache(_MOST_REPAIRED, _REPAIR_SECONDS)
+            self._repairs[conversation] = attempt.repair
+            log.warning("%s refused a stored message of %s, so a simpler form of it is sent.", self.name, conversation)
+
+    async def _probe(self, attempt: _Attempt, messages: list[Message], params: dict[str, Any]) -> Usage:
+        """Send a prompt for the shortest reply, to see what the provider makes of it."""
+        call = Call(messages, attempt.counter.prompt(messages, params), params, 1, discarded=attempt.call.discarded)
+        usage = (await self._fetch(replace(attempt, call=call, repair=_NO_REPAIR))).usage
+        call.discarded.append(usage)
+        return usage
+
+    async def _recount(self, attempt: _Attempt, messages: list[Message], params: dict[str, Any]) -> int | None:
+        try:
+            usage = await self._probe(attempt, messages, params)
+        except (Refusal, UpstreamFailed):
+            return None
+        return None if usage.estimated else usage.prompt_tokens
+
+    async def _is_filtered(self, attempt: _Attempt, text: str) -> bool:
+        try:
+            await self._probe(attempt, [{"role": "user", "content": text}], {})
+        except Refusal as refusal:
+            return refusal.is_filtered
+        return False
+
+    def _explained(self, attempt: _Attempt, error: Refusal | UpstreamFailed) -> LongtalkError:
+        if not isinstance(error, Refusal):
+            return error
+        error.sent = error.sent or attempt.payload
+        # After a repair, or on an API that the provider lacks, a refusal would name a fault that is not the caller's.
+        if attempt.first_refusal and error.is_about_request and (attempt.untried is not None or error.status == 404):
+            error = attempt.first_refusal
+        explained = self._upstream.explain(error, [text_of(message) for message in attempt.call.messages])
+        return self._when_gone(explained) if explained.code == "model_not_found" else explained
 
     def _too_long(self, call: Call, verb: str) -> UpstreamOverflow:
         said = f"{self._upstream.label} {verb} a prompt of {call.prompt_tokens} tokens as too long for {self.name}."
         log.warning("%s Its window is taken as %d; set context_window if this recurs.", said, self.window)
         return UpstreamOverflow(said)
 
-    async def _was_truncated(self, call: Call, counter: TokenCounter, usage: Usage | None, probes: list[Usage]) -> bool:
-        """Learn from reported usage."""
-        # Images, audio and files are counted too roughly to compare with.
-        if usage is None or not (self._watch or self._calibration) or not _is_text(call.messages):
-            return False
-        counted, reported = call.prompt_tokens, usage.prompt_tokens
-        _, scale = self._issued[counter.name]
-        verdict = await self._watch.judge(call, scale, reported, probes) if self._watch else Verdict.WHOLE
-        if verdict is Verdict.WHOLE:
-            self._calibrate(call, counter, reported)
-        elif verdict is Verdict.TRUNCATED:
-            # Whole messages are dropped, so what was kept shows the window only where they are small.
-            shows_window = max(map(counter.message, call.messages)) < reported
-            overflow = Overflow(reported if shows_window else None)
-            self._window.learn(overflow, counted, call.output_cap or 0, 0, typical=True)
-        return verdict is Verdict.TRUNCATED
 
-    def _calibrate(self, call: Call, counter: TokenCounter, reported: int) -> None:
-        if self._calibration:
-            self._calibration.observe(call.prompt_tokens, reported, counter.name)
-            if self._calibration.counter.name != self.counter.name:
-                self.counter = self._calibration.counter
-                scale = self.counter.text(_YARDSTICK) / self._base_counter.text(_YARDSTICK)
-                self._issued[self.counter.name] = (self.counter, scale)
-
-    async def _recount(self, messages: list[Message], params: dict[str, Any]) -> Usage | None:
-        """The provider's count of a prompt, at the price of a one-token reply."""
-        try:
-            return read_completion(await self._upstream.fetch(_CHAT, self._payload(messages, params, 1))).usage
-        except (Refusal, UpstreamFailed):
-            return None
+def _assembled(attempt: _Attempt, chunks: list[Chunk]) -> Reply:
+    assembler = ReplyAssembler()
+    assembler.add(chunks)
+    return assembler.reply(attempt.call, attempt.counter)
 
 
-def _with_probes(usage: Usage, probes: list[Usage]) -> Usage:
-    return replace(usage, probes=len(probes), probe_prompt_tokens=sum(probe.prompt_tokens for probe in probes))
-
-
-def _is_text(messages: list[Message]) -> bool:
-    contents = [content for message in messages if type(content := message.get("content")) is list]
-    return all(part.get("type") == "text" for content in contents for part in content)
+def _names_a_parameter(refusal: Refusal, call: Call) -> bool:
+    """Whether the fault lies outside the messages, by the refusal's `param` or the path that its text opens with."""
+    path = (refusal.param or refusal.text).replace("[", ".").replace(":", ".").partition(".")[0]
+    return path in call.params or path in ("model", "max_tokens", "text", "output_config")

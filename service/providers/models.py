@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,16 @@ from service.conversation.settings.providers import ModelEntry, ProviderSettings
 from service.providers.catalog import Tariff, load_catalog, look_up
 from service.providers.discovery import Discovery
 from service.providers.embeddings import embed
+from service.providers.facts import NO_FACTS, Facts, facts_for
 from service.providers.model import Model
 from service.providers.profiles import profile_for
+from service.providers.retirement import DEFAULT_MODEL, advice, retirement
 from service.providers.upstream import NO_PROVIDER, Upstream
 from service.tokens.counter import TokenCounter
 from service.tokens.estimate import EstimateCounter
 from service.tokens.openai import openai_counter
 
 OPENAI_URL = "https://api.openai.com/v1"
-OPENAI_DEFAULT_MODEL = "gpt-4o-mini"
 _MOST_NAMES = 512
 _LONGEST_NAME = 256
 _NO_ENTRY = ModelEntry()
@@ -51,8 +53,8 @@ class Models:
             )
             for name, entry in settings.providers.items()
         }
-        self._fallback = self._choose_fallback()
-        self._default = settings.model
+        self._catch_all = self._choose_catch_all()
+        self._default = settings.model and self._served_as(settings.model)
         self._models: LRUCache[str, Model] = LRUCache(_MOST_NAMES)
         self._tariffs: LRUCache[str, Tariff] = LRUCache(_MOST_NAMES)
         self._counters: LRUCache[str, TokenCounter] = LRUCache(_MOST_NAMES)
@@ -60,15 +62,18 @@ class Models:
         self._single_flight: SingleFlight[Any] = SingleFlight()
 
     async def name(self, requested: str | None) -> str:
-        """The name of the model that a caller gets."""
-        if requested is None:
-            self._default = self._default or await self._find_default()
+        """The name of the model that a caller gets. "default" is for clients that must name one."""
+        if requested is None or (requested == "default" and requested not in self._settings.models):
+            self._default = self._default or self._served_as(await self._find_default())
             return self._default
+        requested = self._served_as(requested)
         if requested not in self._models:
             self._provider(requested)
         return requested
 
     async def get(self, name: str) -> Model:
+        """A name that has a successor gets that model."""
+        name = self._served_as(name)
         try:
             return self._models[name]
         except KeyError:
@@ -77,15 +82,30 @@ class Models:
 
     async def counter(self, name: str) -> TokenCounter:
         """For any name, configured or not."""
+        name = self._served_as(name)
         model = self._models.get(name)
         return model.counter if model else await self._base_counter(name)
 
+    def fallbacks(self, name: str) -> tuple[str, ...]:
+        """The models to try in order when this one fails."""
+        return self._entry(self._served_as(name)).fallbacks
+
+    async def facts(self, name: str) -> Facts:
+        """What is known of a model, with what its provider lists if it can be asked."""
+        provider, facts = self._find_provider(name), self._known_facts(name)
+        with suppress(LongtalkError):
+            if provider and provider.upstream.base_url:
+                return await provider.facts(self._entry(name).upstream_name or name, facts)
+        return facts
+
     async def names(self) -> list[str]:
-        """The models that callers may choose. A provider that cannot be asked adds none."""
+        """The models that callers may choose, the default first. A provider that cannot be asked adds none."""
         names = self._configured_names()
+        with suppress(LongtalkError):
+            names.insert(0, await self.name(None))
         for provider in self._providers():
             with suppress(UpstreamFailed, RateLimited):
-                if provider.upstream.base_url and (provider is self._fallback or self._has_patterns(provider)):
+                if provider.upstream.base_url and (provider is self._catch_all or self._has_patterns(provider)):
                     names += [name for name in await provider.listing() if self._find_provider(name) is provider]
         return list(dict.fromkeys(names))
 
@@ -107,8 +127,8 @@ class Models:
         """Do the slow imports and loads before the first turn needs them. That turn reports whatever fails here."""
         try:
             # A vocabulary takes tens of megabytes, so none is loaded on a guess.
-            if self._default or (self._fallback and self._fallback.upstream.kind.name == "openai"):
-                await self._base_counter(self._default or OPENAI_DEFAULT_MODEL)
+            if self._default or (self._catch_all and self._catch_all.upstream.kind.name == "openai"):
+                await self._base_counter(self._default or DEFAULT_MODEL)
             await asyncio.to_thread(load_catalog)
             for provider in self._providers():
                 await provider.upstream.connect()
@@ -120,7 +140,7 @@ class Models:
         for provider in self._providers():
             await provider.aclose()
 
-    def _choose_fallback(self) -> Discovery | None:
+    def _choose_catch_all(self) -> Discovery | None:
         """The provider of every name that no other takes."""
         settings = self._settings
         key = settings.openai_api_key.get_secret_value() if settings.openai_api_key else None
@@ -133,11 +153,28 @@ class Models:
         return None if others or has_models else self._named[name]
 
     def _providers(self) -> list[Discovery]:
-        return list(dict.fromkeys(filter(None, [self._fallback, *self._named.values()])))
+        return list(dict.fromkeys(filter(None, [self._catch_all, *self._named.values()])))
 
     def _has_patterns(self, provider: Discovery) -> bool:
         entries = self._settings.providers
         return any("*" in "".join(entries[name].models) for name, each in self._named.items() if each is provider)
+
+    def _served_as(self, name: str) -> str:
+        while name in self._settings.successors:
+            name = self._settings.successors[name]
+        return name
+
+    def _known_facts(self, name: str) -> Facts:
+        provider = self._find_provider(name)
+        return NO_FACTS if provider and provider.upstream.kind.free else facts_for(self._known_as(name))
+
+    def _when_gone(self, name: str, refusal: LongtalkError) -> LongtalkError:
+        """A model that the operator chose, or that its maker has retired, is not the caller's mistake."""
+        facts = self._known_facts(name)
+        said = " ".join(filter(None, [refusal.message, retirement(name, facts), advice(name, facts)]))
+        if facts.is_retired or name == self._default or name in self._configured_names():
+            return Misconfigured(said, code="model_unavailable")
+        return InvalidRequest(said, code=refusal.code, param="model")
 
     def _entry(self, name: str) -> ModelEntry:
         return self._settings.models.get(name, _NO_ENTRY)
@@ -154,13 +191,14 @@ class Models:
         for provider, entry in self._settings.providers.items():
             if any(fnmatchcase(name, pattern) for pattern in entry.models):
                 return self._named[provider]
-        return self._fallback
+        return self._catch_all
 
     def _provider(self, name: str) -> Discovery:
         if provider := self._find_provider(name):
             return provider
         raise InvalidRequest(
-            f"No configured provider serves the model {name[:_LONGEST_NAME]!r}. GET /v1/models lists the choices.",
+            f"No configured provider serves the model {name[:_LONGEST_NAME]!r}. GET /v1/models lists the choices, and "
+            "LONGTALK_SUCCESSORS lets another model take the place of one that has gone.",
             code="model_not_found",
             param="model",
         )
@@ -172,11 +210,11 @@ class Models:
 
     async def _find_default(self) -> str:
         choices: Sequence[str] = list(dict.fromkeys(self._configured_names()))
-        if provider := self._fallback:
+        if provider := self._catch_all:
             if provider.upstream.base_url is None:
                 raise Misconfigured(NO_PROVIDER)
             if provider.upstream.kind.name == "openai":
-                return OPENAI_DEFAULT_MODEL
+                return DEFAULT_MODEL
             choices = list(await provider.listing()) or choices
         chat_models = [name for name in choices if "embed" not in name.lower()]
         if len(chat_models) == 1:
@@ -194,14 +232,36 @@ class Models:
                 window = await provider.window(upstream_name)
             except (UpstreamFailed, RateLimited) as error:
                 outage = error
-        profile = profile_for(self._known_as(name), upstream.kind, entry)
+        facts = self._known_facts(name)
+        if upstream.kind.name == "anthropic" and not facts.max_output_tokens:  # A model newer than this release.
+            facts = await self.facts(name)
+        if "api" not in entry.model_fields_set and (api := self._api_of(provider)):
+            entry = entry.model_copy(update={"api": api})
+        profile = profile_for(self._known_as(name), upstream.kind, entry, facts)
         listed = await asyncio.to_thread(look_up, self._known_as(name), upstream.base_url)
-        window = window or profile.context_window or (listed.context_window if listed else None)
+        whole = listed.context_window if listed else None
+        if whole and facts.max_input_tokens and facts.max_input_tokens < whole and not profile.max_input_tokens:
+            profile = profile.model_copy(update={"max_input_tokens": facts.max_input_tokens})
+        window = window or profile.context_window or whole or facts.max_input_tokens
         if window is None:
             raise outage or await self._unknown_window(name, provider)
-        model = Model(name, upstream_name, upstream, profile, window, await self._base_counter(name))
-        self._models[name] = model
+        counter, fixed = await self._base_counter(name), frozenset(entry.model_fields_set)
+        self._models[name] = model = Model(
+            name,
+            upstream_name,
+            upstream,
+            profile,
+            window,
+            counter,
+            fixed=fixed,
+            when_gone=partial(self._when_gone, name),
+        )
         return model
+
+    def _api_of(self, provider: Discovery) -> str | None:
+        return next(
+            (self._settings.providers[name].api for name, each in self._named.items() if each is provider), None
+        )
 
     async def _unknown_window(self, name: str, provider: Discovery) -> LongtalkError:
         if provider.upstream.base_url is None:
@@ -234,14 +294,16 @@ class Models:
         if settings.model:
             is_default = name == settings.model
         else:
-            is_default = self._find_provider(name) is self._fallback and not openai_counter(self._known_as(name))
+            is_default = self._find_provider(name) is self._catch_all and not openai_counter(self._known_as(name))
         return self._entry(name).tokenizer or (settings.tokenizer if is_default else None)
 
     def _tariff(self, name: str) -> Tariff:
+        name = self._served_as(name)
         price, provider = self._entry(name).price, self._find_provider(name)
         if price or (provider and provider.upstream.kind.free):
             return Tariff(price, None)
-        return Tariff(None, look_up(self._known_as(name), provider.upstream.base_url if provider else None))
+        listed = look_up(self._known_as(name), provider.upstream.base_url if provider else None)
+        return Tariff(None, listed, self._known_facts(name))
 
 
 def _load_builtin(name: str) -> TokenCounter:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any
 
 from service.conversation.messages import Message
-from service.conversation.replies import Call, Usage
+from service.conversation.replies import Call
 
 _SMALLEST_WINDOW = 256  # Tokens. No provider truncates to fewer.
 _SUSPECT = 0.85  # A report below this share of the usual ratio is tested.
@@ -18,7 +18,8 @@ _INFORMATIVE_TOKENS = 100  # Tokens. A shorter prompt is mostly framing, and sho
 _ESTIMATE_RATIO = 0.7  # The estimate errs high, so honest reports start at about this share of it.
 _PADDING: Message = {"role": "user", "content": "Please read the conversation below, from its first word to its last."}
 
-Recount = Callable[[list[Message], dict[str, Any]], Awaitable[Usage | None]]
+Recount = Callable[[list[Message], dict[str, Any]], Awaitable[int | None]]
+"""The provider's count of a prompt, at the price of the shortest reply."""
 
 
 class Verdict(Enum):
@@ -29,15 +30,14 @@ class Verdict(Enum):
 
 
 class TruncationDetector:
-    def __init__(self, recount: Recount, *, exact: bool) -> None:
-        self._recount = recount
+    def __init__(self, *, exact: bool) -> None:
         self._ratio = 1.0 if exact else _ESTIMATE_RATIO
         """Reported tokens for each uncalibrated one, in the largest or last tested prompt that arrived whole."""
         self._most_reported = 0
         self._counts_nothing = False
 
-    async def judge(self, call: Call, scale: float, reported: int, probes: list[Usage]) -> Verdict:
-        """`scale` is what calibration multiplied the call's count by. What test calls use is added to `probes`."""
+    async def judge(self, call: Call, scale: float, reported: int, count: Recount) -> Verdict:
+        """`scale` is what calibration multiplied the call's count by."""
         counted = call.prompt_tokens
         if self._counts_nothing:
             return Verdict.UNSURE
@@ -46,7 +46,7 @@ class TruncationDetector:
         if reported < _SMALLEST_WINDOW or counted <= max(reported, self._most_reported):
             verdict = Verdict.WHOLE
         elif ratio < _SUSPECT * self._ratio:
-            verdict, sets_standard = await self._test(call, reported, probes), True
+            verdict, sets_standard = await self._test(call, reported, count), True
         else:
             # Usage that stops rising while prompts grow may be the start of truncation.
             verdict = Verdict.WHOLE if sets_standard or ratio * _NOISE >= self._ratio else Verdict.UNSURE
@@ -56,12 +56,7 @@ class TruncationDetector:
                 self._ratio = min(ratio, 1.0)
         return verdict
 
-    async def _test(self, call: Call, reported: int, probes: list[Usage]) -> Verdict:
-        async def count(messages: list[Message], params: dict[str, Any]) -> int | None:
-            if usage := await self._recount(messages, params):
-                probes.append(usage)
-            return usage.prompt_tokens if usage else None
-
+    async def _test(self, call: Call, reported: int, count: Recount) -> Verdict:
         messages = call.messages
         oldest = next((at for at, each in enumerate(messages) if each["role"] not in ("system", "developer")), 0)
         padded = await count([*messages[:oldest], _PADDING, *messages[oldest:]], call.params)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -15,6 +15,8 @@ from service.providers.refusals import Refusal
 if TYPE_CHECKING:
     from service.providers.transport import Transport
 
+Headers = Mapping[str, str]
+
 NO_PROVIDER = (
     "No provider is configured. Set OPENAI_API_KEY, and OPENAI_BASE_URL for any provider but OpenAI; "
     "or start with `longtalk serve --local-model NAME`."
@@ -25,6 +27,14 @@ _HEADERS = {
     "User-Agent": "longtalk",
     "x-longtalk-hop": "1",  # Lets a Longtalk that is its own provider notice.
 }
+
+
+class Unreachable(UpstreamFailed):
+    """The provider did not take the request, so it bills nothing."""
+
+
+class BrokenOff(UpstreamFailed):
+    """The provider began its answer and did not end it."""
 
 
 class Upstream:
@@ -64,62 +74,75 @@ class Upstream:
             self._transport = self._transport or made
         return self._transport
 
-    async def fetch(self, path: str, payload: bytes | None = None, seconds: float | None = None) -> bytes:
+    async def fetch(
+        self, path: str, payload: bytes | None = None, seconds: float | None = None, *, headers: Headers | None = None
+    ) -> bytes:
         """POST a payload, or GET without one. An error status raises Refusal."""
         transport = self._transport or await self.connect()
         seconds = seconds or self.settings.upstream_timeout_seconds
+        response = None
         try:
             # A whole deadline, because some providers send blank lines for as long as they are stuck.
             async with (
                 asyncio.timeout(seconds),
-                await transport.open(self._url(path), self._headers, payload, None) as response,
+                await transport.open(self._url(path), self._with(headers), payload, None) as response,
             ):
                 raw = await response.read()
         except Exception as error:
-            raise self._translated(error, seconds) from None
+            raise self._translated(error, seconds, has_begun=response is not None) from None
         if response.status >= 300:
             raise Refusal.of_response(response.status, raw, response.headers)
         return raw
 
-    async def stream(self, path: str, payload: bytes) -> AsyncGenerator[bytes, None]:
+    async def stream(self, path: str, payload: bytes, headers: Headers) -> AsyncGenerator[bytes, None]:
         """The bytes of each network read. Closing the generator closes the connection."""
         transport = self._transport or await self.connect()
         seconds = self.settings.upstream_silence_seconds
+        response = None
         try:
-            async with await transport.open(self._url(path), self._headers, payload, seconds) as response:
+            async with await transport.open(self._url(path), self._with(headers), payload, seconds) as response:
                 if response.status >= 300:
                     raise Refusal.of_response(response.status, await response.read(), response.headers)
                 while read := await response.content.readany():
                     yield read
         except Exception as error:
-            raise self._translated(error, seconds) from None
+            raise self._translated(error, seconds, has_begun=response is not None) from None
 
-    def explain(self, refusal: Refusal) -> LongtalkError:
-        return refusal.explained(self.label, self.key, self._key_setting)
+    def explain(self, refusal: Refusal, texts: Sequence[str] = ()) -> LongtalkError:
+        """`texts` are those that were sent, which the explanation must not repeat."""
+        return refusal.explained(self.label, self.key, self._key_setting, texts)
 
     async def aclose(self) -> None:
         if self._transport:
             await self._transport.aclose()
 
+    def _with(self, more: Headers | None) -> Headers:
+        if not more:
+            return self._headers
+        # Anthropic takes a bearer token for an OAuth token. Gateways with its API may read either header.
+        return {**(_HEADERS if self.kind.name == "anthropic" else self._headers), **more}
+
     def _url(self, path: str) -> str:
         return f"{self.base_url}{path}" if path.startswith("/") else path
 
-    def _translated(self, error: Exception, seconds: float) -> Exception:
+    def _translated(self, error: Exception, seconds: float, *, has_begun: bool) -> Exception:
         from service.providers import transport
 
         if isinstance(error, transport.UNREACHABLE):
-            return UpstreamFailed(
+            return Unreachable(
                 f"{self.label} cannot be reached ({type(error).__name__}). "
                 f"Check that it is running, and {self._url_setting}."
             )
         if isinstance(error, TimeoutError):
             return UpstreamTimeout(f"{self.label} gave no answer for {seconds:g} seconds.")
         if isinstance(error, transport.ERRORS):
-            return UpstreamFailed(f"{self.label} broke off its answer ({type(error).__name__}).")
+            return (BrokenOff if has_begun else Unreachable)(
+                f"{self.label} broke off its answer ({type(error).__name__})."
+            )
         return error
 
 
-def _openai_headers() -> Mapping[str, str]:
+def _openai_headers() -> Headers:
     """The headers that OpenAI's own clients take from the environment."""
     named = {
         "OpenAI-Organization": os.environ.get("OPENAI_ORG_ID"),

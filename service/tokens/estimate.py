@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from service.conversation.messages import Message
 from service.tokens.counter import TokenCounter
-from service.tokens.fields import CountCache, as_text, calls_of, side_text, spaced_json, split_content
-from service.tokens.media import OPEN_MODEL_IMAGES, media_tokens
+from service.tokens.fields import CountCache, as_text, calls_of, extra_tokens, side_text, spaced_json, split_content
+from service.tokens.media import MOVED_MEDIA_TOKENS, OPEN_MODEL_IMAGES, media_tokens
 from service.tokens.splitter import Splitter
 from service.tokens.vocabulary import CL100K
 
@@ -59,7 +59,8 @@ class _TypicalCounter(TokenCounter):
         if len(message) > 2 or "content" not in message:
             tokens += sum(_CALL_FRAME + self.text(name + arguments) for name, arguments in calls_of(message))
             tokens += self.text(as_text(message.get("function_call")))
-            tokens += _RESULT_FRAME * ("tool_call_id" in message)
+            tokens += (_RESULT_FRAME + MOVED_MEDIA_TOKENS * bool(media)) * ("tool_call_id" in message)
+            tokens += extra_tokens(message, self.text)
         return tokens + sum(media_tokens(part, OPEN_MODEL_IMAGES) for part in media)
 
     def overhead(self, params: Mapping[str, Any]) -> int:

@@ -1,5 +1,6 @@
 """Readers of a request's fields, for counting. Any JSON is accepted, since the provider refuses bad shapes."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping
 from threading import Lock
 from typing import Any
@@ -7,7 +8,22 @@ from typing import Any
 import orjson
 from cachetools import LRUCache
 
-from service.conversation.messages import Message
+from service.conversation.messages import PRIVATE_FIELD, Message
+from service.conversation.reasoning import REASONING_FIELDS, REASONING_TEXT_FIELDS, replays_reasoning
+
+MESSAGE_FIELDS = frozenset(
+    {"role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio"}
+)
+CALL_FIELDS = frozenset({"id", "type", "function", "custom"})
+"""The fields that OpenAI defines for a message, and for a tool call."""
+
+_ACCOUNTED_FOR = MESSAGE_FIELDS | REASONING_FIELDS | {PRIVATE_FIELD, "annotations", "phase"}
+_LONGEST_LABELS = 128
+"""Characters. Unknown fields this short are an app's ids and times, which no provider shows to a model."""
+_ENCRYPTED = ("signature", "data")
+_CHARACTERS_PER_ENCRYPTED_TOKEN = 4
+"""A token is three bytes or more, and base64 writes three bytes as four characters."""
+_NOT_IN_A_NAME = re.compile(r"[\s<|\\/>]")
 
 _PROMPT_PARAMS = ("tools", "functions", "tool_choice", "function_call", "response_format")
 """The request parameters that a provider writes into the prompt."""
@@ -65,7 +81,36 @@ def split_content(content: Any) -> tuple[str, list[dict[str, Any]]]:
 
 def side_text(message: Message) -> str:
     """Words beside the content, which a provider may show to the model again."""
-    return "".join(as_text(message.get(field)) for field in ("reasoning_content", "reasoning", "refusal"))
+    if message.get("reasoning_details"):  # Counted by `extra_tokens`.
+        return as_text(message.get("refusal"))
+    return "".join(as_text(message.get(field)) for field in (*REASONING_TEXT_FIELDS, "refusal"))
+
+
+def extra_tokens(message: Message, count: Callable[[str], int]) -> int:
+    """Tokens of signed reasoning, and of any field that Longtalk does not know: a provider may bill either."""
+    if len(message) == 2:
+        return 0
+    unknown = [value for field, value in message.items() if field not in _ACCOUNTED_FOR]
+    for call in as_list(message.get("tool_calls")):
+        unknown += [value for field, value in as_dict(call).items() if field not in CALL_FIELDS]
+    unknown.append(as_dict(message.get("audio")).get("transcript"))
+    tokens = count(text) if len(text := "".join(map(as_text, unknown))) > _LONGEST_LABELS else 0
+    if (details := message.get("reasoning_details")) and replays_reasoning(message):
+        shown = "".join(as_text(message.get(field)) for field in REASONING_TEXT_FIELDS)
+        tokens += max(count(shown), sum(_detail_tokens(detail, count) for detail in as_list(details)))
+    return tokens
+
+
+def _detail_tokens(detail: Any, count: Callable[[str], int]) -> int:
+    """A signature or `data` holds the whole reasoning, encrypted. The text beside it may be only a summary."""
+    fields = as_dict(detail) or {"text": detail}
+    hidden = sum(len(as_text(fields.get(field))) for field in _ENCRYPTED) // _CHARACTERS_PER_ENCRYPTED_TOKEN
+    return max(hidden, count("".join(as_text(value) for field, value in fields.items() if field not in _ENCRYPTED)))
+
+
+def speaker_name(name: Any) -> str:
+    """A message's `name` without the characters that OpenAI refuses in one."""
+    return _NOT_IN_A_NAME.sub("_", as_text(name))[:64]
 
 
 def calls_of(message: Message) -> list[tuple[str, str]]:

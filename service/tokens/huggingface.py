@@ -19,6 +19,7 @@ from service.tokens.fields import (
     as_list,
     as_text,
     calls_of,
+    extra_tokens,
     functions_of,
     side_text,
     spaced_json,
@@ -144,7 +145,7 @@ class HuggingFaceCounter(TokenCounter):
     def message(self, message: Message) -> int:
         text, _ = split_content(message.get("content"))
         # Leading whitespace can split the line break that the template puts before it.
-        tokens = self._frame + self.text(text + side_text(message)) + text[:1].isspace() + _media(message)
+        tokens = self._frame + self.text(text + side_text(message)) + text[:1].isspace() + self._unrendered(message)
         for name, arguments in calls_of(message):
             tokens += self._call_frame + self.text(name) + self.text(arguments)
             tokens += self._argument_frame * arguments.count('":')
@@ -160,7 +161,11 @@ class HuggingFaceCounter(TokenCounter):
         if rendered is None:
             return super().prompt(messages, params)
         left_out = self.overhead(params) - self._preamble if self._leaves_out_tools else 0
-        return rendered + left_out + sum(map(_media, messages))
+        return rendered + left_out + sum(map(self._unrendered, messages))
+
+    def _unrendered(self, message: Message) -> int:
+        """Tokens that the template does not show."""
+        return _media(message) + extra_tokens(message, self.text)
 
     def _overhead(self, params: Mapping[str, Any]) -> int:
         if not (functions := functions_of(params)):

@@ -59,6 +59,9 @@ class Patches:
 
 ImageRule = Tiles | Patches
 
+MOVED_MEDIA_TOKENS = 12
+"""The frame of the user message in which Chat Completions gets a tool result's images."""
+
 OPEN_MODEL_IMAGES = Patches(price=1, limit=2560, side=28)
 """For models whose rule is unknown: Qwen's patches, which also cover Claude's 750 pixels a token to within 5%."""
 

@@ -21,11 +21,13 @@ from service.tokens.fields import (
     as_text,
     calls_of,
     compact,
+    extra_tokens,
     functions_of,
     side_text,
+    speaker_name,
     split_content,
 )
-from service.tokens.media import ImageRule, Patches, Tiles, media_tokens
+from service.tokens.media import MOVED_MEDIA_TOKENS, ImageRule, Patches, Tiles, media_tokens
 from service.tokens.schemas import format_section, tools_section
 from service.tokens.vocabulary import CL100K, O200K, Vocabulary
 
@@ -93,11 +95,13 @@ class OpenAICounter(TokenCounter):
             return _FRAME + self._count(content)
         text, media = split_content(content)
         body = self._count(text + side_text(message)) + sum(media_tokens(part, self._family.images) for part in media)
-        body += self._quoting(message)
+        body += self._quoting(message) + extra_tokens(message, self._count)
+        if media and role == "tool":
+            body += MOVED_MEDIA_TOKENS
         calls = self._calls(message)
         if calls and not body:
             return calls
-        return _MARKERS + self._header(as_text(role), as_text(message.get("name"))) + body + calls
+        return _MARKERS + self._header(as_text(role), speaker_name(message.get("name"))) + body + calls
 
     def overhead(self, params: Mapping[str, Any]) -> int:
         return self._overheads.for_params(params, self._overhead) if params else self._family.priming

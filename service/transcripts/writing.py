@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from service.conversation.messages import Message, body_of, text_of
-from service.providers.formatters import FORMATTERS
+from service.providers.formatters import sharegpt_entries
 from service.transcripts.cells import EXTRA_COLUMN, guarded
 from service.transcripts.records import Fields
 
@@ -79,7 +79,7 @@ def _openai(sessions: Iterable[Transcript]) -> Iterator[str]:
 def _sharegpt(sessions: Iterable[Transcript]) -> Iterator[str]:
     def entries(session: Transcript) -> Iterator[Fields]:
         for message in _as_sent(*session):
-            yield from FORMATTERS["sharegpt"].render([message])["messages"]
+            yield from sharegpt_entries(message)
 
     return _list(_object({"id": session[0]["id"]}, "conversations", entries(session)) for session in sessions)
 

@@ -1,6 +1,7 @@
 """The upstream call of one turn, and what has reached the client so far."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -9,9 +10,9 @@ from typing import Any, TypeVar
 from service.conversation.errors import InvalidRequest, LongtalkError, UpstreamFailed, UpstreamOverflow
 from service.conversation.messages import Message
 from service.conversation.options import EarlyStopOptions
-from service.conversation.replies import Chunk, Reply
+from service.conversation.replies import Chunk, Reply, Usage
 from service.early_stop.rule import LOW_CONFIDENCE, EarlyStop, estimate_saving, why_unstoppable
-from service.providers.assembly import ReplyAssembler
+from service.providers.assembly import ReplyAssembler, says_something
 from service.turns.composer import Draft
 from service.turns.requests import ClientGone, Listener
 
@@ -22,6 +23,7 @@ DROPPED = "client_disconnected"
 
 class Generation:
     def __init__(self, draft: Draft, listener: Listener) -> None:
+        self.made_at = time.perf_counter()
         self._draft = draft
         self._send = listener.send
         self._passed = self._received = ReplyAssembler()
@@ -39,6 +41,15 @@ class Generation:
         self.begun = True
         return self._reply
 
+    @property
+    def has_spoken(self) -> bool:
+        """Whether any of the reply has gone out to the client, after which no other try can replace it."""
+        return self._speaking and self._send is not None
+
+    def unanswered_usage(self) -> list[Usage]:
+        """All that a turn which got no reply is billed for."""
+        return self._draft.call.discarded + ([self.so_far().usage] if self.begun else [])
+
     def so_far(self) -> Reply:
         return self._reply or self._assembled(DROPPED)
 
@@ -48,7 +59,7 @@ class Generation:
             return await model.complete(call)
         async with aclosing(model.stream(call)) as stream:
             async for chunks in stream:
-                self.begun = self.begun or any(map(_says_something, chunks))
+                self.begun = True
                 await self._pass_on(chunks)
         return self._assembled()
 
@@ -75,7 +86,7 @@ class Generation:
         async with aclosing(model.stream(replace(call, params=call.params | {"logprobs": True}))) as stream:
             async for chunks in stream:
                 self._received.add(chunks)
-                self.begun = self.begun or any(map(_says_something, chunks))
+                self.begun = True
                 last = self._as_asked(watch.feed(chunks))
                 if watch.stopped:
                     break
@@ -102,7 +113,7 @@ class Generation:
 
     async def _pass_on(self, chunks: list[Chunk]) -> None:
         self._passed.add(chunks)
-        self._speaking = self._speaking or any(map(_says_something, chunks))
+        self._speaking = self._speaking or any(map(says_something, chunks))
         if self._send and self._speaking and chunks:
             await self._send(chunks)
 
@@ -119,10 +130,6 @@ def _may_refuse_logprobs(error: LongtalkError) -> bool:
     if isinstance(error, UpstreamOverflow):
         return False
     return isinstance(error, InvalidRequest) or error.code == "upstream_key_refused" or "logprob" in error.message
-
-
-def _says_something(chunk: Chunk) -> bool:
-    return any(value for key, value in chunk.delta.items() if key != "role")
 
 
 def as_chunks(message: Message, logprobs: list[dict[str, Any]] | None, finish_reason: str) -> list[Chunk]:

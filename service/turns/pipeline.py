@@ -21,6 +21,7 @@ from service.conversation.replies import Usage
 from service.conversation.sessions import Caller, Session
 from service.conversation.settings import Settings
 from service.jobs.store import enqueue
+from service.providers.assembly import has_cut_call
 from service.providers.models import Models
 from service.providers.tracing import traced
 from service.storage.database import Database
@@ -31,6 +32,7 @@ from service.storage.writes import Stale, Write
 from service.turns.committer import Committer
 from service.turns.composer import Composer, Draft, pins_after
 from service.turns.counting import numbered
+from service.turns.fallbacks import Fallbacks
 from service.turns.generation import DROPPED, Generation, as_chunks, unless_gone
 from service.turns.metrics import Metrics
 from service.turns.records import insert_turn
@@ -180,9 +182,11 @@ class Turns:
 
     async def _answer(self, caller: Caller, session: Session, request: TurnRequest, listener: Listener) -> AnsweredTurn:
         began = time.perf_counter()
-        draft, generation, outcome, upstream_seconds = await self._ask(caller, session, request, listener)
+        draft, generation, outcome, fallbacks = await self._ask(caller, session, request, listener)
+        upstream_seconds = time.perf_counter() - generation.made_at
         reply, report, hit = outcome.reply, draft.prompt.report, outcome.report["hit"]
-        said = NewMessage(reply.message, status="incomplete" if reply.finish_reason == DROPPED else "complete")
+        is_cut = reply.finish_reason == DROPPED or has_cut_call(reply)
+        said = NewMessage(reply.message, status="incomplete" if is_cut else "complete")
         asked = draft.earlier + draft.new
         messages = asked + await numbered(session.id, session.last_seq + len(asked), [said], draft.counter)
         answer = Answer(
@@ -194,9 +198,14 @@ class Turns:
             logprobs=reply.logprobs,
             cache=outcome.report,
             early_stop=generation.early_stop,
+            fallback=fallbacks.report() if fallbacks else None,
             context=report,
         )
-        saved = Savings(report["full_history_tokens"] - draft.prompt.tokens, hit, generation.stopped_tokens)
+        trimmed, new_tokens = (
+            report["full_history_tokens"] - draft.prompt.tokens,
+            sum(each.tokens for each in draft.new),
+        )
+        saved = Savings(trimmed, hit, generation.stopped_tokens, new_tokens, report["tokens"]["background"])
         # A hit saves the call that this turn would have made, not the one that first gave the answer.
         used = replace(reply.usage, prompt_tokens=draft.prompt.tokens) if hit else reply.usage
         usage = self.ledger.entry(session, "chat", draft.model.name, used, caller.key_id, saved)
@@ -205,27 +214,40 @@ class Turns:
 
     async def _ask(
         self, caller: Caller, session: Session, request: TurnRequest, listener: Listener
-    ) -> tuple[Draft, Generation, CacheOutcome, float]:
-        """Compose and ask, and again while the provider finds the prompt too long. The float is the wait in seconds."""
-        retries = 0
+    ) -> tuple[Draft, Generation, CacheOutcome, Fallbacks | None]:
+        """Compose and ask. While the client has had nothing, ask again: with a smaller prompt, or of a fallback."""
+        overflows, fallbacks = 0, None
         while True:
-            draft = await self.composer.compose(session, request)
-            if listener.begin:
-                seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
-                listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report))
-            generation, asked_at = Generation(draft, listener), time.perf_counter()
+            generation = None
             try:
+                draft = await self.composer.compose(session, request)
+                if listener.begin:
+                    seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
+                    listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report))
+                generation = Generation(draft, listener)
                 outcome = await self._reply(caller, session, request, draft, generation, listener)
-                return draft, generation, outcome, time.perf_counter() - asked_at
             except (LongtalkError, ClientGone) as error:
-                if generation.begun:
-                    with suppress(Unavailable):
-                        used = generation.so_far().usage
-                        await self.ledger.record(session, "chat", draft.model.name, used, caller.key_id)
-                if generation.begun or not isinstance(error, UpstreamOverflow) or retries == OVERFLOW_RETRIES:
+                if generation:
+                    await self._record(caller, session, draft, generation.unanswered_usage())
+                can_ask_again = not (generation and generation.has_spoken)
+                if can_ask_again and isinstance(error, UpstreamOverflow) and overflows < OVERFLOW_RETRIES:
+                    overflows += 1
+                    continue
+                if generation:
                     self.metrics.failed(error)
+                if isinstance(error, ClientGone) or not can_ask_again:
                     raise
-                retries += 1
+                fallbacks = fallbacks or await Fallbacks.of(self.models, request.model or session.model)
+                overflows, request = 0, replace(request, model=fallbacks.advance(error))
+            else:
+                await self._record(caller, session, draft, draft.call.discarded)
+                return draft, generation, outcome, fallbacks
+
+    async def _record(self, caller: Caller, session: Session, draft: Draft, billed: Sequence[Usage]) -> None:
+        """Record calls that gave no reply. They are billed whatever becomes of the turn."""
+        for used in billed:
+            with suppress(Unavailable):
+                await self.ledger.record(session, "chat", draft.model.name, used, caller.key_id)
 
     async def _reply(
         self,

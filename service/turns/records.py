@@ -10,7 +10,7 @@ from service.storage.writes import Write, insert_row
 from service.turns.composer import Draft
 from service.turns.requests import Answer, TurnRequest
 
-_KEPT = ("model", "finish_reason", "usage", "cache", "early_stop", "context")
+_KEPT = ("model", "finish_reason", "usage", "cache", "early_stop", "fallback", "context")
 
 
 def system_mark(system: str | None) -> int:

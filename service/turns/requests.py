@@ -78,6 +78,8 @@ class Answer(TypedDict):
     logprobs: list[dict[str, Any]] | None
     cache: dict[str, Any]
     early_stop: dict[str, Any] | None
+    fallback: dict[str, Any] | None
+    """Where `model` is not the one that was asked for: that one, and each failure."""
     context: dict[str, Any]
 
 
@@ -86,7 +88,7 @@ def usage_view(used: Usage) -> dict[str, Any]:
         "prompt_tokens": used.prompt_tokens,
         "completion_tokens": used.completion_tokens,
         "total_tokens": used.prompt_tokens + used.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": used.cached_tokens},
+        "prompt_tokens_details": {"cached_tokens": used.cached_tokens, "cache_write_tokens": used.cache_write_tokens},
         "completion_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
         "estimated": used.estimated,
     }

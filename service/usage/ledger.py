@@ -17,7 +17,7 @@ CallKind = Literal["chat", "summary", "embedding", "verifier"]
 ASSUMPTIONS = (
     "The baseline resends the whole history on every turn, even past the model's window, and gets the same replies.",
     "In `cost`, all resent history hits the provider's prefix cache, however short or old, at the model's price for "
-    "cached input. That is the baseline's best case.",
+    "cached input, and each message is written to it once. That is the baseline's best case.",
     "In `cost_without_prefix_cache`, the history that Longtalk left out is charged at today's full input price.",
     "An early stop is credited with an estimate: as many output tokens again as had been written, and at most 100.",
 )
@@ -34,19 +34,29 @@ class Savings:
     """The usage is that of the call which the cache made needless."""
     stopped_tokens: int | None = None
     """The output that an early stop is thought to have saved."""
+    new_tokens: int = 0
+    background_tokens: int = 0
+    """The parts of the prompt that no earlier one held, and so no prefix cache."""
 
 
 _NO_SAVINGS = Savings()
 
 
-def _with_history_cached(used: Usage, more: int, session: Session) -> Usage:
+def _with_history_cached(used: Usage, more: int, session: Session, saved: Savings) -> Usage:
     """A call that was never made, with `more` prompt tokens, and as cheap as the prefix cache could have made it.
 
     What the real call read from the cache stands for the system prompt and tools. A stateless call's history is in no
-    session, but it is at least what was left out.
+    session, but it is at least what was left out. A provider that charges for writing to its cache does so once for
+    each message and each reply.
     """
     prompt = max(0, used.prompt_tokens + more)
-    return Usage(prompt, used.completion_tokens, min(prompt, used.cached_tokens + max(session.history_tokens, more)))
+    repeated = max(prompt - saved.new_tokens - saved.background_tokens, 0)
+    cached = min(repeated, used.cached_tokens + max(session.history_tokens, more))
+    if not used.cache_write_tokens:
+        return Usage(prompt, used.completion_tokens, cached)
+    reply = min(cached, max(used.completion_tokens - used.reasoning_tokens, 0))
+    written = min(prompt - cached, saved.new_tokens) + reply
+    return Usage(prompt, used.completion_tokens, cached - reply, cache_write_tokens=written)
 
 
 def _add_usage(bind: Binder) -> UpdateBase:
@@ -67,7 +77,7 @@ class Ledger:
         saved = saved or _NO_SAVINGS
         price, amounts = self._models.price, _NOTHING.copy()
         if saved.cache_hit:
-            used = _with_history_cached(used, 0, session)
+            used = _with_history_cached(used, 0, session, saved)
         cost = price(model, used)
         if saved.cache_hit:
             tokens = used.prompt_tokens + used.completion_tokens
@@ -76,14 +86,8 @@ class Ledger:
             amounts.update(calls=1, estimated_calls=int(used.estimated), unpriced_calls=int(cost is None))
             amounts.update(input_tokens=used.prompt_tokens, cached_tokens=used.cached_tokens)
             amounts.update(output_tokens=used.completion_tokens, cost=cost or 0)
-            if used.probes:
-                amounts["calls"] += used.probes
-                amounts["unpriced_calls"] *= 1 + used.probes
-                amounts["input_tokens"] += used.probe_prompt_tokens
-                amounts["output_tokens"] += used.probes
-                amounts["cost"] += price(model, Usage(used.probe_prompt_tokens, used.probes)) or 0
         if saved.trimmed_tokens:
-            whole = price(model, _with_history_cached(used, saved.trimmed_tokens, session))
+            whole = price(model, _with_history_cached(used, saved.trimmed_tokens, session, saved))
             amounts.update(context_saved_tokens=saved.trimmed_tokens, context_saved_cost=(whole or 0) - (cost or 0))
         if saved.stopped_tokens is not None:
             unspent = price(model, Usage(completion_tokens=saved.stopped_tokens)) or 0

@@ -41,7 +41,12 @@ class ModelCalls:
         sent, params = model.format(messages), params or {}
         call = Call(sent, model.counter.prompt(sent, params), params, output_cap, model.counter.name)
         async with self._allowances.reserve(current_payer().key_id, call.prompt_tokens + (output_cap or 0)):
-            reply = await traced(model, session.id, lambda: model.complete(call))
+            try:
+                reply = await traced(model, session.id, lambda: model.complete(call))
+            finally:
+                for used in call.discarded:
+                    with suppress(Unavailable):
+                        await self._record(session, kind, model.name, used)
             await self._record(session, kind, model.name, reply.usage)
         return reply
 

@@ -16,7 +16,7 @@ async def connect(provider):
     made = []
 
     def connect(**settings):
-        made.append(Models(Settings(**{"openai_base_url": provider.url} | settings)))
+        made.append(Models(Settings(**{"openai_base_url": provider.url, "upstream_retries": 0} | settings)))
         return made[-1]
 
     yield connect

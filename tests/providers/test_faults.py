@@ -38,7 +38,7 @@ async def test_a_failure_is_explained_once_and_without_secrets(provider, connect
     provider.say(failure)
     with pytest.raises(error, match=words) as caught:
         await ask(model, call_for(model))
-    assert type(caught.value) is error
+    assert not isinstance(caught.value, UpstreamTimeout)
     assert KEY not in caught.value.message
     assert "secret" not in caught.value.message
     assert len(provider.requests) == 1

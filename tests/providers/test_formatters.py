@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service.conversation.messages import PRIVATE_FIELD
-from service.providers.formatters import FORMATTERS
+from service.providers.formatters import ROLE_ORDERS, render
 from service.tokens.estimate import EstimateCounter
 from service.tokens.openai import openai_counter
 from tests.providers.calls import assistant, user
@@ -28,7 +28,7 @@ SYSTEM = {"role": "system", "content": "Be brief.\n\nUse metres."}
 
 
 def rendered(name, messages):
-    return FORMATTERS[name].render(messages)["messages"]
+    return render(name, messages)["messages"]
 
 
 def test_openai():
@@ -73,7 +73,7 @@ def test_sharegpt():
 def test_anthropic():
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
     result = {"type": "tool_result", "tool_use_id": "call_1", "content": "Sunny"}
-    assert FORMATTERS["anthropic"].render([*PROMPT, assistant(""), user("Thanks")]) == {
+    assert render("anthropic", [*PROMPT, assistant(""), user("Thanks")]) == {
         "system": SYSTEM["content"],
         "messages": [
             user([{"type": "text", "text": "Summary"}, {"type": "text", "text": "Here?"}, image]),
@@ -85,7 +85,7 @@ def test_anthropic():
 
 @pytest.mark.parametrize(
     ("name", "formatter"),
-    [("Qwen/Qwen3-8B", "one_system"), ("mistral-small", "alternating"), ("gemma-3", "alternating"), ("o3", "openai")],
+    [("Qwen/Qwen3-8B", "one_system"), ("ernie-4.5", "alternating"), ("gemma-3", "alternating"), ("o3", "openai")],
 )
 async def test_a_model_gets_the_order_that_its_template_takes(connect, name, formatter):
     assert (await connect(context_window=4096).get(name)).format(PROMPT) == rendered(formatter, PROMPT)
@@ -108,9 +108,10 @@ seeded = settings(max_examples=200, derandomize=True, deadline=None, database=No
 @seeded
 @prompts
 def test_formatting_changes_nothing_in_place_leaks_nothing_and_never_adds_tokens(messages):
+    messages = [*messages, user("Go on.")]
     before = deepcopy(messages)
-    for formatter in FORMATTERS.values():
-        assert PRIVATE_FIELD.encode() not in orjson.dumps(formatter.render(messages))
+    for name in (*ROLE_ORDERS, "sharegpt", "anthropic"):
+        assert PRIVATE_FIELD.encode() not in orjson.dumps(render(name, messages))
     assert messages == before
     for name in ("openai", "one_system", "alternating"):
         sent = rendered(name, messages)

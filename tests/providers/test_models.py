@@ -22,7 +22,7 @@ async def test_the_default_model(provider, connect):
     assert await connect(model="mine").name(None) == "mine"
     provider.listed = [{"id": "only"}, {"id": "nomic-embed-text"}]
     assert await connect().name(None) == "only"
-    assert await connect(openai_base_url=None, openai_api_key="key").name(None) == "gpt-4o-mini"
+    assert await connect(openai_base_url=None, openai_api_key="key").name("default") == "gpt-6-luna"
     provider.listed = [{"id": "one"}, {"id": "two"}]
     with pytest.raises(Misconfigured, match=r"LONGTALK_MODEL.*one, two"):
         await connect().name(None)
@@ -111,7 +111,7 @@ async def test_providers_side_by_side_each_get_only_their_own_key(provider, conn
         for name in ("fast", "gpt-4.1-mini"):
             model = await models.get(name)
             await model.complete(call_for(model, cap=50))
-        assert await models.names() == ["fast", "gpt-4o-mini"]
+        assert await models.names() == ["gpt-4o-mini", "fast"]
         assert (await models.counter("fast")).exact
     assert second.requests == [{"model": "my-deployment", "messages": [user("Hello")], "max_completion_tokens": 50}]
     assert second.headers["authorization"] == "Bearer second"
@@ -161,8 +161,8 @@ async def test_embeddings_come_in_order_across_batches(provider, connect):
         await connect().embed("ragged", ["a", "bb"])
 
 
-def test_profiles_of_reasoning_models():
-    gpt5, gpt4 = (profile_for(name, GENERIC, ModelEntry()) for name in ("openai/gpt-5-mini", "gpt-4o"))
+async def test_profiles_of_reasoning_models(connect):
+    gpt5, gpt4 = [(await connect().get(name)).profile for name in ("openai/gpt-5.4-mini", "gpt-4o")]
     assert (gpt5.summary_temperature, gpt5.logprobs, gpt5.max_input_tokens) == (None, False, 272_000)
     assert (gpt4.summary_temperature, gpt4.logprobs, gpt4.max_input_tokens) == (0.2, True, None)
     assert profile_for("gpt-5", GENERIC, ModelEntry(summary_temperature=1)).summary_temperature == 1
@@ -173,10 +173,9 @@ def test_profiles_of_reasoning_models():
     [
         ("https://api.openai.com/v1", "gpt-4o", set()),
         ("https://shop.openai.azure.com/openai/v1", "gpt-4o", set()),
-        ("https://api.deepseek.com", "deepseek-chat", {"reasoning_content"}),
-        ("https://dashscope.aliyuncs.com/compatible-mode/v1", "qwen-plus", set()),
-        ("https://api.anthropic.com/v1/", "claude-sonnet-4-5", set()),
-        ("https://generativelanguage.googleapis.com/v1beta/openai/", "gemini-2.5-pro", {"extra_content"}),
+        ("https://api.deepseek.com", "deepseek-flash", {"reasoning_content"}),
+        ("https://ws-1.eu-central-1.maas.aliyuncs.com/compatible-mode/v1", "qwen3.7-plus", set()),
+        ("https://generativelanguage.googleapis.com/v1beta/openai/", "gemini-pro-latest", {"extra_content"}),
     ],
 )
 async def test_hosted_models_are_known_and_replay_their_own_fields(provider, connect, url, name, replayed):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from service.conversation.errors import UpstreamFailed
 from service.conversation.replies import Call, Usage
-from service.providers.adapters.chat import StreamReader, read_completion, read_usage
+from service.providers.adapters.chat import ChatReader
+from service.providers.adapters.reader import read_openai_usage
 from service.providers.assembly import ReplyAssembler
 from service.providers.refusals import Refusal
 from service.tokens.openai import openai_counter
@@ -21,7 +22,7 @@ CALL = Call([user("Hello")], 8)
 
 
 def assembled(*reads, cut=None):
-    reader, assembler = StreamReader(), ReplyAssembler()
+    reader, assembler = ChatReader(), ReplyAssembler()
     for read in reads:
         assembler.add(reader.feed(read))
     return assembler.reply(CALL, COUNTER, cut)
@@ -57,7 +58,8 @@ async def test_a_reply_without_content_can_be_sent_back(provider, chat, ask, ans
     provider.say(answer)
     reply = await ask(chat, call_for(chat))
     await ask(chat, call_for(chat, [user("Hello"), reply.message, user("Why?")]))
-    assert provider.requests[1]["messages"][1] == assistant(answer.extra.get("refusal", ""))
+    said = [assistant(answer.extra["refusal"])] if answer.extra else []
+    assert provider.requests[1]["messages"] == [user("Hello"), *said, user("Why?")]
 
 
 @both_ways
@@ -176,7 +178,7 @@ def test_a_stream_reads_the_same_wherever_the_network_cuts_it():
     ],
 )
 def test_usage_in_each_dialect(reported, usage):
-    assert read_usage(reported) == usage
+    assert read_openai_usage(reported) == usage
 
 
 def _objects(keys, values):
@@ -198,7 +200,7 @@ _FRAMES = st.fixed_dictionaries({"choices": st.lists(_CHOICES, min_size=1, max_s
 def test_any_answer_is_a_storable_reply_or_a_provider_error(frames, is_stream):
     assembler = ReplyAssembler()
     try:
-        assembler.add(StreamReader().feed(events(*frames)) if is_stream else [read_completion(orjson.dumps(frames[0]))])
+        assembler.add(ChatReader().feed(events(*frames)) if is_stream else ChatReader().whole(orjson.dumps(frames[0])))
     except (UpstreamFailed, Refusal):
         return
     message = assembler.reply(CALL, COUNTER).message

@@ -1,6 +1,5 @@
 import pytest
 
-from service.summaries.writer import SummaryWriter
 from tests.providers.calls import dialogue
 from tests.providers.overflows import TRUE_COUNT, shapes, truncating
 from tests.support.model import Answer, Failure
@@ -45,20 +44,3 @@ async def test_a_test_call_is_booked_and_not_shown(api, provider, stream):
     assert (spent["calls"], spent["input_tokens"], spent["output_tokens"]) == (2, sum(reported), 2)
     assert answer["usage"]["prompt_tokens"] == reported[0]
     assert "probe" not in str(answer)
-
-
-async def test_a_summary_job_stays_in_the_window_while_the_count_rises(api, provider):
-    def respond(body):
-        reported.append(2 * TRUE_COUNT.prompt(body["messages"], {}))
-        return Answer("Words.", usage={"prompt_tokens": reported[-1]})
-
-    provider.summarise, reported, services = respond, [], api.services
-    session, model = await services.sessions.get(None, await api.session()), await services.models.get("unknown-model")
-    writer = SummaryWriter(services.settings, services.calls, session, model, 200, 0)
-    piece = writer.counter.clip(" horse" * model.window, writer.room(""))
-    await writer.fold("", " word" * 500)
-    for _ in range(3):
-        await writer.fold("", piece)
-    assert max(reported) < model.window
-    assert str(provider.summary_requests).count("horse") == 3 * piece.count("horse")
-    assert model.counter.prompt(dialogue(1, words=1), {}) < 150

@@ -1,134 +1,126 @@
-"""Providers' answers, read from bytes. Whatever is not the expected shape raises UpstreamFailed."""
+"""The adapter for OpenAI's Chat Completions API, which nearly every provider speaks."""
 
-import secrets
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
-from service.conversation.errors import UpstreamFailed
-from service.conversation.jsontext import loads, nests_deeper
+from service.conversation.jsontext import nests_deeper
 from service.conversation.messages import PRIVATE_FIELD, Message
-from service.conversation.replies import Chunk, Usage
+from service.conversation.replies import Chunk
+from service.providers.adapters.chat_messages import chat_messages
+from service.providers.adapters.protocol import Request
+from service.providers.adapters.reader import (
+    ReplyReader,
+    expect,
+    garbage,
+    new_call_id,
+    read_logprobs,
+    read_openai_usage,
+)
+from service.providers.assembly import joined_details
 from service.providers.refusals import Refusal
 
-WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError)
-_LONGEST_FRAME = 32 * 2**20
 _DEEPEST_FIELD = 32
-_MOST_TOKENS = 10**8
+"""Levels of JSON in a field that Longtalk does not know. It must still be possible to store and send it."""
 _TEXT_FIELDS = frozenset({"role", "content", "refusal", "reasoning_content", "reasoning"})
 
 
-def garbage() -> UpstreamFailed:
-    return UpstreamFailed("The provider's answer is not in the shape of OpenAI's API. Check its base URL.")
+class ChatAdapter:
+    def path(self, base_url: str) -> str:
+        return "/chat/completions"
+
+    def headers(self, key: str | None, body: Mapping[str, Any]) -> Mapping[str, str]:
+        return {}
+
+    def body(self, request: Request) -> dict[str, Any]:
+        body = {**request.params, "model": request.model, "messages": chat_messages(request.messages, request.profile)}
+        body.pop("reasoning_summary", None)  # Only the Responses API writes one.
+        if request.cap is not None:
+            body[request.profile.cap_parameter] = request.cap
+        if request.stream:
+            body["stream"] = True
+            if request.profile.stream_options:
+                body["stream_options"] = {"include_usage": True}
+        return body
+
+    def reader(self, params: Mapping[str, Any]) -> ReplyReader:
+        return ChatReader()
 
 
-def read_completion(raw: bytes) -> Chunk:
-    """A whole reply, as the one chunk that would have streamed it."""
-    try:
-        answer = loads(raw)
-        if isinstance(answer, list) or answer.get("error") or answer.get("object") == "error":
-            raise Refusal(200, answer)
+class ChatReader(ReplyReader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[tuple[str, str | None]] = []
+        """The id and name of each streamed call so far."""
+        self._places: dict[int | None, int] = {}
+        """From the provider's index to the place in `_calls` of the last call that had it."""
+        self._ended: set[int] = set()
+        """The calls whose last fragment of arguments ended with a closing brace."""
+        self._details: list[Any] = []
+
+    def _answer(self, answer: dict[str, Any]) -> list[Chunk]:
         choice = answer["choices"][0]
         message = choice["message"]
-        for index, call in enumerate(message.get("tool_calls") or ()):
+        chunk = self._chunk(choice, message, answer.get("usage"))
+        for index, call in enumerate(chunk.delta.get("tool_calls", ())):
             call["index"] = index
-        chunk = _chunk(choice, message, answer.get("usage"))
-    except WRONG_SHAPE:
-        raise garbage() from None
-    chunk.finish_reason = chunk.finish_reason or ("tool_calls" if message.get("tool_calls") else "stop")
-    return chunk
+        if error := answer.get("error") or choice.get("error"):
+            self._fail(error)
+        chunk.finish_reason = chunk.finish_reason or ("tool_calls" if message.get("tool_calls") else "stop")
+        return [chunk]
 
-
-def read_usage(usage: Any) -> Usage | None:
-    """None where the provider reported nothing usable; some send zeros."""
-    if not isinstance(usage, dict) or not (prompt := _tokens(usage, "prompt_tokens")):
-        return None
-    cached = _tokens(usage.get("prompt_tokens_details"), "cached_tokens") or _tokens(usage, "prompt_cache_hit_tokens")
-    # Gemini bills its thinking, but shows it only in the total.
-    completion = max(_tokens(usage, "completion_tokens"), _tokens(usage, "total_tokens") - prompt)
-    reasoning = _tokens(usage.get("completion_tokens_details"), "reasoning_tokens")
-    return Usage(prompt, completion, min(cached, prompt), reasoning)
-
-
-class StreamReader:
-    """Server-sent events to chunks, however the network cuts them."""
-
-    def __init__(self) -> None:
-        self.done = False
-        self.finished = False
-        self.usage: Usage | None = None
-        self._partial = bytearray()
-        self._call_ids: list[str] = []
-
-    def feed(self, read: bytes) -> list[Chunk]:
-        if b"\n" not in read:
-            self._partial += read
-            if len(self._partial) > _LONGEST_FRAME:
-                raise garbage()
-            return []
-        lines = read.split(b"\n")
-        if self._partial:
-            lines[0] = bytes(self._partial) + lines[0]
-        self._partial[:] = lines.pop()
-        chunks = []
-        try:
-            for line in lines:
-                if line and (chunk := self._line(line)):
-                    chunks.append(chunk)
-        except WRONG_SHAPE:
-            raise garbage() from None
-        for chunk in chunks:
-            if chunk.finish_reason:
-                self.finished = True
-        return chunks
-
-    def _line(self, line: bytes) -> Chunk | None:
-        if self.done:
-            return None
-        if not line.startswith(b"data:"):
-            if line.startswith((b"error:", b"{")):  # llama.cpp's error field; an error that is no stream at all
-                raise Refusal(200, loads(line.removeprefix(b"error:")))
-            if line.isspace() or line.startswith((b":", b"event:", b"id:", b"retry:")):
-                return None
-            raise garbage()
-        if len(line) < 16 and (word := line[5:].strip()) in (b"[DONE]", b""):
-            self.done = bool(word)
-            return None
-        frame = loads(line[5:])
-        if frame.get("error") or frame.get("object") == "error":
-            raise Refusal(200, frame)
-        choices = frame.get("choices")
+    def _event(self, event: dict[str, Any]) -> Chunk | None:
+        choices = event.get("choices")
         choice = choices[0] if choices and not choices[0].get("index") else {}
-        chunk = _chunk(choice, choice.get("delta") or {}, frame.get("usage"))
-        if calls := chunk.delta.get("tool_calls"):
-            self._number(calls)
-        if chunk.usage:
-            self.usage = chunk.usage
+        chunk = self._chunk(choice, choice.get("delta") or {}, event.get("usage"))
+        delta = chunk.delta
+        for call in delta.get("tool_calls", ()):
+            self._identify(call)
+        if "reasoning_details" in delta:
+            self._details += expect(delta.pop("reasoning_details"), list)
+        if chunk.finish_reason and self._details:  # Held back, so that clients get each block whole.
+            delta["reasoning_details"], self._details = joined_details(self._details), []
         return chunk if choice or chunk.usage else None
 
-    def _number(self, calls: list[dict[str, Any]]) -> None:
-        """Gemini leaves out the index, which clients need in order to join fragments."""
-        for call in calls:
-            if not isinstance(call.get("index"), int):
-                if call.get("id") and call["id"] not in self._call_ids:
-                    self._call_ids.append(call["id"])
-                call["index"] = self._call_ids.index(call["id"]) if call.get("id") else max(len(self._call_ids) - 1, 0)
+    def _chunk(self, choice: dict[str, Any], delta: Message, usage: Any) -> Chunk:
+        if len(delta) != 1 or type(delta.get("content")) is not str:
+            delta = _checked(delta)
+        chunk = Chunk(delta)
+        if reason := choice.get("finish_reason"):
+            chunk.finish_reason = self._finish(reason)
+            if error := choice.get("error"):
+                self.failure = Refusal(200, error)
+        if logprobs := choice.get("logprobs"):
+            chunk.logprobs = read_logprobs(logprobs.get("content"))
+        if usage:
+            chunk.usage = read_openai_usage(usage)
+            self.usage = chunk.usage or self.usage
+        return chunk
 
-
-def new_call_id() -> str:
-    return f"call_{secrets.token_hex(12)}"
-
-
-def _chunk(choice: dict[str, Any], delta: Message, usage: Any) -> Chunk:
-    if len(delta) != 1 or type(delta.get("content")) is not str:
-        delta = _checked(delta)
-    if finish_reason := choice.get("finish_reason"):
-        if finish_reason == "error":
-            raise Refusal(200, choice)
-        _expect(finish_reason, str)
-    if logprobs := choice.get("logprobs"):
-        logprobs = [each for each in logprobs.get("content") or () if type(each.get("logprob")) in (float, int)]
-    return Chunk(delta, logprobs or None, finish_reason or None, read_usage(usage) if usage else None)
+    def _identify(self, fragment: dict[str, Any]) -> None:
+        """Give each call an index of its own, and an id in its first fragment. Providers omit or repeat both."""
+        index = fragment["index"] if type(fragment.get("index")) is int else None
+        function = fragment.get("function") or {}
+        given_id, name, arguments = fragment.pop("id", None), function.get("name"), function.get("arguments") or ""
+        ids = [call_id for call_id, _ in self._calls]
+        place = ids.index(given_id) if given_id in ids and index is None else self._places.get(index)
+        if place is not None and name and self._calls[place][1]:
+            has_other_id = given_id and given_id != ids[place]
+            starts_again = place in self._ended and (not arguments or arguments.startswith("{"))
+            if has_other_id or name != self._calls[place][1] or (starts_again and (arguments or not given_id)):
+                place = None
+            else:
+                del function["name"]  # Clients join the strings of all fragments.
+        if place is None:
+            place = len(self._calls)
+            fragment["id"] = given_id if given_id and given_id not in ids else new_call_id()
+            self._calls.append((fragment["id"], name))
+        elif name:
+            self._calls[place] = (ids[place], name)
+        if arguments:
+            (self._ended.add if arguments.rstrip().endswith("}") else self._ended.discard)(place)
+        fragment["index"] = self._places[index] = place
 
 
 def _checked(delta: Message) -> Message:
@@ -138,30 +130,19 @@ def _checked(delta: Message) -> Message:
     if isinstance(parts := delta.get("content"), list):
         delta["content"] = "".join(part["text"] for part in parts if part.get("type") == "text")
     for field in ("content", "refusal", "reasoning_content"):
-        _expect(delta.get(field, ""), str)
+        expect(delta.get(field, ""), str)
     if delta.keys() <= _TEXT_FIELDS:
         return delta
     if nests_deeper(delta, _DEEPEST_FIELD):
         raise garbage()
-    _expect(delta.get("tool_calls", []), list)
-    for call in delta.get("tool_calls", ()):
-        _expect(call.get("id") or "", str)
+    for call in expect(delta.get("tool_calls", []), list):
+        expect(call.get("id") or "", str)
         _check_function(call.get("function") or {})
     _check_function(delta.get("function_call", {}))
     return delta
 
 
 def _check_function(function: dict[str, Any]) -> None:
-    _expect(function.get("name") or "", str)
+    expect(function.get("name") or "", str)
     if not isinstance(arguments := function.get("arguments"), str | None):
         function["arguments"] = orjson.dumps(arguments).decode()
-
-
-def _expect(value: object, kind: type) -> None:
-    if not isinstance(value, kind):
-        raise garbage()
-
-
-def _tokens(figures: Any, name: str) -> int:
-    value = figures.get(name) if isinstance(figures, dict) else None
-    return value if type(value) is int and 0 < value < _MOST_TOKENS else 0

@@ -1,0 +1,98 @@
+"""A prompt as the `system` and `messages` of Anthropic's Messages API."""
+
+import binascii
+from collections.abc import Sequence
+from typing import Any
+
+from service.conversation.messages import Message
+from service.providers.adapters.history import ANTHROPIC_FORMAT, PLAIN_ID, in_written_order, tool_name, with_call_ids
+from service.providers.cache_markers import MARKERS
+from service.providers.sendable import (
+    CACHE_MARK,
+    Part,
+    opened_by_user,
+    parsed_arguments,
+    parts_of,
+    placeholder,
+    sendable,
+    split_instructions,
+    text_part,
+    without_names_or_legacy_calls,
+)
+
+_NO_MARKER = ("thinking", "redacted_thinking")
+
+
+def anthropic_prompt(messages: Sequence[Message]) -> tuple[list[Part], list[Message]]:
+    """The blocks of `system`, and the messages. Content is always blocks, which read the same with a cache marker."""
+    instructions, dialogue = split_instructions(without_names_or_legacy_calls(sendable(messages)))
+    turns: list[Message] = []
+    last_role, blocks = "", list[Part]()
+    for message in opened_by_user(with_call_ids(dialogue, PLAIN_ID)):
+        role, content = message["role"], message["content"]
+        if len(message) == 2 and type(content) is str and content and not content.isspace():
+            added = [{"type": "text", "text": content}]
+        elif not (added := _blocks(message)):
+            continue
+        role = "user" if role == "tool" else role
+        if role == last_role:
+            blocks += added
+        else:
+            last_role, blocks = role, added
+            turns.append({"role": role, "content": blocks})
+    return [block for message in instructions for block in _blocks(message)], turns
+
+
+def _blocks(message: Message) -> list[Part]:
+    if message["role"] == "assistant":
+        blocks = [_written(kind, value) for kind, value in in_written_order(message, ANTHROPIC_FORMAT)]
+    else:
+        blocks = [_block(part) for part in parts_of(message) if part.get("text", "…").strip()]  # It refuses blank text.
+    if message["role"] == "tool":
+        content = message["content"] if type(message["content"]) is str and blocks else blocks or ""
+        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
+    if CACHE_MARK in message and blocks and blocks[-1]["type"] not in _NO_MARKER:
+        blocks[-1] |= MARKERS["cache_control"]
+    return blocks
+
+
+def _written(kind: str, value: Any) -> Part:
+    if kind == "text":
+        return text_part(value)
+    if kind == "reasoning":
+        if "data" in value:
+            return {"type": "redacted_thinking", "data": value["data"]}
+        return {"type": "thinking", "thinking": value.get("text", ""), "signature": value.get("signature", "")}
+    if function := value.get("function"):
+        name, given = function["name"], parsed_arguments(function["arguments"]) or {}
+    else:
+        name, given = value["custom"]["name"], {"input": value["custom"]["input"]}
+    return {"type": "tool_use", "id": value["id"], "name": tool_name(name), "input": given}
+
+
+def _block(part: Part) -> Part:
+    match part:
+        case {"type": "text"}:
+            return text_part(part["text"])
+        case {"image_url": {"url": str(url)} | str(url)}:
+            return {"type": "image", "source": _source(url)}
+        case {"file": {"file_data": str(data)}}:
+            return {"type": "document", "source": _source(data if ":" in data[:8] else f"data:application/pdf,{data}")}
+    return text_part(placeholder(part))
+
+
+def _source(url: str) -> dict[str, str]:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    header, _, data = url.partition(",")
+    media_type = header.removeprefix("data:").partition(";")[0].replace("image/jpg", "image/jpeg")
+    if media_type.startswith("text/"):
+        try:
+            return {
+                "type": "text",
+                "media_type": "text/plain",
+                "data": binascii.a2b_base64(data).decode(errors="replace"),
+            }
+        except ValueError:
+            pass  # The provider says what is wrong with it.
+    return {"type": "base64", "media_type": media_type, "data": data}

@@ -1,0 +1,98 @@
+"""What the adapters share in replaying a tool loop, which any provider may have written."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+from service.conversation.errors import InvalidRequest
+from service.conversation.messages import Message
+from service.providers.sendable import parts_of
+
+ANTHROPIC_FORMAT, RESPONSES_FORMAT = NATIVE_FORMATS = ("anthropic-messages", "openai-responses")
+"""The `format` of an entry in `reasoning_details`. No other API can read such an entry."""
+
+PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_MADE_ID_LENGTH = 9
+"""Letters and digits: Mistral's rule, which every other provider accepts."""
+
+
+def with_call_ids(messages: Sequence[Message], pattern: re.Pattern[str]) -> list[Message]:
+    """With a new id for each call whose own is repeated or does not match, the same on every turn."""
+    seen: set[str] = set()
+    renamed: dict[str, list[str]] = {}
+    result = list(messages)
+    for at, message in enumerate(messages):
+        if len(message) == 2:
+            continue
+        if calls := message.get("tool_calls"):
+            renamed, made = {}, []
+            for call in calls:
+                own = call_id = call["id"]
+                while call_id in seen or not pattern.fullmatch(call_id):
+                    call_id = sha256(f"{call_id}{len(seen)}".encode()).hexdigest()[:_MADE_ID_LENGTH]
+                seen.add(call_id)
+                renamed.setdefault(own, []).append(call_id)
+                made.append(call if call_id == own else call | {"id": call_id})
+            if made != calls:
+                result[at] = message | {"tool_calls": made}
+        elif (ids := renamed.get(message.get("tool_call_id", ""))) and (call_id := ids.pop(0)) != message[
+            "tool_call_id"
+        ]:
+            result[at] = message | {"tool_call_id": call_id}
+    return result
+
+
+def tool_name(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("_", name)[:64] or "unnamed"
+
+
+def position(text_length: int, calls: int) -> dict[str, Any]:
+    """Where a block of reasoning stood in its reply, unless it opened it."""
+    return {"after": [text_length, calls]} if text_length or calls else {}
+
+
+def in_written_order(message: Message, reasoning_format: str) -> Iterator[tuple[str, Any]]:
+    """An assistant message's "reasoning" of that format, "text" and "call"s, in the order that they were written."""
+    content, calls = message["content"], message.get("tool_calls") or ()
+    text = content if type(content) is str else "\n".join(part.get("text", "") for part in parts_of(message))
+    details = message.get("reasoning_details")
+    text_done = calls_done = 0
+    for detail in [*details, None] if isinstance(details, list) else (None,):
+        match detail:
+            case None:
+                text_end, calls_end = len(text), len(calls)
+            case {"format": found} if found == reasoning_format:
+                match detail.get("after"):
+                    case [int(text_end), int(calls_end)]:
+                        pass
+                    case _:
+                        text_end = calls_end = 0
+            case _:
+                continue
+        if (piece := text[text_done:text_end]) and not piece.isspace():
+            yield "text", piece
+        for call in calls[calls_done:calls_end]:
+            yield "call", call
+        text_done, calls_done = max(text_done, text_end), max(calls_done, calls_end)
+        if detail:
+            yield "reasoning", detail
+
+
+_CHAT_ONLY = frozenset({"functions", "function_call", "audio", "web_search_options"})
+_HINTS = frozenset(
+    {"frequency_penalty", "presence_penalty", "logit_bias", "seed", "prediction", "modalities", "store", "metadata"}
+)
+
+
+def passed_through(params: Mapping[str, Any], translated: frozenset[str], refused: frozenset[str]) -> dict[str, Any]:
+    """The parameters that an adapter does not translate. Tuning that only Chat Completions has is left out."""
+    if found := sorted((_CHAT_ONLY | refused) & params.keys()):
+        raise InvalidRequest(
+            f"`{found[0]}` is not supported on the API that this model is called through. The operator can set api = "
+            '"chat" for the model.',
+            code="unsupported_parameter",
+            param=found[0],
+        )
+    return {name: value for name, value in params.items() if name not in translated and name not in _HINTS}
