@@ -19,6 +19,8 @@ from service.turns.requests import ClientGone, Listener
 T = TypeVar("T")
 
 DROPPED = "client_disconnected"
+CANCELLED = "cancelled"
+"""The finish reasons of a reply that its client cut short."""
 
 
 class Generation:
@@ -50,8 +52,8 @@ class Generation:
         """All that a turn which got no reply is billed for."""
         return self._draft.call.discarded + ([self.so_far().usage] if self.begun else [])
 
-    def so_far(self) -> Reply:
-        return self._reply or self._assembled(DROPPED)
+    def so_far(self, finish_reason: str = DROPPED) -> Reply:
+        return self._reply or self._assembled(finish_reason)
 
     async def _whole(self) -> Reply:
         model, call = self._draft.model, self._draft.call
@@ -140,7 +142,7 @@ def as_chunks(message: Message, logprobs: list[dict[str, Any]] | None, finish_re
     return [Chunk(delta, logprobs, finish_reason)]
 
 
-async def unless_gone(gone: asyncio.Future[None] | None, work: Callable[[], Awaitable[T]]) -> T:
+async def unless_gone(gone: asyncio.Future[Any] | None, work: Callable[[], Awaitable[T]]) -> T:
     """Only the upstream call is ever interrupted: a claim or a commit always runs to its end."""
     if gone is None:
         return await work()

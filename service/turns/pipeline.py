@@ -33,7 +33,7 @@ from service.turns.committer import Committer
 from service.turns.composer import Composer, Draft, pins_after
 from service.turns.counting import numbered
 from service.turns.fallbacks import Fallbacks
-from service.turns.generation import DROPPED, Generation, as_chunks, unless_gone
+from service.turns.generation import CANCELLED, DROPPED, Generation, as_chunks, unless_gone
 from service.turns.metrics import Metrics
 from service.turns.records import insert_turn
 from service.turns.requests import Answer, ClientGone, Listener, Opening, TurnRequest, usage_view
@@ -185,7 +185,7 @@ class Turns:
         draft, generation, outcome, fallbacks = await self._ask(caller, session, request, listener)
         upstream_seconds = time.perf_counter() - generation.made_at
         reply, report, hit = outcome.reply, draft.prompt.report, outcome.report["hit"]
-        is_cut = reply.finish_reason == DROPPED or has_cut_call(reply)
+        is_cut = reply.finish_reason in (DROPPED, CANCELLED) or has_cut_call(reply)
         said = NewMessage(reply.message, status="incomplete" if is_cut else "complete")
         asked = draft.earlier + draft.new
         messages = asked + await numbered(session.id, session.last_seq + len(asked), [said], draft.counter)
@@ -223,7 +223,7 @@ class Turns:
                 draft = await self.composer.compose(session, request)
                 if listener.begin:
                     seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
-                    listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report))
+                    listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report, session.epoch))
                 generation = Generation(draft, listener)
                 outcome = await self._reply(caller, session, request, draft, generation, listener)
             except (LongtalkError, ClientGone) as error:
@@ -272,7 +272,8 @@ class Turns:
         try:
             return await unless_gone(listener.gone, fresh_or_cached)
         except ClientGone:
-            begun = generation.so_far()
+            gone = listener.gone
+            begun = generation.so_far((gone and gone.done() and not gone.cancelled() and gone.result()) or DROPPED)
             if listener.send and text_of(begun.message):
                 return CacheOutcome(begun, {"hit": False})
             raise

@@ -22,6 +22,8 @@ def insert_turn(
     session: Session, request: TurnRequest, draft: Draft, stored: Sequence[StoredMessage], answer: Answer
 ) -> Write:
     record = {name: value for name, value in answer.items() if name in _KEPT}
+    if request.stream_id:
+        record["stream_id"] = request.stream_id
     return insert_row(
         turns,
         tenant=session.tenant,

@@ -36,6 +36,8 @@ class TurnRequest:
     expected_seq: int | None = None
     keep_unsummarised: bool = False
     idempotency: Idempotency | None = None
+    stream_id: str | None = None
+    """Of a detached turn. It is kept in the turn's record, so that a client which resumes finds the stored reply."""
     pin_instructions: bool = False
     """Pin the system and developer messages that open an empty session."""
 
@@ -49,14 +51,16 @@ class Opening:
     """The reply's."""
     model: str
     context: dict[str, Any]
+    epoch: int | None = None
+    """The session's. None when an earlier answer is being replayed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Listener:
     """The client's end of a turn."""
 
-    gone: asyncio.Future[None] | None = None
-    """Done when the client has left, which ends the upstream call."""
+    gone: asyncio.Future[Any] | None = None
+    """Done when the client has left or cancelled, which ends the upstream call. Its result may be a finish reason."""
     send: Callable[[list[Chunk]], Awaitable[None]] | None = None
     """Given for a streamed turn. It is first called with the reply's first words, so a failure before is an error."""
     begin: Callable[[Opening], None] | None = None
