@@ -91,7 +91,9 @@ def chat(
 
 
 def import_file(
-    file: Annotated[Path, typer.Argument(help="JSON, JSON Lines or CSV; - for standard input.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="JSON, JSON Lines, CSV, or a folder or zip of them; - for stdin.")
+    ],
     model: Annotated[
         str | None, typer.Option(help="For every session. By default, an export's or the server's.")
     ] = None,
@@ -99,6 +101,10 @@ def import_file(
     tenant: Tenant = None,
     encoding: Annotated[str | None, typer.Option(help="Such as gbk or big5. By default, told from the file.")] = None,
     dates: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/2024.")] = None,
+    session_column: Annotated[
+        str | None,
+        typer.Option(help="The column or field that tells conversations apart; `none` for one conversation."),
+    ] = None,
     timezone: Annotated[str, typer.Option(help="Of times that name none, such as Asia/Shanghai.")] = "UTC",
     summarise: Annotated[
         bool | None,
@@ -111,14 +117,16 @@ def import_file(
 ) -> None:
     """Import transcripts, and print one new session id a line.
 
-    Reads OpenAI messages, fine-tuning JSON Lines, ShareGPT, ChatGPT's conversations.json, CSV and Longtalk's own
-    exports. All of the file is imported, or nothing.
+    Reads OpenAI messages, fine-tuning JSON Lines, ShareGPT, CSV, and the exports of ChatGPT, Claude, Open WebUI,
+    LibreChat and Longtalk. After an error, nothing has been imported.
     """
     from service.cli.import_ import run_import
     from service.transcripts.dates import Dates
+    from service.transcripts.options import ReadOptions
 
     overrides = {name: value for name, value in {"model": model, "user": user}.items() if value is not None}
-    run_import(file, overrides, Dates(dates, timezone), encoding=encoding, tenant=tenant, summarise=summarise)
+    options = ReadOptions(Dates(dates, timezone), encoding, session_column)
+    run_import(files, overrides, options, tenant=tenant, summarise=summarise)
 
 
 def export(

@@ -1,8 +1,10 @@
 """One conversation of a file, on its way into the spool: what all formats have in common."""
 
+from datetime import datetime
 from typing import Any
 
 from service.conversation.options import Options
+from service.transcripts.columns import find_columns
 from service.transcripts.dates import Dates
 from service.transcripts.records import BadLine, Fields, SessionRecord
 from service.transcripts.source import quoted
@@ -34,6 +36,7 @@ class Conversation:
         self._number = spool.new_session()
         self._opening = ""
         self._count = 0
+        self._began: datetime | None = None
 
     def add(self, line: int, message: Fields) -> None:
         role = message.get("role")
@@ -43,6 +46,7 @@ class Conversation:
             raise BadLine(line, f"{cause}. Use user, assistant, system or tool.")
         message = message | {"role": known, "created_at": self._dates.read(message.get("created_at"), line)}
         self._count += 1
+        self._began = self._began or message["created_at"]
         # A message with a `seq` was one in Longtalk, and stays one.
         is_prompt = (
             known in ("system", "developer") and isinstance(message.get("content"), str) and "seq" not in message
@@ -54,10 +58,17 @@ class Conversation:
         else:
             self.spool.add(self._number, line, message)
 
+    def set_user(self, line: int, user: str) -> None:
+        if user and self.given.setdefault("user", user) != user:
+            raise BadLine(line, "one session has two users. Give --session-column NAME to part them, or none.")
+
+    def discard(self) -> None:
+        self.spool.discard(self._number)
+
     def close(self) -> None:
         is_export = "last_seq" in self.given
         head = dict(self.given) if is_export else self._foreign_head()
-        head["created_at"] = self._dates.read(head.get("created_at"), self.line)
+        head["created_at"] = self._dates.read(head.get("created_at"), self.line) or self._began
         if self._opening:
             # As the session's system prompt it is in every prompt; as a message it would slide out.
             prompts = (head.get("system"), self._opening)
@@ -65,10 +76,13 @@ class Conversation:
         self.spool.describe(self._number, self.line, head)
 
     def _foreign_head(self) -> Fields:
-        """Another product's `model` is only a label: this service may not serve it."""
+        """The session's record. Another product's `model` is only a label: this service may not serve it."""
+        columns = find_columns(self.given)
+        usual_names = {columns[name]: name for name in ("created_at", "user") if name in columns}
         head: Fields = {}
         labels: Fields = {}
-        for key, value in self.given.items():
+        for name, value in self.given.items():
+            key = usual_names.get(name, name)
             if value in (None, "", [], {}):
                 continue
             if key in _LABELS:
@@ -81,6 +95,8 @@ class Conversation:
 
 
 def _is_setting(key: str, value: Any) -> bool:
+    if key in ("user", "created_at"):
+        return isinstance(value, str | int | float)
     if key in ("metadata", "summary", *Options.model_fields):
         return isinstance(value, dict)
     return key in SessionRecord.model_fields

@@ -1,35 +1,27 @@
 """CSV as spreadsheets save it: one message a row, under a header that need not be the first row."""
 
 import csv
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import orjson
 
 from service.conversation.jsontext import loads
 from service.transcripts.cells import EXTRA_COLUMN, unguarded
+from service.transcripts.columns import UnusedColumns, find_columns
 from service.transcripts.conversation import Conversation
-from service.transcripts.dates import Dates
+from service.transcripts.dates import joined_time
+from service.transcripts.options import ONE_CONVERSATION, ReadOptions
 from service.transcripts.records import BadLine, Fields
-from service.transcripts.source import LONGEST_VALUE, Source, quoted
+from service.transcripts.source import FORMATS, LONGEST_VALUE, Source, quoted
 from service.transcripts.spool import Spool
 
-_COLUMNS = {
-    "session": "session sessionid conversation conversationid chat chatid thread threadid 会话 会话id 会话编号 对话id",
-    "role": "role from speaker sender author 角色 发送者 发送方",
-    "content": "content text message value body 内容 消息 消息内容",
-    "created_at": "createdat timestamp datetime created sentat time 时间 发送时间 创建时间",
-    "date": "date 日期",
-    "name": "name 姓名",
-    "user": "user userid 用户 用户id",
-    "tool_call_id": "toolcallid",
-    EXTRA_COLUMN: EXTRA_COLUMN,
-}
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
+"""Lines. A title and notes may stand above it."""
+_PLAIN_IDS = ("id", "编号")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +30,18 @@ class _Header:
     delimiter: str
     cells: list[str]
     places: dict[str, int]
+    """For each meaning, its column."""
 
 
-def read_table(source: Source, spool: Spool, dates: Dates) -> None:
+def read_table(source: Source, spool: Spool, options: ReadOptions) -> None:
     csv.field_size_limit(LONGEST_VALUE)
-    header = _find_header(source)
-    for place, cell in enumerate(header.cells):
-        if cell.strip() and place not in header.places.values():
-            spool.note(f"Left out: the column {quoted(cell)}")
+    header, dates = _find_header(source, options.session_column), options.dates
+    if "session" not in header.places and options.session_column != ONE_CONVERSATION:
+        if options.session_column:
+            raise BadLine(header.line, f"there is no column {quoted(options.session_column)}")
+        _find_session_column(source, header, spool)
+    for name in _unused(header).values():
+        spool.note(f"Left out: the column {quoted(name)}")
     if header.places.keys() & {"date", "created_at"}:
         dates.learn(_time(row) for _, row in _rows(source, header))
     conversations: dict[str, Conversation] = {}
@@ -65,8 +61,7 @@ def _add_row(conversation: Conversation, line: int, row: dict[str, str]) -> None
     extra = _extra(line, row.get(EXTRA_COLUMN, ""))
     if "session" in extra:
         conversation.given = extra["session"]
-    if (user := row.get("user", "").strip()) and conversation.given.setdefault("user", user) != user:
-        raise BadLine(line, "one session has two users. Name each row's session in a `session` column.")
+    conversation.set_user(line, row.get("user", "").strip())
     if "session" in extra and not (row.get("role") or row.get("content")):
         return
     if "content" not in row:
@@ -86,24 +81,40 @@ def _extra(line: int, cell: str) -> Fields:
 
 
 def _time(row: dict[str, str]) -> str:
-    day, time = row.get("date", "").strip(), row.get("created_at", "").strip()
-    return f"{day} {time}".strip() if not time or re.match(r"\D*\d{1,2}:", time) else time
+    return joined_time(row.get("date", ""), row.get("created_at", ""))
 
 
-def _find_header(source: Source) -> _Header:
+def _find_header(source: Source, session_column: str | None) -> _Header:
     for number, text in enumerate(islice(source.lines(), _HEADER_WITHIN), 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([text], delimiter=delimiter), [])
-            names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-            places = {
-                column: names.index(name)
-                for column, known in _COLUMNS.items()
-                for name in reversed(known.split())
-                if name in names
-            }
-            if {"role", "content"} <= places.keys():
-                return _Header(number, delimiter, cells, places)
-    raise BadLine(1, f"this is not JSON, and none of its first {_HEADER_WITHIN} lines has the columns role and content")
+            columns = find_columns(cells, session_column)
+            if {"role", "content"} <= columns.keys():
+                return _Header(number, delimiter, cells, {key: cells.index(name) for key, name in columns.items()})
+    raise BadLine(
+        1, f"this is not JSON, and none of its first {_HEADER_WITHIN} lines has the columns role and content. {FORMATS}"
+    )
+
+
+def _unused(header: _Header) -> dict[int, str]:
+    return {at: cell for at, cell in enumerate(header.cells) if cell.strip() and at not in header.places.values()}
+
+
+def _find_session_column(source: Source, header: _Header, spool: Spool) -> None:
+    """Take a plain `id` whose values repeat, ask about any other column that may group the rows, or find none."""
+    if not (unused := {name: at for at, name in _unused(header).items()}):
+        return
+    watched = UnusedColumns()
+    for _, row in _rows(
+        source, replace(header, places={f" {name}": at for name, at in unused.items()} | header.places)
+    ):
+        watched.add(row.get("role", ""), {name: row.get(f" {name}", "").strip() for name in unused})
+    names = watched.grouping()
+    if len(names) == 1 and names[0].strip().lower() in _PLAIN_IDS:
+        header.places["session"] = unused[names[0]]
+        spool.note(f"The column {quoted(names[0])} told the conversations apart. --session-column overrules that.")
+    else:
+        watched.refuse_if_grouping(header.line)
 
 
 def _rows(source: Source, header: _Header) -> Iterator[tuple[int, dict[str, str]]]:

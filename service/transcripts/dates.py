@@ -21,6 +21,8 @@ _UNLIKE_DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 
 
 class Dates:
+    """Reads the times of one import."""
+
     def __init__(self, order: str | None = None, zone: str | None = None) -> None:
         self._orders = {order} if order else set(_ORDERS)
         found = UTC if zone is None else tz.gettz(zone) if re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)*", zone) else None
@@ -29,7 +31,7 @@ class Dates:
         self._zone: tzinfo = found
 
     def learn(self, column: Iterable[str]) -> None:
-        """One column is spelled one way, so a 13/02/2024 in it settles its 01/02/2024."""
+        """Learn the order of day and month from a column: a 13/02/2024 in it settles its 01/02/2024."""
         fitting = set(self._orders)
         for text in column:
             if (found := _NUMERIC.fullmatch(text.strip())) and len(found[1]) <= 2:
@@ -78,6 +80,12 @@ class Dates:
         if not days:
             raise ValueError
         return days.pop()
+
+
+def joined_time(day: str, time: str) -> str:
+    """One text from a date column and a time column, of which the second may hold the date as well."""
+    day, time = day.strip(), time.strip()
+    return f"{day} {time}".strip() if not time or re.match(r"\D*\d{1,2}:", time) else time
 
 
 def _readings(found: re.Match[str]) -> dict[str, date]:

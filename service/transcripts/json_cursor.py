@@ -1,4 +1,4 @@
-"""Walks the outer lists and objects of a JSON file, so that only one message is in memory and each has its line."""
+"""A streaming JSON reader, so that only one message is in memory and each has its line number."""
 
 import json
 from collections.abc import Iterator
@@ -82,7 +82,7 @@ class JsonCursor:
         self._at += step
 
     def _take(self, end: int) -> Any:
-        """The standard decoder finds a value's end. It is then read as the service reads JSON."""
+        """The value that ends at `end`, parsed again as the service parses JSON."""
         written, line = self._text[self._at : end], self.line
         self._at, self.line = end, line + written.count("\n")
         try:
@@ -94,7 +94,7 @@ class JsonCursor:
         return place + _LONGEST_TOKEN > len(self._text)
 
     def _read_more(self) -> bool:
-        """At least doubles what is held, so that a long value is not parsed over and over."""
+        """Read on, at least doubling what is held, so that a long value is not parsed over and over."""
         held = len(self._text) - self._at
         if held > LONGEST_VALUE:
             raise BadLine(self.line, f"a value is longer than {LONGEST_VALUE} characters")

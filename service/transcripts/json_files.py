@@ -1,29 +1,39 @@
-"""JSON and JSON Lines: lists of messages, and conversations as OpenAI, ShareGPT, ChatGPT or Longtalk write them."""
+"""JSON and JSON Lines: finds the conversations in a file, in whatever lists and objects they stand."""
 
-from typing import Any
+from collections.abc import Iterator
 
-from service.transcripts.chatgpt import read_mapping
+from service.transcripts.apps.chatgpt import CHATGPT
+from service.transcripts.apps.claude import CLAUDE
+from service.transcripts.apps.librechat import LIBRECHAT
+from service.transcripts.apps.open_webui import OPEN_WEBUI
+from service.transcripts.apps.tree import App, Tree
 from service.transcripts.conversation import Conversation
-from service.transcripts.dates import Dates
 from service.transcripts.json_cursor import JsonCursor
+from service.transcripts.message_list import MessageList
+from service.transcripts.options import ReadOptions
 from service.transcripts.records import BadLine, Fields
-from service.transcripts.sharegpt import ShareGpt
-from service.transcripts.source import Source
+from service.transcripts.source import FORMATS, Source, quoted
 from service.transcripts.spool import Spool
 
 _MESSAGE_LISTS = ("messages", "conversations", "conversation", "items", "data")
-_MOST_FIELDS = 1000
-_DEEPEST = 4
+_TREES = {("mapping", "{"): CHATGPT, ("chat_messages", "["): CLAUDE, ("messagesTree", "["): LIBRECHAT}
+_TREES |= {("messages", "{"): OPEN_WEBUI}
+_WRAPPERS = ("chat", "history")
+"""Open WebUI's. Their fields count as the conversation's own."""
+_APP_FIELDS = {"mapping", "current_node", "create_time", "chat_messages", "conversationId", "currentId"}
+"""An object with one of these is an entry of an app's export, even if its messages are missing."""
+_MAX_FIELDS = 1000
+_MAX_DEPTH = 4
 
 
-def read_json(source: Source, spool: Spool, dates: Dates, *, one_a_line: bool) -> None:
+def read_json(source: Source, spool: Spool, options: ReadOptions, *, one_a_line: bool) -> None:
     cursor = JsonCursor(source)
-    walk = _Walk(cursor, spool, dates)
-    loose = _Messages(spool, dates)
+    reader = _Reader(cursor, spool, options)
+    loose = MessageList(spool, options)
     while cursor.peek():
         line = cursor.line
         try:
-            walk.entry(loose, 0)
+            reader.entry(loose, 0)
         except BadLine as error:
             # A line that is cut short shows only as a fault in the next.
             if one_a_line and error.line > line:
@@ -33,89 +43,130 @@ def read_json(source: Source, spool: Spool, dates: Dates, *, one_a_line: bool) -
     loose.close({})
 
 
-class _Messages:
-    """A conversation that begins with its first message, since a list may hold whole conversations instead."""
+class _Object:
+    """What has been read of one JSON object."""
 
-    def __init__(self, spool: Spool, dates: Dates) -> None:
-        self._spool = spool
-        self._dates = dates
-        self._sharegpt = ShareGpt(spool)
-        self._count = 0
-        self.conversation: Conversation | None = None
+    def __init__(self, messages: MessageList) -> None:
+        self.fields: Fields = {}
+        self.messages = messages
+        self.has_list = False
+        self.tree: Tree | None = None
 
-    def begin(self, line: int) -> Conversation:
-        self.conversation = self.conversation or Conversation(self._spool, self._dates, line)
-        return self.conversation
-
-    def add(self, line: int, given: Fields) -> None:
-        self._count += 1
-        conversation = self.begin(line)
-        try:
-            for message in self._sharegpt.messages(line, given) if "role" not in given and "from" in given else [given]:
-                conversation.add(line, message)
-        except BadLine as error:
-            raise BadLine(line, f"message {self._count}: {error.cause}") from None
-
-    def close(self, given: Fields, line: int | None = None) -> None:
-        if self.conversation:
-            self.conversation.given = given
-            self.conversation.line = line or self.conversation.line
-            self.conversation.close()
+    def tree_of(self, app: App) -> Tree:
+        self.tree = self.tree or Tree(app)
+        return self.tree
 
 
-class _Walk:
-    def __init__(self, cursor: JsonCursor, spool: Spool, dates: Dates) -> None:
+class _Reader:
+    def __init__(self, cursor: JsonCursor, spool: Spool, options: ReadOptions) -> None:
         self._cursor = cursor
         self._spool = spool
-        self._dates = dates
+        self._options = options
+        self._is_app_export = False
 
-    def entry(self, siblings: _Messages, depth: int) -> None:
-        """A message joins its siblings. A list of messages, or an object that holds one, is a conversation."""
-        opening, line = self._cursor.peek(), self._cursor.line
-        if opening not in ("[", "{") or depth > _DEEPEST:
-            self._cursor.value()
-            raise BadLine(line, "expecting a message or a conversation, as a JSON object")
-        own = _Messages(self._spool, self._dates)
+    def entry(self, siblings: MessageList, depth: int, outer: _Object | None = None) -> None:
+        """Read one value. A message joins its siblings; a list of them, or an object with one, is a conversation."""
+        opening, line, sessions_before = self._cursor.peek(), self._cursor.line, self._spool.sessions
+        if opening not in ("[", "{") or depth > _MAX_DEPTH:
+            if self._cursor.value() is None and self._is_app_export:
+                return
+            raise BadLine(line, f"expecting a message or a conversation, as a JSON object. {FORMATS}")
+        this = _Object(MessageList(self._spool, self._options))
         if opening == "[":
-            self._list(own, depth)
-            own.close({}, line)
+            self._list(this, depth)
         else:
-            self._object(siblings, own, depth, line)
+            self._fields(this, depth)
+        if outer and not this.messages.count and (app := _app_of(this.fields)):
+            outer.tree_of(app).add(line, this.fields)
+        elif this.tree:
+            this.messages.discard()  # Open WebUI repeats the branch on screen as a plain list.
+            self._write_tree(this.tree, this.fields, line)
+        elif this.fields.keys() & {"role", "from"} and not this.messages.count:
+            siblings.add(line, this.fields)
+        elif this.messages.count or self._spool.sessions > sessions_before or opening == "[":
+            this.messages.close(this.fields, line)
+        elif self._is_app_export or this.fields.keys() & _APP_FIELDS:
+            self._skip(BadLine(line, "it has no messages"), this.fields)
+        elif this.has_list:
+            this.messages.close(this.fields, line, even_if_empty=True)
+        else:
+            names = ", ".join(map(quoted, list(this.fields)[:5])) or "no field"
+            raise BadLine(line, f"this is neither a message nor a conversation: it has {names}. {FORMATS}")
 
-    def _list(self, own: _Messages, depth: int) -> None:
-        for _ in self._cursor.items():
-            if own.conversation is None:
-                self.entry(own, depth + 1)
+    def _list(self, this: _Object, depth: int) -> None:
+        for line in self._cursor.items():
+            if this.tree:
+                self._add_nodes(this.tree)
+            elif not this.messages.count:
+                self.entry(this.messages, depth + 1, this)
+            elif isinstance(message := self._cursor.value(), dict):
+                this.messages.add(line, message)
             else:
-                own.add(self._cursor.line, self._message())
+                raise BadLine(line, "a message must be a JSON object")
 
-    def _message(self) -> Fields:
-        line, value = self._cursor.line, self._cursor.value()
-        if not isinstance(value, dict):
-            raise BadLine(line, "a message must be a JSON object")
-        return value
-
-    def _object(self, siblings: _Messages, own: _Messages, depth: int, line: int) -> None:
-        cursor, sessions_before = self._cursor, self._spool.sessions
-        given: dict[str, Any] = {}
-        tree, has_list = None, False
+    def _fields(self, this: _Object, depth: int) -> None:
+        cursor = self._cursor
         for key in cursor.keys():  # noqa: SIM118 (not a dict)
-            if key in _MESSAGE_LISTS and cursor.peek() == "[" and not has_list and "role" not in given:
-                has_list = True
-                self._list(own, depth)
-            elif key == "mapping" and cursor.peek() == "{" and "role" not in given:
-                tree = read_mapping(cursor)
-            elif len(given) < _MOST_FIELDS:
-                given[key] = cursor.value()
+            opening = "" if "role" in this.fields else cursor.peek()
+            if app := _TREES.get((key, opening)):
+                self._read_tree(this.tree_of(app), opening)
+            elif key in _MESSAGE_LISTS and opening == "[" and not this.has_list and not this.tree:
+                this.has_list = True
+                self._list(this, depth)
+            elif key in _WRAPPERS and opening == "{" and depth <= _MAX_DEPTH:
+                self._fields(this, depth + 1)
+            elif len(this.fields) < _MAX_FIELDS:
+                value = cursor.value()
+                this.fields[key] = this.fields.get(key) or value
             else:
-                raise BadLine(line, f"an object has more than {_MOST_FIELDS} fields")
-        if tree is not None:
-            own.close(tree.tell(own.begin(line), given), line)
-        elif has_list:
-            if self._spool.sessions == sessions_before:
-                own.begin(line)
-            own.close(given, line)
-        elif "role" in given or "from" in given:
-            siblings.add(line, given)
+                raise BadLine(cursor.line, f"an object has more than {_MAX_FIELDS} fields")
+
+    def _read_tree(self, tree: Tree, opening: str) -> None:
+        if opening == "{":
+            for key in self._cursor.keys():  # noqa: SIM118 (not a dict)
+                tree.add(self._cursor.line, self._cursor.value(), key)
         else:
-            raise BadLine(line, "this is neither a message (`role` or `from`) nor a conversation (`messages`)")
+            for _ in self._cursor.items():
+                self._add_nodes(tree)
+
+    def _add_nodes(self, tree: Tree) -> None:
+        """Read a message and its nested `children`, by a stack: LibreChat nests as deep as the conversation is long."""
+        stack = [self._nested(tree)]
+        while stack:
+            if next(stack[-1], None) is None:
+                stack.pop()
+            else:
+                stack.append(self._nested(tree))
+
+    def _nested(self, tree: Tree) -> Iterator[int]:
+        """Read one message, pausing before each of its children."""
+        cursor, line = self._cursor, self._cursor.line
+        if tree.app is not LIBRECHAT or cursor.peek() != "{":
+            tree.add(line, cursor.value())
+            return
+        fields = {}
+        for key in cursor.keys():  # noqa: SIM118 (not a dict)
+            if key == "children" and cursor.peek() == "[":
+                yield from cursor.items()
+            else:
+                fields[key] = cursor.value()
+        tree.add(line, fields)
+
+    def _write_tree(self, tree: Tree, fields: Fields, line: int) -> None:
+        """One damaged conversation does not cost the user a whole export, which they cannot mend by hand."""
+        self._is_app_export = True
+        conversation = Conversation(self._spool, self._options.dates, line)
+        try:
+            tree.write(conversation, fields)
+        except BadLine as error:
+            conversation.discard()
+            self._skip(error, fields)
+
+    def _skip(self, error: BadLine, fields: Fields) -> None:
+        title = fields.get("title") or fields.get("name")
+        self._spool.skipped.append(f"line {error.line}: {quoted(title) if title else 'a conversation'}: {error.cause}")
+
+
+def _app_of(message: Fields) -> App | None:
+    """The app whose message this is, where it stands in a plain `messages` list."""
+    return OPEN_WEBUI if "childrenIds" in message else LIBRECHAT if "isCreatedByUser" in message else None

@@ -12,7 +12,7 @@ from service.transcripts.spool import Spool
 
 
 class ShareGpt:
-    """For one conversation. The format has no call ids, so results answer the calls in order."""
+    """Converts one conversation's entries. The format has no call ids, so results answer the calls in order."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool

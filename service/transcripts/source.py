@@ -2,23 +2,28 @@
 
 import io
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import IO
 
 from service.conversation.errors import InvalidRequest
+
+FORMATS = (
+    "Longtalk reads OpenAI messages (`role`, `content`), lists of them under `messages`, ShareGPT, CSV, and the "
+    "exports of ChatGPT, Claude, Open WebUI, LibreChat and Longtalk"
+)
 
 LONGEST_VALUE = 32 * 2**20
 """Characters in one message or row."""
 
 
 class Source:
-    def __init__(self, file: BinaryIO, encoding: str) -> None:
+    def __init__(self, file: IO[bytes], encoding: str) -> None:
         try:
             self._text = io.TextIOWrapper(file, encoding, newline="")
         except LookupError:
             raise InvalidRequest(f"There is no encoding {encoding!r}. Try utf-8, gbk, utf-16 or cp1252.") from None
 
     def lines(self, longest: int = LONGEST_VALUE) -> Iterator[str]:
-        """From the start of the file. A longer line comes in pieces."""
+        """The lines, from the start of the file. A longer line comes in pieces."""
         self._text.seek(0)
         number, encoding = 1, self._text.encoding
         try:

@@ -1,21 +1,27 @@
-"""Checked records on disk, so that a file of any size and order is read in bounded memory."""
+"""The spool: checked records in a temporary file, so that a file of any size and order is read in bounded memory."""
 
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count
 
 import orjson
 
 from service.transcripts.records import BadLine, Fields, as_line, checked
 
 _CHUNK_BYTES = 64 * 1024
+_MAX_NOTES = 20
+"""Different ones: more would not be read."""
 
 
 class Spool:
-    """A session's record may come after its messages, and the messages of sessions may be mixed."""
+    """Records in the order of the import. A session's record may come after its messages, and sessions may be mixed."""
 
     def __init__(self, overrides: Fields) -> None:
         self.sessions = self.size = 0
+        self.skipped: list[str] = []
+        """Each conversation that could not be read, with the cause."""
+        self._numbers = count()
         self.notes: Counter[str] = Counter()
         self._overrides = overrides
         self._rows = sqlite3.connect("")  # A private file that goes with the process.
@@ -24,7 +30,11 @@ class Spool:
 
     def new_session(self) -> int:
         self.sessions += 1
-        return self.sessions
+        return next(self._numbers)
+
+    def discard(self, session: int) -> None:
+        self.sessions -= 1
+        self._rows.execute("DELETE FROM records WHERE session = ?", (session,))
 
     def describe(self, session: int, line: int, head: Fields) -> None:
         self._add(session, line, "session", head | self._overrides)
@@ -33,8 +43,8 @@ class Spool:
         self._add(session, line, "message", message)
 
     def note(self, text: str) -> None:
-        """Something that the user should hear, such as what was left out."""
-        if text in self.notes or len(self.notes) < 20:
+        """Count something that the user should hear, such as what was left out."""
+        if text in self.notes or len(self.notes) < _MAX_NOTES:
             self.notes[text] += 1
 
     def chunks(self) -> Iterator[bytes]:

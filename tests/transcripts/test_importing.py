@@ -9,6 +9,7 @@ from service.storage.schema import messages, sessions
 from service.storage.staging import sweep_imports
 from tests.cli.commands import Longtalk
 from tests.support.service import eventually
+from tests.transcripts.files import SAMPLES
 
 WORDS = "Order 48213 goes to Shanghai on Friday, by the early train. " * 4
 
@@ -28,6 +29,17 @@ async def rows(api, table):
 
 async def is_empty(api):
     return await rows(api, sessions) == await rows(api, messages) == 0
+
+
+@pytest.mark.on("embedded")
+async def test_a_folder_is_imported_as_it_was_downloaded(api, tmp_path):
+    (folder := tmp_path / "export").mkdir()
+    (folder / "user.json").write_text('{"email": "ann@example.com"}')
+    (folder / "conversations-000.json").write_bytes((SAMPLES / "conversations.json").read_bytes())
+    (folder / "conversations-001.json").write_text('[{"title": "Broken", "create_time": 1756000500}]')
+    ran = await Longtalk.through(api)("import", folder, SAMPLES / "librechat.json")
+    assert "Imported 8 messages into 2 sessions" in ran.err
+    assert "conversations-001.json: line 1: 'Broken': it has no messages" in ran.err
 
 
 async def test_an_import_is_counted_pinned_and_summarised_as_if_appended(api, tmp_path):

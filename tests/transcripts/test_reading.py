@@ -7,6 +7,7 @@ from service.conversation.errors import InvalidRequest
 from tests.transcripts.files import SAID, SAMPLES, read, said
 
 TABLE = (SAMPLES / "table.csv").read_text("utf-8")
+ONE_SESSION = ("messages.json", "conversations.json", "librechat.json")
 HI = '{"role": "user", "content": "hi"}'
 
 
@@ -15,8 +16,8 @@ HI = '{"role": "user", "content": "hi"}'
 def test_every_format_is_told_from_its_content(name, encoding):
     first, *others = read((SAMPLES / name).read_text("utf-8").encode(encoding))
     assert said(first) == SAID
-    assert [said(other) for other in others] == ([] if name in ("messages.json", "conversations.json") else [SAID[:2]])
-    assert first.get("system") == (None if name in ("table.csv", "conversations.json") else "Be brief.")
+    assert [said(other) for other in others] == ([] if name in ONE_SESSION else [SAID[:2]])
+    assert first.get("system") == (None if name in ("table.csv", "conversations.json", "claude.json") else "Be brief.")
 
 
 def test_chatgpt_gives_the_branch_on_screen_and_says_what_it_leaves_out():
@@ -26,7 +27,7 @@ def test_chatgpt_gives_the_branch_on_screen_and_says_what_it_leaves_out():
     assert session["messages"][1]["created_at"] == "2024-03-05T14:31:00+00:00"
     assert notes == {
         "Left out: an image or file": 1,
-        "Left out: ChatGPT's own tool use, reasoning or custom instructions": 2,
+        "Left out: the app's own tool use, reasoning or custom instructions": 2,
         "Left out: a message that was edited or regenerated": 1,
     }
 
@@ -141,7 +142,7 @@ def test_a_date_is_never_guessed():
         (f'[{HI},\n{{"role": "tool", "content": "x"}}]', "line 2: message 2: a tool message needs `tool_call_id`"),
         (f'{{"messages": [{HI}], "context": {{"strategy": "best"}}}}', "line 1: `context.strategy`"),
         ('{"mapping": {"a": {"parent": "a"}}, "current_node": "a"}', "line 1: .* loop"),
-        ('{"prompt": "hi"}', "line 1: this is neither"),
+        ('{"prompt": "hi"}', "line 1: this is neither .* 'prompt'. Longtalk reads .* Claude"),
         ("[" * 100_000, "line 1: "),
         (f"[{HI},\n{HI[:-2]}é".encode("latin-1") + b'"}]', "line 2: this is not utf-8 text"),
         ('role,content\nuser,"two\nlines"\nuser,one, two\n', "line 4: more cells"),

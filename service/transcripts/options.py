@@ -1,0 +1,15 @@
+"""What the user says about how a file is to be read."""
+
+from dataclasses import dataclass
+
+from service.transcripts.dates import Dates
+
+ONE_CONVERSATION = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOptions:
+    dates: Dates
+    encoding: str | None = None
+    session_column: str | None = None
+    """The column or field that tells conversations apart, or `ONE_CONVERSATION`."""
