@@ -82,7 +82,7 @@ async def watching_the_loop() -> AsyncIterator[list[float]]:
 
 def cold_memory(harness: Harness) -> Memory:
     services = harness.services
-    return Memory(services.settings, services.database, services.log, None, services.calls)
+    return Memory(services.settings, services.database, None, services.calls)
 
 
 async def ask(harness: Harness, memory: Memory, session: Session, text: str) -> None:

@@ -73,7 +73,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         embedder = make_embedder(settings, models)
         summaries = SummaryStore(database, redis_client)
         summariser = Summariser(settings, database, sessions, log, summaries, models, calls)
-        memory = Memory(settings, database, log, embedder, calls)
+        memory = Memory(settings, database, embedder, calls)
         cache = ResponseCache(settings, database, models, embedder, calls)
         stack.push_async_callback(cache.aclose)
         recent = RecentMessageCache(settings, log)

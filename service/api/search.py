@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, Page, make_router, page_of, session_id_of
 from service.api.shapes import MessageOut, examples, public
-from service.conversation.messages import Passage, text_of
+from service.conversation.messages import Passage, quotable_text
 from service.conversation.shapes import ClosedShape, Name
 from service.storage.paging import Paging
 
@@ -43,7 +43,7 @@ class FoundOut(MessageOut):
 
 def _view(found: Passage, session_id: str | None) -> dict[str, Any]:
     message = found.message
-    passage = {"text": text_of(message.body)[found.start : found.end], "start": found.start, "end": found.end}
+    passage = {"text": quotable_text(message.body)[found.start : found.end], "start": found.start, "end": found.end}
     place = {"session_id": session_id or message.owner, "score": round(found.score, 6), "passage": passage}
     return public(message.view()) | place
 

@@ -5,7 +5,7 @@ Whatever the inputs, a prompt that is returned
   what the caller has sent with this call;
 - holds the open turn's user message and newest step, and every manual pin;
 - has each call followed by all its results, and no tool result without its call;
-- keeps the order of the log, and holds no message twice;
+- keeps the order of the log, and holds no message twice, though recall may give all of one that is kept in part;
 - is the same for the same inputs.
 
 Room is given out in this order: the system prompt and manual pins, the user's message, background, the newest step,
@@ -97,7 +97,7 @@ class _Builder:
             steps = Run(turn.steps, STEP_ROLES, rules, steady=True).fit(free - for_past)
             free -= steps.tokens
             loop, is_cut = steps.messages + loop, steps.is_cut
-        carried = past.pack(min(history, free), free)
+        carried = past.pack(min(history, free), free, loop[0].seq if loop else 0)
 
         keeps_system = inputs.strategy != "tail" or (
             not (is_cut or carried.window.is_cut) and inputs.system_tokens <= free - carried.window.tokens

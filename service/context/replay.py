@@ -6,15 +6,27 @@ from typing import Any
 from service.context.clipping import clip_body
 from service.context.layout import background_part, pinned_part, preference_part, summary_part
 from service.context.pairing import INTERRUPTED, pair
+from service.context.quotes import KEPT, RECALLED, render
 from service.context.ranges import holds
-from service.context.recalled import render
 from service.context.truncation import truncate_message
-from service.conversation.messages import Message, Passage, StoredMessage
+from service.conversation.messages import Message, Passage, StoredMessage, owner_of
 from service.conversation.prompt_parts import PARTS, PartName
 from service.conversation.sessions import Summary
 from service.tokens.counter import TokenCounter
 
 BACKGROUND_PLACEHOLDER = "[background is not stored]"
+
+
+def quoted_seqs(report: Mapping[str, Any]) -> set[int]:
+    """The session's own messages that the prompt held away from their place."""
+    recalled = (each["seq"] for each in report["recalled"] if not each.get("foreign"))
+    return {*report["pinned"], *recalled, *(seq for seq, _, _, *owner in report.get("kept", ()) if not owner)}
+
+
+def foreign_places(report: Mapping[str, Any]) -> set[tuple[str, int]]:
+    """The owner and seq of each message that the prompt quoted from another session."""
+    recalled = ((owner_of(each["id"]), each["seq"]) for each in report["recalled"] if each.get("foreign"))
+    return {*recalled, *((owner[0], seq) for seq, _, _, *owner in report.get("kept", ()) if owner)}
 
 
 def replay(
@@ -26,12 +38,18 @@ def replay(
     counter: TokenCounter,
 ) -> dict[PartName, list[Message]]:
     """The prompt by part. `messages` are those that the report names, by id, less any that have been erased since."""
-    foreign = {each["id"] for each in report["recalled"] if each.get("foreign")}
-    own = {each.seq: each for key, each in messages.items() if key not in foreign}
+    foreign = foreign_places(report)
+    by_place = {(each.owner, each.seq): each for each in messages.values()}
+    own = {seq: each for (owner, seq), each in by_place.items() if (owner, seq) not in foreign}
+    kept = [
+        Passage(message, start, end, tokens=0, score=0, foreign=bool(owner))
+        for seq, start, end, *owner in report.get("kept", ())
+        if (message := by_place.get((owner[0], seq)) if owner else own.get(seq))
+    ]
     verbatim, _ = pair([own[seq] for seq in sorted(own) if holds(report["verbatim"], seq)], counter)
     lifted = [own[seq] for seq in report["pinned"] if seq in own and not holds(report["verbatim"], seq)]
     passages = [
-        Passage(messages[each["id"]], each["start"], each["end"], tokens=0, score=0, foreign=each["id"] in foreign)
+        Passage(messages[each["id"]], each["start"], each["end"], tokens=0, score=0, foreign="foreign" in each)
         for each in report["recalled"]
         if each["id"] in messages
     ]
@@ -57,8 +75,10 @@ def replay(
         parts["system"] = [system]
     if summary and tokens["summary"]:
         parts["summary"] = [summary_part(summary, report["summary_clipped_to"], counter).body]
+    if kept:
+        parts["kept"] = [render(KEPT, kept)]
     if passages:
-        parts["recalled"] = [render(passages)]
+        parts["recalled"] = [render(RECALLED, passages)]
     if tokens["background"]:
         parts["background"] = [background_part(BACKGROUND_PLACEHOLDER, None, counter).body]
     return {name: parts.get(name, []) for name in PARTS}

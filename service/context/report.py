@@ -1,5 +1,6 @@
 """The report of what a prompt holds and why. It is stored with each turn, and holds no message text."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,7 @@ def assemble(
 ) -> tuple[Parts, dict[str, Any]]:
     """The prompt's parts, and a report whose `tokens` add up to its `prompt_tokens`."""
     summary, recalled, window = chosen.history.summary, chosen.history.recalled, chosen.history.window
+    kept = chosen.history.kept
     opened = chosen.asked + chosen.loop
     orphans = ranges_of(chosen.history.orphans + turn.orphans)
     runs = [[run[0].seq, run[-1].seq] for run in (window.messages, chosen.asked, chosen.loop) if run]
@@ -46,6 +48,7 @@ def assemble(
     parts: Parts = {
         "system": _optional(chosen.system),
         "pinned": list(lifted.values()),
+        "kept": [Counted(kept.message, kept.tokens)] if kept else (),
         "summary": _optional(summary),
         "recent": window.messages,
         "recalled": [Counted(recalled.message, recalled.tokens)] if recalled else (),
@@ -57,6 +60,8 @@ def assemble(
     passages = recalled.passages if recalled else ()
     quoted = [[seq, seq] for seq in (*lifted, *(each.message.seq for each in passages if not each.foreign))]
     covered = [[1, inputs.summary.through_seq]] if summary and inputs.summary else []
+    if kept:
+        quoted += [[seq, seq] for seq in kept.own_seqs[bisect_right(kept.own_seqs, covered[0][1] if covered else 0) :]]
     clipped = [each for each in (*window.clipped, *opened) if isinstance(each, Clipped)]
     excerpts = {seq: part.shown for seq, part in lifted.items() if part.shown is not None}
     shown = excerpts | {each.seq: each.shown for each in clipped}
@@ -76,6 +81,7 @@ def assemble(
         "left_out": without([[1, turn.last_seq]], union(verbatim + covered + quoted)),
         "pinned": sorted(chosen.pins),
         "excerpted": list(excerpts),
+        "kept": kept.references if kept else [],
         "recalled": [_reference(each) for each in passages],
         "clipped": [each.seq for each in clipped],
         "clipped_to": _caps(clipped),
@@ -95,11 +101,11 @@ def _optional(part: Counted | None) -> Sequence[Counted]:
 
 
 def _pin_reasons(chosen: PromptContents, inputs: PromptInputs) -> list[tuple[Reason, Ranges]]:
-    kept = [pin for pin, _ in inputs.pinned if pin.seq in chosen.pins]
+    honoured = [pin for pin, _ in inputs.pinned if pin.seq in chosen.pins]
     return [
-        (reason, ranges_of(pin.seq for pin in kept if pin.reason == kind))
+        (reason, ranges_of(pin.seq for pin in honoured if pin.reason == kind))
         for kind, reason in _PIN_REASONS.items()
-        if kept
+        if honoured
     ]
 
 

@@ -1,22 +1,24 @@
-"""How the room for history is shared among the summary, recalled passages and recent turns."""
+"""How the room for history is shared among kept words, the summary, recent turns and recalled passages."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from service.context.recalled import rough_tokens
-from service.conversation.messages import Passage
 from service.conversation.options import Strategy
 
-URGENT = 0.5
-"""A best passage with this score says that the turn asks about the past."""
-
 _SUMMARY_FRAME = 24
+"""Tokens of the tag around a summary."""
 _SHORTEST_SUMMARY = 24
-"""The summariser is never asked for less."""
-_FEW_MESSAGES = 400
-"""Unsummarised tokens that recall displaces only to reach its standing share."""
+"""Tokens. The summariser is never asked for less."""
 _SHORT_SUMMARY = 120
-_SOME_RECALL = 600
+"""Tokens. Under `memory` a summary has this much where it can; it only has to give the outline."""
+_RECALL_TOKENS = 1000
+"""About what an ordinary turn recalls. Its share is this and a sixteenth of the room."""
+_UNCACHED_ROOM = 2000
+"""Tokens. Providers cache little of a prompt this small, so up to here kept words take only what recall leaves."""
+_FEW_STATEMENTS = 700
+"""Tokens that kept words may take of such a room."""
+_KEPT_STEP = 32
+"""Tokens. Their share is a multiple of this, so that it stays the same while the room wavers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,53 +26,63 @@ class Shares:
     summary: int
     recent: int
     recall: int
+    kept: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.summary + self.recent + self.recall + self.kept
+
+
+class Demand(NamedTuple):
+    """The tokens that each part of the history could use in this turn."""
+
+    protected: int
+    """The newest exchanges; see `fold_point.protected_start`."""
+    recent: int
+    """All the turns since the last fold, those included."""
+    summary: int
+    kept: int
+    recall: int
+    referents: int
+    """The part of recall's demand that is messages which the turn refers to."""
 
 
 def plan_shares(strategy: Strategy, history: int) -> Shares:
     """The standing split, which the worker sizes and times summaries by.
 
-    The summary's share is the length of its text. Room for its frame is set aside beside the three shares.
+    The summary's share is the length of its text. Room for its frame is set aside beside the shares.
     """
-    summary = recall = 0
+    summary = recall = kept = 0
     if strategy == "summary":
         summary = history // 4
     elif strategy == "memory":
-        summary = max(history // 10, min(history // 6, _SHORT_SUMMARY))
-        recall = max(history * 3 // 20, min(history // 3, _SOME_RECALL))
+        summary = max(history // 16, min(history // 6, _SHORT_SUMMARY))
+        recall = min(history // 3, _RECALL_TOKENS + history // 16)
+        kept = max(_steady_kept(history), min(history // 4, _FEW_STATEMENTS)) // _KEPT_STEP * _KEPT_STEP
     frame = _SUMMARY_FRAME if summary else 0
-    return Shares(summary, max(history - summary - frame - recall, 0), recall)
+    return Shares(summary, max(history - summary - frame - recall - kept, 0), recall, kept)
 
 
-def allot(
-    shares: Shares,
-    history: int,
-    *,
-    passages: Sequence[Passage],
-    summary_tokens: int,
-    last_exchange_tokens: int,
-    unsummarised_tokens: int,
-) -> Shares:
+def allot(shares: Shares, history: int, demand: Demand) -> Shares:
     """This turn's caps, which add up to `history`. `shares` are the standing ones.
 
-    The last exchange stays if it fits; one that is too large keeps at least half the room. A summary of the size that
-    was asked for comes next. Recall takes what the others leave. Only a turn that asks about the past takes more, from
-    the oldest of the unsummarised turns.
+    Room goes in this order: the protected exchanges, which keep half of it even if they are too large; a summary of the
+    size that was asked for; what the turn refers to; kept words; other recalled passages; the other recent turns. An
+    ordinary turn recalls no more than its standing share, and so displaces nothing.
     """
+    protected = demand.protected if demand.protected <= history else history // 2
     asked_for = max(shares.summary, _SHORTEST_SUMMARY)
-    # The standing share wavers a little with the reserve and the tools.
-    is_in_share = summary_tokens <= asked_for + asked_for // 8 + _SUMMARY_FRAME
-    spare = history - (last_exchange_tokens if last_exchange_tokens <= history else history // 2)
-    summary = min(summary_tokens, spare)
-    if not is_in_share:
-        summary = min(summary, max(2 * shares.summary, history - unsummarised_tokens))
-    room = history - summary
-    recall = room - unsummarised_tokens
-    standing = min(shares.recall, room // 2)
-    if passages and passages[0].score >= URGENT:
-        recall = max(recall, standing, room - _FEW_MESSAGES)
-    elif recall < 0:  # While the summary lags, the recent turns could fill any room.
-        recall = standing
-    recall = min(
-        recall, rough_tokens(passages), room - (last_exchange_tokens if last_exchange_tokens <= room else room // 2)
-    )
-    return Shares(summary, room - recall, recall)
+    summary = min(demand.summary, history - protected)
+    if demand.summary > asked_for + asked_for // 8 + _SUMMARY_FRAME:  # The share wavers with the reserve and tools.
+        summary = min(summary, max(2 * shares.summary, history - demand.recent - demand.kept))
+    spare = history - protected - summary
+    first = min(demand.recall, max(demand.referents, shares.recall // 2), spare)
+    unclaimed = spare - demand.recall - max(min(demand.recent, shares.recent) - protected, 0)
+    kept = min(demand.kept, spare - first, max(_steady_kept(shares.total + _SUMMARY_FRAME), unclaimed))
+    recall = min(demand.recall, spare - kept)
+    return Shares(summary, history - summary - kept - recall, recall, kept)
+
+
+def _steady_kept(history: int) -> int:
+    """The room that kept words hold against recall. It grows more slowly than the whole, so recall never shrinks."""
+    return max(min((history - _UNCACHED_ROOM) * 9 // 20, history * 2 // 5), 0)

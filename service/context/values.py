@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from service.context.budget import Budget
+from service.context.quotes import Quotes
 from service.context.shares import Shares
 from service.conversation.messages import Message, Passage, StoredMessage
 from service.conversation.options import Strategy
@@ -26,6 +27,10 @@ class PromptInputs:
     """This call's messages, with the seqs that they will get."""
     pinned: Sequence[tuple[Pin, StoredMessage]] = ()
     summary: Summary | None = None
+    kept: Quotes | None = None
+    """The user's older words, within their standing share."""
+    folded_through: int = 0
+    """The last seq that kept words were chosen from. The recent turns start after it, or else after the summary."""
     passages: Sequence[Passage] = ()
     """Recall's candidates, best first."""
     background: str | None = None

@@ -64,7 +64,7 @@ class StoredMessage:
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """Earlier words that recall offers for a prompt: `text_of(message.body)[start:end]`."""
+    """Earlier words that recall offers for a prompt: `quotable_text(message.body)[start:end]`."""
 
     message: StoredMessage
     start: int
@@ -73,6 +73,8 @@ class Passage:
     score: float
     foreign: bool = False
     """From another session of the same user."""
+    is_referent: bool = False
+    """The whole of a message that the turn refers to, or that one of the last few did."""
 
 
 class CallMade(NamedTuple):
@@ -111,6 +113,11 @@ def locate(message_id: str) -> tuple[str, int] | None:
     return (f"sess_{found[1]}", int(found[2])) if found else None
 
 
+def owner_of(message_id: str) -> str:
+    """The session that wrote the message with this id, which is known to be well formed."""
+    return f"sess_{message_id.split('_')[1]}"
+
+
 def size_of(message: Message) -> int:
     """Roughly how many bytes a message takes."""
     content = message.get("content")
@@ -123,3 +130,12 @@ def text_of(message: Message) -> str:
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part.get("type") == "text")
     return content or ""
+
+
+def quotable_text(message: Message) -> str:
+    """What recall searches and quotes of a message: its words, then a line `name(arguments)` for each of its calls."""
+    if not makes_calls(message):
+        return text_of(message)
+    return "\n".join(
+        filter(None, [text_of(message), *(f"{call.name}({call.arguments})" for call in calls_of(message))])
+    )

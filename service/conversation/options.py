@@ -23,7 +23,7 @@ class ContextOptions(_FrozenOptions):
         None, description="Hard cap on the whole prompt. By default, the model's window less the reserve."
     )
     max_history_tokens: Tokens = Field(
-        8000, description="Cap on all that is carried from earlier turns: summary, pinned, recalled and recent."
+        32_000, description="Cap on all that is carried from earlier turns. A history within it is sent whole."
     )
     reserve_tokens: Tokens | Literal["auto"] = Field("auto", description="Room kept in the window for the reply.")
     recall_scope: Literal["session", "user"] = Field("session", description="Where `memory` looks for earlier words.")

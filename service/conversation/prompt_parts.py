@@ -6,7 +6,7 @@ from typing import Literal
 
 from service.conversation.messages import Message
 
-PartName = Literal["system", "pinned", "summary", "recent", "recalled", "background", "new"]
+PartName = Literal["system", "pinned", "kept", "summary", "recent", "recalled", "background", "new"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,7 @@ class Part:
 PARTS: dict[PartName, Part] = {
     "system": Part("rarely", is_history=False),
     "pinned": Part("rarely", is_history=True),
+    "kept": Part("at_fold", is_history=True),
     "summary": Part("at_fold", is_history=True),
     "recent": Part("grows", is_history=True),
     "recalled": Part("every_turn", is_history=True),

@@ -17,7 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from service.conversation.chapters import Chapter
 from service.conversation.messages import Message, StoredMessage, calls_of, text_of
 from service.conversation.sessions import Session, Summary, new_id
-from service.search.terms import term_of, words_of
+from service.search.terms import terms_of, words_of
 from service.storage.database import Database
 from service.storage.log import MessageLog
 from service.storage.schema import messages, summaries, summary_chapters
@@ -124,7 +124,7 @@ async def _trimmed(
 
     A sentence quotes a message if it has one of the message's words, and no message that is left has that word.
     """
-    written = {word for chapter in by_hand for word in words_of(chapter.text) if term_of(word)}
+    written = {word for chapter in by_hand for word in words_of(chapter.text) if terms_of(word)}
     if not written:
         return {}
     quoted = written.intersection(word for message in erased for word in _words_in(message.body))

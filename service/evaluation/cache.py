@@ -126,7 +126,7 @@ async def replay(
     settings = base.settings.model_copy(update={"cache_margin": margin})
     cache = ResponseCache(settings, base.database, base.models, embedder, base.calls)
     # Without its embedder, or the worker would embed every question again for recall.
-    memory = Memory(settings, base.database, base.log, None, base.calls)
+    memory = Memory(settings, base.database, None, base.calls)
     services = replace(base, memory=memory, cache=cache, turns=replace(base.turns, cache=cache))
     tenant, random = new_id("replay"), Random(0)
     intents: dict[str, set[str]] = defaultdict(set)

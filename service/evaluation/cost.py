@@ -21,7 +21,7 @@ from service.usage.report import Selection, UsageReport
 EVERYTHING = "send everything"
 EVERY_TURN = "summarise every turn"
 
-_CARRIED = ("pinned", "summary", "recent", "recalled")
+_CARRIED = ("pinned", "kept", "summary", "recent", "recalled")
 
 
 class Transcript(BaseModel):

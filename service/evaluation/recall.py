@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from service.conversation.errors import OverBudget
-from service.conversation.messages import text_of
+from service.conversation.messages import quotable_text
 from service.conversation.options import Options, Strategy
 from service.conversation.shapes import MessageIn
 from service.evaluation.harness import Harness
@@ -75,7 +75,7 @@ async def put_to_trial(
             except OverBudget:
                 trial.answered.append(Answered(question.kind, False, 0, 0))
             else:
-                shown = [text_of(message) for message in prompt.messages]
+                shown = [quotable_text(message) for message in prompt.messages]
                 scored = all(any(words in text for text in shown) for words in question.evidence)
                 recalled = prompt.report["tokens"]["recalled"]
                 trial.answered.append(Answered(question.kind, scored, prompt.tokens, recalled))

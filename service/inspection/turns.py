@@ -7,9 +7,9 @@ from typing import Any, Literal
 from sqlalchemy import func, select
 
 from service.concurrency.offload import offload_if_large
-from service.context.replay import replay
+from service.context.replay import foreign_places, quoted_seqs, replay
 from service.conversation.errors import LongtalkError, NotFound
-from service.conversation.messages import Message, StoredMessage, locate
+from service.conversation.messages import Message, StoredMessage
 from service.conversation.prompt_parts import PartName, join_parts
 from service.conversation.sessions import Session, Summary
 from service.services import Services
@@ -86,7 +86,7 @@ class Inspector:
         # Ranges can span messages that were erased before the turn, so a gap counts only after a later erase.
         lost = record["epoch"] != session.epoch and _has_gaps(report, {each.seq for each in own.values()})
         caveats: dict[Caveat, Any] = {
-            "erased": lost or any(each["id"] not in found for each in report["recalled"]),
+            "erased": lost or len(found) - len(own) < len(foreign_places(report)),
             "summary_gone": report["tokens"]["summary"] and not summary,
             "system_changed": report["tokens"]["system"] and not same_system,
             "background": report["tokens"]["background"],
@@ -100,17 +100,15 @@ class Inspector:
 
     async def _own_messages(self, report: Report) -> dict[str, StoredMessage]:
         log = self.services.log
-        quoted = {*report["pinned"], *(each["seq"] for each in report["recalled"] if not each.get("foreign"))}
-        found = await log.at(self.session, quoted)
+        found = await log.at(self.session, quoted_seqs(report))
         for first, last in report["verbatim"]:
             found += await log.read(self.session, after=first - 1, through=last, limit=last - first + 1)
         return {message.id: message for message in sorted(found, key=lambda message: message.seq)}
 
     async def _foreign_messages(self, report: Report) -> dict[str, StoredMessage]:
         wanted: dict[str, set[int]] = {}
-        for each in report["recalled"]:
-            if each.get("foreign") and (place := locate(each["id"])):
-                wanted.setdefault(place[0], set()).add(place[1])
+        for owner, seq in foreign_places(report):
+            wanted.setdefault(owner, set()).add(seq)
         found: list[StoredMessage] = []
         for owner, seqs in wanted.items():
             try:
@@ -141,4 +139,4 @@ class Inspector:
 
 def _has_gaps(report: Report, present: set[int]) -> bool:
     verbatim = (seq for first, last in report["verbatim"] for seq in range(first, last + 1))
-    return not present.issuperset([*verbatim, *report["pinned"]])
+    return not present.issuperset([*verbatim, *quoted_seqs(report)])

@@ -1,4 +1,4 @@
-"""All that one search can reach, as a process holds it: one session's history, or one user's."""
+"""A corpus: the index of one session's history, or of all a user's sessions, as a process holds it."""
 
 import asyncio
 import time
@@ -13,18 +13,21 @@ import numpy as np
 
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
-from service.recall.analysis import Batch, analyse_aside
-from service.recall.index import Index, extended_aside
+from service.recall.index import Index, extend_offloaded
+from service.recall.passages import Batch, analyse_offloaded
 from service.recall.store import TERMS, Segment, Store
-from service.recall.vectors import STORED_AS, VectorIndex, to_the_end
+from service.recall.vectors import PassageVectors, finish_in_thread
+from service.search.vectors import unpack
 
 Key = tuple[str, ...]
 """A session's id, or a tenant and a user."""
 
 _FEW_MESSAGES = 100
+"""Analysing so many that are at hand is quicker than asking for the worker's segments."""
 _INLINE_BYTES = 2**18
-_CORPUS_BYTES = 2500
-_SOURCE_BYTES = 900
+"""More vectors than this are loaded in a thread."""
+_CORPUS_BYTES, _SOURCE_BYTES = 2500, 900
+"""What the objects take beside their arrays."""
 _SEQ = attrgetter("seq")
 
 
@@ -34,7 +37,6 @@ class Source:
 
     owner: str
     number: int
-    epoch: int
     through: int
     indexed_through: int
     embedded_through: int
@@ -44,7 +46,7 @@ class Source:
 
 
 @dataclass(slots=True)
-class _Gain:
+class _Pending:
     """Passages on their way into the index."""
 
     source: Source
@@ -72,16 +74,19 @@ class Corpus:
 
     def __init__(self, key: Key) -> None:
         self.key = key
-        self.texts_key = object()
-        """Its own, so that the corpus that follows an erase cannot find the texts from before."""
+        self.generation = object()
+        """Keys what is cached beside it, so that the corpus that follows an erase finds nothing from before."""
         self.lock = asyncio.Lock()
         self.index = Index()
-        self.vectors: VectorIndex | None = None
+        self.vectors: PassageVectors | None = None
         self.sources: dict[str, Source] = {}
         self.numbered: list[Source] = []
         self.stamp: tuple[Any, ...] = ()
         """Of the user's other sessions, when they were last read."""
-        self.is_prefetched = False
+        self.epochs: dict[str, int] = {}
+        """Of each session that it has admitted."""
+        self.newest: Session | None = None
+        """The last of those. A search of a user's sessions is recorded as its usage."""
         self._behind: dict[str, Source] = {}
 
     @property
@@ -89,31 +94,40 @@ class Corpus:
         vectors = self.vectors.nbytes if self.vectors else 0
         return _CORPUS_BYTES + _SOURCE_BYTES * len(self.sources) + self.index.nbytes + 4 * self.index.size + vectors
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether all that it has admitted is indexed."""
+        return not self._behind
+
     def is_within(self, sessions: Sequence[Session]) -> bool:
         """Whether all that it holds is still theirs, with nothing erased since."""
-        reach: dict[tuple[str, int], int] = {}
-        for session in sessions:
-            for span in session.spans():
-                reach[span.owner, session.epoch] = max(reach.get((span.owner, session.epoch), 0), span.through)
-        return all(reach.get((each.owner, each.epoch), 0) >= each.through for each in self.numbered)
+        return self.epochs.items() <= {session.id: session.epoch for session in sessions}.items()
 
     def has_indexed(self, session: Session, through_seq: int) -> bool:
-        return all(
-            (source := self.sources.get(span.owner))
-            and source.epoch == session.epoch
-            and source.indexed_through >= span.through
+        return self.epochs.get(session.id) == session.epoch and all(
+            (source := self.sources.get(span.owner)) and source.indexed_through >= span.through
             for span in session.spans(through=through_seq)
         )
 
+    def head(self, session: Session, through_seq: int) -> Index:
+        """The index without the session's messages after this seq, where nothing was added after those."""
+        index = self.index
+        if self.key == (session.id,):
+            return index.head(index.count_through(through_seq))
+        own = source.passages if (source := self.sources.get(session.id)) else ()
+        later = len(own) - bisect_right(own, through_seq, key=index.seq_of)
+        return index.head(index.size - later) if later and own[-later] == index.size - later else index
+
     def admit(self, session: Session) -> bool:
         """Take in a session's spans. False if something was erased from them, and so the corpus is of no more use."""
+        if self.epochs.get(session.id, session.epoch) != session.epoch:
+            return False
         for span in session.spans():
             if (source := self.sources.get(span.owner)) is None:
-                source = Source(span.owner, len(self.numbered), session.epoch, span.after, span.after, span.after)
+                source = Source(span.owner, len(self.numbered), span.after, span.after, span.after)
                 self.sources[span.owner] = source
                 self.numbered.append(source)
-            if source.epoch != session.epoch:
-                return False
+            self.epochs[session.id], self.newest = session.epoch, session
             if span.through > source.through:
                 source.through = span.through
                 self._behind[span.owner] = source
@@ -125,25 +139,25 @@ class Corpus:
         Gives the messages that were taken from `recent`.
         """
         deadline = time.monotonic() + seconds
-        gains = {owner: _Gain(source, source.indexed_through) for owner, source in self._behind.items()}
-        missing = [gain.missing for gain in gains.values()]
+        pending = {owner: _Pending(source, source.indexed_through) for owner, source in self._behind.items()}
+        missing = [each.missing for each in pending.values()]
         if any(span.through - span.after > _FEW_MESSAGES or not _part_of(recent, span) for span in missing):
             for segment in await store.segments(TERMS, missing):
-                gains[segment.session_id].add_stored(segment)
+                pending[segment.session_id].add_stored(segment)
         taken: list[StoredMessage] = []
         unread = []
-        for gain in gains.values():
-            if messages := _part_of(recent, gain.missing):
-                gain.add(await analyse_aside(messages), gain.source.through)
+        for each in pending.values():
+            if messages := _part_of(recent, each.missing):
+                each.add(await analyse_offloaded(messages), each.source.through)
                 taken += messages
             else:
-                unread.append(gain.missing)
+                unread.append(each.missing)
         async for pieces in store.messages_in(unread):
             for span, read in pieces:
-                gains[span.owner].add(await analyse_aside(read), span.through)
+                pending[span.owner].add(await analyse_offloaded(read), span.through)
             if time.monotonic() > deadline:
                 break
-        await self._index(gains.values())
+        await self._index(pending.values())
         return taken
 
     async def catch_up_vectors(self, store: Store, kind: str) -> None:
@@ -154,26 +168,26 @@ class Corpus:
         ]
         stored = await store.segments(kind, lacking)
         if sum([len(segment.data) for segment in stored]) > _INLINE_BYTES or (stored and self.vectors is None):
-            await to_the_end(lambda: self._add_vectors(stored))
+            await finish_in_thread(lambda: self._add_vectors(stored))
         else:
             self._add_vectors(stored)
 
-    async def _index(self, gains: Iterable[_Gain]) -> None:
+    async def _index(self, pending: Iterable[_Pending]) -> None:
         """Nothing goes in after a gap, so that a fork's passages stand in the order of its log."""
         ready = []
-        for gain in gains:
-            ready.append(gain)
-            if gain.reached < gain.source.through:
+        for each in pending:
+            ready.append(each)
+            if each.reached < each.source.through:
                 break
         first = self.index.size
-        if owned := [Batch.joined(gain.batches).owned_by(gain.source.number) for gain in ready if gain.batches]:
-            self.index = await extended_aside(self.index, owned)
-        for gain in ready:
-            source, count = gain.source, sum([len(batch.table) for batch in gain.batches])
+        if owned := [Batch.joined(each.batches).owned_by(each.source.number) for each in ready if each.batches]:
+            self.index = await extend_offloaded(self.index, owned)
+        for each in ready:
+            source, count = each.source, sum([len(batch.table) for batch in each.batches])
             source.passages.frombytes(np.arange(first, first + count, dtype=np.intc).tobytes())
             first += count
-            source.indexed_through = gain.reached
-            if gain.reached == source.through:
+            source.indexed_through = each.reached
+            if each.reached == source.through:
                 del self._behind[source.owner]
 
     def _add_vectors(self, stored: list[Segment]) -> None:
@@ -182,8 +196,8 @@ class Corpus:
             skipped = source.embedded - segment.passages_before
             end = segment.passages_before + segment.passages
             if skipped >= 0 and (passages := source.passages[source.embedded : end]):
-                vectors = np.frombuffer(segment.data, STORED_AS).reshape(segment.passages, -1)
-                self.vectors = self.vectors or VectorIndex(vectors.shape[1])
+                vectors = unpack(segment.data, segment.passages)
+                self.vectors = self.vectors or PassageVectors(vectors.shape[1])
                 if vectors.shape[1] == self.vectors.width:
                     self.vectors.add(np.array(passages, np.int64), vectors[skipped : skipped + len(passages)])
                 source.embedded += len(passages)

@@ -1,4 +1,4 @@
-"""Recall's use of the embedder: every call is booked, and no turn depends on one."""
+"""Recall's use of the embedder: every call is recorded as usage, and no turn depends on one."""
 
 import logging
 import time
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from service.conversation.errors import InvalidRequest
+from service.conversation.errors import InvalidRequest, QuotaExceeded
 from service.conversation.sessions import Session
 from service.providers.embedders import Embedder, Vectors
 from service.recall.store import vectors_of
@@ -16,6 +16,7 @@ from service.usage.model_calls import ModelCalls
 TEXTS_A_CALL = 64
 
 _REST_SECONDS = 5
+"""How long turns leave the embedder alone after it has failed."""
 _MOST_BYTES = 1200
 """Within the 512 tokens that small models take, in English and Chinese."""
 
@@ -51,7 +52,7 @@ class Embedding:
         try:
             vector: Vectors = (await self._embed(session, [text], self._wait_seconds))[0]
         except Exception as error:
-            if not isinstance(error, InvalidRequest):
+            if not isinstance(error, InvalidRequest | QuotaExceeded):
                 self._resting_until = time.monotonic() + _REST_SECONDS
             logger.warning("The embedder failed (%s), so recall used keywords alone.", type(error).__name__)
             return None

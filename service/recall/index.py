@@ -5,24 +5,26 @@ look-up is a binary search, and a merge is a sort.
 """
 
 import asyncio
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from service.recall.analysis import COUNT_BITS, MOST_REPEATS, Batch, Ints, Rows
+from service.recall.passages import COUNT_BITS, MOST_REPEATS, Batch, Ints, Rows
 
 Ids = NDArray[np.int64]
 """Passages are numbered in the order that they were added."""
 
 _TERM_SHIFT = 32
 _LOW_BITS = (1 << _TERM_SHIFT) - 1
-# Below this size a merge costs less than searching one more segment would.
 _SMALL_SEGMENT = 8192
+"""Postings. Below this a merge costs less than searching one more segment would."""
 _GROWTH = 16
+"""Each segment is at least so many times the size of the next, so that there are few."""
 _INLINE_POSTINGS = 100_000
+"""Sorting this many takes about a millisecond. More go to a thread."""
 _SEQ = Rows._fields.index("seq")
 
 
@@ -45,15 +47,18 @@ class _Segment:
 class Index:
     segments: tuple[_Segment, ...] = ()
     size: int = 0
-    speakers: frozenset[int] = frozenset()
+    """How many passages it answers for. In a `head`, its segments hold more."""
+    speakers: Mapping[int, int] = field(default_factory=dict)
+    """The first passage of each speaker who has a name."""
 
     @property
     def nbytes(self) -> int:
         return sum([segment.columns.nbytes + segment.keys.nbytes for segment in self.segments])
 
-    @property
-    def mean_terms(self) -> float:
-        return max(sum([len(segment.keys) for segment in self.segments]) / self.size, 1)
+    def head(self, size: int) -> "Index":
+        """A view of the first passages, which answers the same however the index has grown since. It cannot grow."""
+        speakers = {speaker: first for speaker, first in self.speakers.items() if first < size}
+        return Index(tuple([each for each in self.segments if each.first < size]), size, speakers)
 
     def extended(self, batch: Batch) -> "Index":
         if not (added := len(batch.table)):
@@ -66,13 +71,16 @@ class Index:
         keys |= counts
         keys |= (np.arange(self.size, self.size + added) << COUNT_BITS).repeat(rows.terms)
         keys.sort()
-        newest, kept = _Segment(self.size, np.ascontiguousarray(batch.table.T), keys), self.kept_after(len(keys))
+        newest, kept = _Segment(self.size, np.ascontiguousarray(batch.table.T), keys), self.unmerged(len(keys))
         for older in reversed(self.segments[kept:]):
             newest = _merged(older, newest)
-        speakers = self.speakers.union(rows.speaker.tolist()) - {0}
+        named = rows.speaker.nonzero()[0][::-1]
+        speakers = dict(zip(rows.speaker[named].tolist(), (named + self.size).tolist(), strict=True)) | {
+            **self.speakers
+        }
         return Index((*self.segments[:kept], newest), self.size + added, speakers)
 
-    def kept_after(self, added: int) -> int:
+    def unmerged(self, added: int) -> int:
         """How many segments stay as they are when this many postings are added. The rest merge with those."""
         kept = len(self.segments)
         while kept and (size := len(self.segments[kept - 1].keys)) < max(_SMALL_SEGMENT, _GROWTH * added):
@@ -80,31 +88,25 @@ class Index:
         return kept
 
     def count_through(self, seq: int) -> int:
-        """For one session's passages, whose seqs ascend."""
-        return sum([bisect_right(segment.columns[_SEQ].data, seq) for segment in self.segments])
+        """How many passages there are up to this seq, in an index of one session, whose seqs ascend."""
+        return min(sum([bisect_right(segment.columns[_SEQ].data, seq) for segment in self.segments]), self.size)
 
-    def frequencies(self, terms: Iterable[int], among: int) -> list[int]:
-        """How many of the first `among` passages hold each term."""
-        edges = np.array([term << _TERM_SHIFT | low for term in terms for low in (0, among << COUNT_BITS)], np.int64)
+    def seq_of(self, passage: int) -> int:
+        segment = next(each for each in reversed(self.segments) if each.first <= passage)
+        return int(segment.columns[_SEQ, passage - segment.first])
+
+    def frequencies(self, terms: Iterable[int]) -> list[int]:
+        """How many passages hold each term."""
+        ends = (0, self.size << COUNT_BITS)
+        edges = np.array([term << _TERM_SHIFT | low for term in terms for low in ends], np.int64)
         places = np.zeros(len(edges), np.int64)
         for segment in self.segments:
             places += segment.keys.searchsorted(edges)
         counts: list[int] = (places[1::2] - places[::2]).tolist()
         return counts
 
-    def newest_holders(self, term: int, among: int, limit: int) -> list[int]:
-        """At most `limit` of the first `among` passages. For one term, plain Python is quicker than numpy."""
-        low = term << _TERM_SHIFT
-        holders: list[int] = []
-        for segment in reversed(self.segments):
-            keys = segment.keys.data
-            end = bisect_left(keys, low + (among << COUNT_BITS))
-            start = bisect_left(keys, low, max(end - limit + len(holders), 0), end)
-            holders += [(key - low) >> COUNT_BITS for key in keys[start:end]]
-        return holders
-
     def postings(self, terms: Ids, starts: Ids, ends: Ids) -> Postings:
-        """Those of `terms` in the passages from each start up to its end."""
+        """Those of ascending `terms` in the passages from each start up to its end."""
         shifted = terms[:, None] << _TERM_SHIFT
         low, high = (shifted + (starts << COUNT_BITS)).ravel(), (shifted + (ends << COUNT_BITS)).ravel()
         keys = []
@@ -114,12 +116,13 @@ class Index:
         return _unpacked(terms, np.concatenate(keys))
 
     def newest_postings(self, terms: Ids, limit: int) -> Postings:
-        """At most `limit` for each term, so that a common word costs no more in a long history."""
+        """At most `limit` for each of ascending `terms`, so that a common word costs no more in a long history."""
         low = terms << _TERM_SHIFT
+        high = low + (self.size << COUNT_BITS)
         wanted = np.full(len(terms), limit)
         keys = []
         for segment in reversed(self.segments):
-            end = segment.keys.searchsorted(low + _LOW_BITS)
+            end = segment.keys.searchsorted(high)
             taken = np.minimum(end - segment.keys.searchsorted(low), wanted)
             wanted -= taken
             keys.append(segment.keys[_runs(end - taken, taken)])
@@ -128,7 +131,7 @@ class Index:
     def rows(self, passages: Ids | None = None) -> Rows:
         """The rows of ascending `passages`, or of all."""
         if passages is None:
-            parts = [segment.columns for segment in self.segments]
+            parts = [segment.columns[:, : self.size - segment.first] for segment in self.segments]
         else:
             cuts = passages.searchsorted([*(segment.first for segment in self.segments), self.size]).tolist()
             parts = [
@@ -137,33 +140,16 @@ class Index:
             ]
         return Rows(*(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)))
 
-    def batch(self, after_seq: int, through_seq: int) -> Batch:
-        """One session's passages between these seqs, back in the form that they were added in."""
-        first, end = self.count_through(after_seq), self.count_through(through_seq)
-        parts = [np.empty(0, np.int64)]
-        for segment in self.segments:
-            if segment.first + segment.columns.shape[1] > first:
-                passages = segment.keys.astype(np.uint32) >> COUNT_BITS
-                parts.append(segment.keys[(first <= passages) & (passages < end)])
-        keys = np.concatenate(parts)
-        keys = keys[(keys & _LOW_BITS).argsort()]
-        terms = keys >> _TERM_SHIFT << COUNT_BITS | keys & (MOST_REPEATS - 1)
-        return Batch(np.column_stack(self.rows(np.arange(first, end))), terms.astype(np.uint32)).owned_by(0)
-
     def written_within(self, periods: Ids) -> Ids:
         """`periods` holds the first minute of each period and the one after its last, ascending."""
-        return np.concatenate(
-            [
-                np.flatnonzero(periods.searchsorted(Rows(*segment.columns).minute, "right") & 1) + segment.first
-                for segment in self.segments
-            ]
-        )
+        minutes = np.concatenate([Rows(*segment.columns).minute for segment in self.segments])[: self.size]
+        return np.flatnonzero(periods.searchsorted(minutes, "right") & 1)
 
 
-async def extended_aside(index: Index, batches: Sequence[Batch]) -> Index:
-    """In a thread, where the sort or a merge that it sets off is large."""
+async def extend_offloaded(index: Index, batches: Sequence[Batch]) -> Index:
+    """`index.extended` in a thread, where the sort or a merge that it sets off is large."""
     added = sum([len(batch.terms) for batch in batches])
-    if added + sum([len(each.keys) for each in index.segments[index.kept_after(added) :]]) <= _INLINE_POSTINGS:
+    if added + sum([len(each.keys) for each in index.segments[index.unmerged(added) :]]) <= _INLINE_POSTINGS:
         return index.extended(Batch.joined(batches))
     return await asyncio.to_thread(lambda: index.extended(Batch.joined(batches)))
 
@@ -182,6 +168,5 @@ def _runs(starts: Ids, lengths: Ids) -> Ids:
 
 
 def _unpacked(terms: Ids, keys: Ids) -> Postings:
-    """`terms` ascend."""
     term = terms.searchsorted(keys >> _TERM_SHIFT)
     return Postings(term, (keys & _LOW_BITS) >> COUNT_BITS, (keys & (MOST_REPEATS - 1)) + 1)

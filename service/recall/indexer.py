@@ -1,32 +1,30 @@
-"""The worker's part: storing each session's terms and vectors."""
+"""The index job, which stores each session's terms and vectors so that a cold replica can search at once."""
 
-import asyncio
 from collections.abc import AsyncIterator
 
-from service.conversation.messages import StoredMessage, text_of
+from service.conversation.messages import StoredMessage, quotable_text
 from service.conversation.sessions import Session, Span
-from service.recall.analysis import Batch, analyse_aside, passage_ranges
 from service.recall.embedding import TEXTS_A_CALL, Embedding
-from service.recall.shelf import Shelf
+from service.recall.passages import analyse_offloaded, passage_ranges
 from service.recall.store import TERMS, Segment, Store
-from service.recall.vectors import STORED_AS
+from service.search.vectors import pack
 
-_STEP = 64
-_IDLE_STEP = 512
+_STEP, _IDLE_STEP = 64, 512
+"""Messages between stored segments, for a session that recalls and for one that is only ever searched."""
 _HEAVY_MESSAGE_TOKENS = 2000
+"""Where messages are larger than this on average, each is stored at once: a step would be too much for a request."""
 _OPEN_PASSAGES = 16
-_OWED_A_SWEEP = 2000
+"""A segment of vectors takes in more until it has so many."""
+_JOBS_A_SWEEP = 2000
 
-# A long answer says in its opening what it is about, and answers are most of a chat's text: this saves about three
-# quarters of the embedding. Keywords still reach every word.
-_SHORT_ANSWER = 500
-_OPENING = 200
+_SHORT_ANSWER, _OPENING = 500, 200
+"""Characters. A longer answer says in its opening what it is about, and answers are most of a chat's text, so embedding
+only that saves about three quarters of the cost. Keywords still reach every word."""
 
 
 class Indexer:
-    def __init__(self, store: Store, shelf: Shelf, embedding: Embedding | None) -> None:
+    def __init__(self, store: Store, embedding: Embedding | None) -> None:
         self._store = store
-        self._shelf = shelf
         self._embedding = embedding
         self._swept_to: str | None = ""
 
@@ -46,27 +44,17 @@ class Indexer:
         if self._swept_to is not None:
             kind, lag = (self._embedding.kind, 0) if self._embedding else (TERMS, _IDLE_STEP)
             self._swept_to = await self._store.enqueue_where_behind(
-                kind, lag, after_id=self._swept_to, limit=_OWED_A_SWEEP
+                kind, lag, after_id=self._swept_to, limit=_JOBS_A_SWEEP
             )
 
     async def _store_terms(self, session: Session) -> None:
         last = await self._store.last_segment(TERMS, session)
         if (last.through_seq if last else session.fork_seq) // _step(session) >= session.last_seq // _step(session):
             return
-        async for span, batch in self._analysed(session, last):
+        async for span, messages in self._unread(session, last):
+            batch = await analyse_offloaded(messages)
             last = Segment(session.id, span.after, span.through, _total(last), len(batch.table), batch.to_bytes())
             await self._store.save(session, TERMS, last)
-
-    async def _analysed(self, session: Session, last: Segment | None) -> AsyncIterator[tuple[Span, Batch]]:
-        """What this process's turns have analysed is taken from their index, if that leaves less than a step."""
-        after = last.through_seq if last else session.fork_seq
-        corpus = self._shelf.at_hand(session, max(after, session.last_seq - _step(session)) + 1)
-        if corpus and corpus.index.size and session.last_seq - after <= _IDLE_STEP:
-            through = min(corpus.sources[session.id].indexed_through, session.last_seq)
-            yield Span(session.id, after, through), await asyncio.to_thread(corpus.index.batch, after, through)
-        else:
-            async for span, messages in self._unread(session, last):
-                yield span, await analyse_aside(messages)
 
     async def _store_vectors(self, session: Session, embedding: Embedding) -> None:
         last = await self._store.last_segment(embedding.kind, session)
@@ -77,7 +65,7 @@ class Indexer:
                 texts += embedded_texts(message) if message else ()
                 through = message.seq if message else span.through
                 if through > after and (message is None or len(texts) >= TEXTS_A_CALL):
-                    data = [row.astype(STORED_AS).tobytes() for row in await embedding.of_passages(session, texts)]
+                    data = [pack(row) for row in await embedding.of_passages(session, texts)]
                     last = await self._append(session, embedding.kind, last, Span(session.id, after, through), data)
                     after, texts = through, []
 
@@ -100,7 +88,7 @@ class Indexer:
 
 def embedded_texts(message: StoredMessage) -> list[str]:
     """One for each of its passages."""
-    text = text_of(message.body)
+    text = quotable_text(message.body)
     most = _OPENING if message.role == "assistant" and len(text) > _SHORT_ANSWER else len(text)
     return [text[start : min(end, start + most)] for start, end in passage_ranges(text)]
 

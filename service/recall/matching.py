@@ -1,132 +1,111 @@
-"""Which passages are worth a close look, and how strongly each holds each of a query's terms."""
+"""Keyword matching: which passages are worth ranking, and how strongly each holds each of a query's terms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
 import numpy as np
 from numpy.typing import NDArray
 
-from service.recall.analysis import Rows
 from service.recall.index import Ids, Index
+from service.recall.passages import Rows
 from service.recall.query import Query
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
+SEEDS = 48
+"""In a long history, the stretches around so many of the best plain matches are ranked, which keeps the work level."""
+_RANKED_WHOLE = 1000
+"""Passages. A history of no more is ranked whole, which is then no more work."""
+_STRETCH = np.arange(-3, 13)
+"""Passages before and after a seed. What follows it counts for more: that is where a question is answered."""
+_SEED_POSTINGS = 2400
+"""How many postings are read to find the seeds, shared among the terms."""
+
 _MOST_TERMS = 12
 _MOST_BORROWED = 5
+"""Only the rarest of a query's own and borrowed terms are matched. The others would change little."""
 _TERM_BITS = (_MOST_TERMS + _MOST_BORROWED).bit_length()
 _LENGTH_WEIGHT = 0.4
+"""BM25's b."""
 _MOST_DAMPING = 2
-"""Else a word in a pasted document would count for nothing among short messages."""
-
-# A short history is read whole. In a longer one, the stretches around the best plain matches are.
-_READ_WHOLE = 1500
-_POSTINGS = 2400
-PLACES = 48
-_AROUND = np.arange(-3, 13)
+"""A cap on BM25's length penalty. Else a word in a pasted document would count for nothing among short messages."""
 
 
 @dataclass(frozen=True, slots=True)
 class Matches:
     passages: Ids
     rows: Rows
-    hidden: Mask
-    """Those that the prompt shows in any case. They match nothing."""
     strength: Floats
     """BM25's saturated frequency, by term and passage: about 1 for one use in a passage of common length."""
     idf: Floats
     """Each term's IDF, times its weight in the query."""
-    plain: Floats
-    """Each passage's match by its own words."""
-    whole: float
-    """The idf of all the turn's own terms, counting those that the history never used."""
+    bm25: Floats
+    """Each passage's score by its own words."""
+    query_idf: float
+    """The sum over all the turn's own terms, counting those that the history never used."""
 
 
-def match(
-    index: Index, query: Query, hide: Callable[[Rows], Mask], similar: Sequence[int], places: int
-) -> Matches | None:
-    """`similar` names passages that are near in meaning. Of a long history, about so many `places` are read."""
-    telling, whole = _telling_terms(index, query, index.size)
-    if not (telling or similar or query.periods):
+def match(index: Index, query: Query, similar: Sequence[int] = (), seeds: int = SEEDS) -> Matches | None:
+    """None if nothing matches. `similar` names passages that are near in meaning."""
+    rarest, query_idf = _rarest_terms(index, query)
+    if not (rarest or similar or query.periods):
         return None
-    ascending = sorted(telling)
-    terms, idf = np.array(ascending, np.int64), np.array([telling[term] for term in ascending], np.float32)
-    if index.size <= _READ_WHOLE:
+    ascending = sorted(rarest)
+    terms, idf = np.array(ascending, np.int64), np.array([rarest[term] for term in ascending], np.float32)
+    if index.size <= _RANKED_WHOLE:
         passages, rows = np.arange(index.size), index.rows()
         starts, ends = passages[:1], passages[-1:] + 1
     else:
-        seeds = np.concatenate((_seeds(index, query, terms, idf, places), np.array(similar, np.int64)))
-        if not len(seeds):
+        centres = np.concatenate((_seeds(index, query, terms, idf, seeds), np.array(similar, np.int64)))
+        if not len(centres):
             return None
-        passages = _distinct(np.minimum(np.maximum(seeds[:, None] + _AROUND, 0), index.size - 1).ravel())
+        passages = _distinct(np.minimum(np.maximum(centres[:, None] + _STRETCH, 0), index.size - 1).ravel())
         rows = index.rows(passages)
         gaps = (passages[1:] - passages[:-1] > 1).nonzero()[0]
         starts, ends = passages[np.concatenate(([0], gaps + 1))], passages[np.concatenate((gaps, [-1]))] + 1
-    hidden = hide(rows)
-    if hidden.all():
-        return None
     strength = np.zeros((len(terms), len(passages)), np.float32)
     if len(terms):
         found = index.postings(terms, starts, ends)
         at = passages.searchsorted(found.passage)
-        damping = 1 - _LENGTH_WEIGHT + rows.terms[at] * (_LENGTH_WEIGHT / index.mean_terms)
+        mean_terms = max(int(rows.terms.sum()) / len(passages), 1)
+        damping = 1 - _LENGTH_WEIGHT + rows.terms[at] * (_LENGTH_WEIGHT / mean_terms)
         strength[found.term, at] = 2 * found.count / (found.count + np.minimum(damping, _MOST_DAMPING))
-        strength[:, hidden] = 0
-    return Matches(passages, rows, hidden, strength, idf, idf @ strength, whole)
+    return Matches(passages, rows, strength, idf, idf @ strength, query_idf)
 
 
-def could_match(index: Index, query: Query, among: int, least: float) -> bool:
-    """A quick look at whether one of the first `among` passages holds this share of the query by itself."""
-    if not (among and query.terms):
-        return False
-    telling, whole = _telling_terms(index, query, among)
-    needed, unread, best = least * max(whole, log(among + 1)), sum(telling.values()), 0.0
-    scores: dict[int, float] = {}
-    for term, idf in telling.items():  # The rarest come first, and mostly settle it.
-        if best >= needed or best + unread < needed:
-            break
-        for passage in index.newest_holders(term, among, _POSTINGS // len(telling)):
-            score = scores[passage] = scores.get(passage, 0) + idf
-            if score > best:
-                best = score
-        unread -= idf
-    return best >= needed
-
-
-def _telling_terms(index: Index, query: Query, among: int) -> tuple[dict[int, float], float]:
-    """The idf of each, and of the whole turn."""
-    counts = index.frequencies(query.terms, among)
-    own, borrowed, whole = [], [], 0.0
-    for (term, weight), count in zip(query.terms.items(), counts, strict=True):
-        idf = log((among + 1) / (max(count, 1) + 0.5))
-        if weight == 1:
-            whole += idf
-            if count:
-                own.append((idf, term))
-        elif count > 1:  # A borrowed term with one use leads only to where it was borrowed.
-            borrowed.append((idf * weight, term))
+def _rarest_terms(index: Index, query: Query) -> tuple[dict[int, float], float]:
+    """The weighted IDF of each term to match, and the IDF of the whole turn."""
+    own: list[tuple[float, int]] = []
+    borrowed: list[tuple[float, int]] = []
+    total = 0.0
+    for (term, weight), count in zip(query.terms.items(), index.frequencies(query.terms), strict=True):
+        idf = log((index.size + 1) / (max(count, 1) + 0.5))
+        total += idf * (weight == 1)
+        if count:
+            (own if weight == 1 else borrowed).append((idf * weight, term))
+    if not own:  # The turn is about something new, so it is no follow-up either.
+        return {}, total
     kept = sorted(own, reverse=True)[:_MOST_TERMS] + sorted(borrowed, reverse=True)[:_MOST_BORROWED]
-    telling = {term: idf for idf, term in kept}
-    return telling, whole or sum(telling.values())
+    return {term: idf for idf, term in kept}, total
 
 
-def _seeds(index: Index, query: Query, terms: Ids, idf: Floats, places: int) -> Ids:
+def _seeds(index: Index, query: Query, terms: Ids, idf: Floats, count: int) -> Ids:
     dated = index.written_within(np.array(query.periods)) if query.periods else np.empty(0, np.int64)
-    seeds = [dated[:: len(dated) // (places // 2) + 1]]
+    seeds = [dated[:: len(dated) // (count // 2) + 1]]
     if len(terms):
-        passages, scores = _plain_scores(index, terms, idf)
+        passages, scores = idf_sums(index, terms, idf)
         if len(dated):
             scores *= 1 + np.isin(passages, dated)
-        scores = scores + passages * (1e-3 / index.size)  # Of equals, the newer.
-        seeds.append(passages[scores.argpartition(-places)[-places:]] if len(passages) > places else passages)
+        ranks = scores + passages * (1e-3 / index.size)  # Of equals, the newer.
+        seeds.append(passages[ranks.argpartition(-count)[-count:]] if len(passages) > count else passages)
     return np.concatenate(seeds)
 
 
-def _plain_scores(index: Index, terms: Ids, idf: Floats) -> tuple[Ids, Floats]:
-    """Passages that hold any of the terms, and the idf of those that each holds."""
-    found = index.newest_postings(terms, _POSTINGS // len(terms))
+def idf_sums(index: Index, terms: Ids, idf: Floats) -> tuple[Ids, Floats]:
+    """Passages that hold any of the ascending terms, and the IDF of those that each holds."""
+    found = index.newest_postings(terms, _SEED_POSTINGS // len(terms))
     pairs = found.passage << _TERM_BITS | found.term
     pairs.sort()
     passages = pairs >> _TERM_BITS

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, timedelta
 
-from service.search.word_lists import MONTHS, WEEKDAYS
+MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 _MONTH = "|".join(MONTHS)
 _WRITTEN = (
@@ -23,10 +27,12 @@ _AGO = re.compile(rf"(\d{{1,3}}|{'|'.join(_COUNTS)}) ?个?({'|'.join(_UNITS)})(?
 _DAYS_BACK = {"yesterday": (1, 1), "昨天": (1, 1), "前天": (2, 2), "last week": (14, 1), "上周": (14, 1)}
 _DAYS_BACK |= {"last month": (60, 1), "上个月": (60, 1)}
 _HINT = re.compile(rf"\d-|[月天周]|星期|ago|last |yesterday|{_MONTH}")
+"""Most turns name no day, which this shows in one pass."""
 
-# People speak of a day a little before it, and for a week after.
 _LEAD, _LAG = 2, 8
+"""Days. People speak of a day a little before it, and for a week after."""
 _YEARS_BACK = 10
+"""A date with no year stands for that day in each of so many years."""
 _EPOCH = date(1970, 1, 1)
 _DAY_MINUTES = 24 * 60
 

@@ -9,18 +9,20 @@ from sqlalchemy import Row, UpdateBase, bindparam, delete, exists, func, or_, se
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
 from service.jobs.store import enqueue
-from service.recall.analysis import FORMAT
+from service.recall.passages import FORMAT
 from service.recall.tables import segments
 from service.storage.database import Database
-from service.storage.log import MessageLog, to_message
+from service.storage.log import to_message
 from service.storage.schema import messages, sessions
 from service.storage.sessions import LIVE, SESSION_COLUMNS, to_session
 from service.storage.writes import Binder, Write, hold_epoch, insert_row
+from service.usage.payer import mark_progress
 
 TERMS = f"terms/{FORMAT}"
 
 _SPANS_A_QUERY = 100
 _MESSAGES_A_QUERY = 500
+"""Bounds on one query, so that no read holds up other requests."""
 
 
 def vectors_of(model: str) -> str:
@@ -56,9 +58,8 @@ def _dropping_other_kinds(bind: Binder) -> UpdateBase:
 
 
 class Store:
-    def __init__(self, database: Database, log: MessageLog) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._log = log
 
     async def segments(self, kind: str, spans: Sequence[Span]) -> list[Segment]:
         """Those that overlap `spans`, each session's in order."""
@@ -88,6 +89,7 @@ class Store:
             writes.append(Write(_dropping_other_kinds, {"owner": session.id, "terms": TERMS, "kind": kind}))
         row = insert_row(segments, tenant=session.tenant, epoch=session.epoch, kind=kind, **asdict(segment))
         await self._database.write(*writes, row)
+        mark_progress()
 
     async def messages_in(self, spans: Sequence[Span]) -> AsyncIterator[list[tuple[Span, list[StoredMessage]]]]:
         """The spans in bounded pieces, a query's worth at a time."""
@@ -103,9 +105,6 @@ class Store:
 
     async def messages_at(self, seqs: Mapping[str, Collection[int]]) -> list[StoredMessage]:
         """`seqs` by owner. Erased messages are left out."""
-        if len(seqs) == 1:
-            [(owner, own)] = seqs.items()
-            return await self._log.at(Session(owner, "", "", owner, last_seq=max(own)), own)
         places = ((messages.c.session_id == owner) & messages.c.seq.in_(own) for owner, own in seqs.items())
         return [to_message(row) for row in await self._database.execute(select(messages).where(or_(*places)))]
 
@@ -118,7 +117,7 @@ class Store:
         return (but, *(await self._database.execute(_STAMP, tenant=tenant, user=user, but=but))[0])
 
     async def enqueue_where_behind(self, kind: str, lag: int, *, after_id: str, limit: int) -> str | None:
-        """Owe a job for sessions with more than `lag` messages past their last segment. Gives where to go on from."""
+        """Enqueue a job for sessions with more than `lag` messages past their last segment. Gives a cursor."""
         enough = segments.c.through_seq >= sessions.c.last_seq - lag
         indexed = exists().where(segments.c.session_id == sessions.c.id, segments.c.kind == kind, enough)
         behind = (sessions.c.id > after_id, sessions.c.last_seq - sessions.c.fork_seq > lag, ~indexed)

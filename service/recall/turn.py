@@ -1,64 +1,88 @@
-"""The open turn as recall sees it: what it asks, and what its prompt will show in any case."""
+"""A turn as recall sees it: what it asks, how far back its prompt is folded, and how far the search reaches."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 
-from service.conversation.messages import StoredMessage, text_of
-from service.conversation.sessions import Session
+from service.context.fold_point import HistoryBudget, fold_point, protected_start, steady_start
+from service.context.shares import plan_shares
+from service.context.window import STEP_ROLES, index_from
+from service.conversation.messages import StoredMessage, quotable_text, text_of
+from service.conversation.sessions import Pin, Session
 from service.recall.query import Query, read_query
 
 _MOST_ASKING = 4
+"""User messages in a row that are read as one turn."""
+_EARLIER_TURNS = 3
+"""What a turn refers to stays for so many more."""
+_FRAME_TOKENS = 64
+"""For the tags around the summary and the recalled passages."""
+_SEARCH_STEP = 8
+"""Messages. The search reaches to a multiple of this, so that the index need not grow on every turn."""
 
 
 class Turn:
-    def __init__(self, session: Session, log: Sequence[StoredMessage], room: int) -> None:
-        """`log` is a tail that ends with this call's messages, and `room` is the budget for history."""
-        self._session, self._log = session, log
-        self._surely_shown = room // 2
-        self._stored = bisect_right(log, session.last_seq, key=attrgetter("seq"))
-        self._at = self._user_before(len(log))
-        self.opener = log[self._at] if self._at >= 0 else None
-        self._queries: dict[frozenset[int], Query] = {}
+    def __init__(self, session: Session, log: list[StoredMessage], pins: Sequence[Pin], budget: HistoryBudget) -> None:
+        """`log` ends with this call's messages."""
+        self.session, self.pins, self._log = session, pins, log
+        self.room = room = budget.room
+        self.shares = plan_shares("memory", room)
+        self.at = next(self._user_messages_before(len(log)), -1)
+        """The place in `log` of the message that opened the turn; -1 if there is none."""
+        self.folded_through = self.searched_through = 0
+        """Seqs. Both depend on the log and the summary alone, so every replica finds the same."""
+        self.spare_room = room
+        """What is left for recall if kept words and all but the protected exchanges give way."""
+        self._step: StoredMessage | None = None
+        if self.at < 0 or budget.holds_all:
+            return
+        before = log[: self.at]
+        self.folded_through = session.summary_through
+        if not budget.holds_unsummarised:
+            self.folded_through = fold_point(before, session.summary_through, self.shares, room)
+        protected = protected_start(before, room // 2)
+        protected_tokens = sum([each.tokens for each in before[protected:]])
+        is_shown = protected_tokens <= room // 2
+        self.spare_room -= min(protected_tokens, room // 2) + self.shares.summary + _FRAME_TOKENS
+        self.searched_through = max(self.reach(self.at), log[protected if is_shown else self.at].seq - 1)
+        # In a tool loop the search moves on only when steps leave the prompt, since what it finds stands before them.
+        steps = log[self.at + 1 :]
+        if start := max(steady_start(steps, room // 2, STEP_ROLES), index_from(steps, session.summary_through + 1)):
+            self._step = steps[min(start, len(steps) - 1)]
+            self.searched_through = self._step.seq - 1
 
     def stored(self) -> Sequence[StoredMessage]:
-        return self._log[: self._stored]
+        return self._log[: index_from(self._log, self.session.last_seq + 1)]
 
     def unstored(self) -> Sequence[StoredMessage]:
-        """History that came with the call."""
-        return self._log[self._stored : self._at]
+        """History that came with the call, as far as the search reaches."""
+        log = self._log
+        return log[index_from(log, self.session.last_seq + 1) : index_from(log, self.searched_through + 1)]
 
-    def query(self, speakers: frozenset[int]) -> Query:
-        """From the user's message, and those that the user sent together with it."""
-        if speakers not in self._queries:
-            log, first = self._log, self._at
-            while first > max(self._at - _MOST_ASKING + 1, 0) and self._is_new_question(log[first - 1]):
-                first -= 1
-            asked = "\n".join([text_of(message.body) for message in log[first : self._at + 1]])
-            earlier = (log[at] for at in range(first - 1, -1, -1))
-            self._queries[speakers] = read_query(asked, log[self._at].created_at.date(), speakers, earlier)
-        return self._queries[speakers]
+    def reach(self, at: int) -> int:
+        """The last seq that the turn at this place is sure to have searched."""
+        return (self._log[at].seq - 1) // _SEARCH_STEP * _SEARCH_STEP
 
-    def shown_from(self) -> int:
-        """The seq from which even a prompt full of recall holds everything: the last exchange, unless it is large."""
-        exchange = max(self._user_before(self._at), 0)
-        is_small = sum([message.tokens for message in self._log[exchange : self._at]]) <= self._surely_shown
-        return self._log[exchange if is_small else self._at].seq
+    def mark(self, at: int) -> tuple[int, int]:
+        """What tells the turn at this place from any other, such as a preview that was never sent."""
+        return self._log[at].seq, hash((text_of(self._log[at].body), self._step.seq if self._step else 0))
 
-    def horizon(self) -> int:
-        """The last seq that may have left the window of recent turns; 0 if none can have."""
-        room, summarised = self._surely_shown, self._session.summary_through
-        for message in reversed(self._log[: self._at]):
-            room -= message.tokens
-            if room < 0 or message.seq <= summarised:
-                return message.seq
-        return self._log[0].seq - 1
+    def earlier_turns(self) -> Iterator[int]:
+        """The places of the last few turns before this one, newest first."""
+        return islice(self._user_messages_before(self.at), _EARLIER_TURNS)
 
-    def _user_before(self, index: int) -> int:
-        index -= 1
-        while index >= 0 and self._log[index].role != "user":
-            index -= 1
-        return index
+    def query(self, at: int, speakers: Collection[int]) -> Query:
+        """From the user's message at this place, and those that the user sent together with it."""
+        log, first = self._log, at
+        while first > max(at - _MOST_ASKING + 1, 0) and self._is_new_question(log[first - 1]):
+            first -= 1
+        texts = [text_of(message.body) for message in log[first : at + 1]]
+        if self._step and at == self.at:
+            texts.append(quotable_text(self._step.body))
+        earlier = (log[each] for each in range(first - 1, -1, -1))
+        return read_query("\n".join(texts), log[at].created_at.date(), speakers, earlier)
+
+    def _user_messages_before(self, end: int) -> Iterator[int]:
+        return (at for at in range(end - 1, -1, -1) if self._log[at].body["role"] == "user")
 
     def _is_new_question(self, message: StoredMessage) -> bool:
-        return message.role == "user" and message.seq > self._session.last_seq
+        return message.role == "user" and message.seq > self.session.last_seq

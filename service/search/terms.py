@@ -1,8 +1,14 @@
-"""Text to search terms: stems for spaced scripts, dictionary words for Chinese, letter pairs for other scripts."""
+"""Text to search terms, in any language and without detecting which one it is.
+
+Words of spaced scripts are cut back to a root, so that inflected forms meet. Chinese is cut into dictionary words.
+Japanese, Korean, Thai and its neighbours are cut into short overlapping runs of characters.
+"""
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from zlib import crc32
 
 from Stemmer import Stemmer
@@ -10,43 +16,107 @@ from Stemmer import Stemmer
 from service.search.word_lists import BASE_FORMS, STOP_WORDS
 
 HAN = "\u3400-\u9fff"
-_PAIRED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af"
-_RUNS = re.compile(rf"([{HAN}]+)|([{_PAIRED}]+)|([^\W_{HAN}{_PAIRED}]+)")
+_HIRAGANA, _KATAKANA, _HANGUL = "\u3041-\u309f", "\u30a1-\u30fa\u30fc-\u30ff", "\uac00-\ud7af"
+_SOUTHEAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+_VOWEL_SIGNS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+"""Accents, and the vowels of Hebrew, Arabic and the Indic scripts, which `\\w` does not count as letters."""
+_UNSPACED = (HAN, _HIRAGANA, _KATAKANA, _HANGUL, _SOUTHEAST_ASIAN)
+_RUNS = re.compile(
+    "".join(f"([{script}]+)|" for script in _UNSPACED) + rf"((?:[^\W_{''.join(_UNSPACED)}]+|[{_VOWEL_SIGNS}]+)+)"
+)
+_KANA = re.compile(f"[{_HIRAGANA}{_KATAKANA}]")
+_SNAKE_CASE = re.compile(r"\b[a-z0-9]++(?:_++[a-z0-9]++)+", re.IGNORECASE | re.ASCII)
 _ASCII_GAPS = str.maketrans({code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)})
-_STEMMER = Stemmer("english", 0)
+
+_ENGLISH = Stemmer("english", 0)
+_STEMMERS = {
+    "CYRILLIC": Stemmer("russian", 0),
+    "GREEK": Stemmer("greek", 0),
+    "DEVANAGARI": Stemmer("hindi", 0),
+    "TAMIL": Stemmer("tamil", 0),
+    "ARMENIAN": Stemmer("armenian", 0),
+}
+"""By script, where that all but names the language."""
+_ARABIC_AFFIXES = re.compile(r"^(?:[وفبك]?ال|لل)(?=..)|(?<=...)(?:ات|ها|نا|ون|ين|تي|تك|ة|ه|ي)$")
+"""The article and common endings. Snowball's Arabic also takes first letters that belong to the word."""
+
+_ROOT_LETTERS = 5
+"""Languages in Latin script inflect at the end, so the first letters serve as a stem for all of them."""
+_SHORTEST_ROOT = 4
+"""Letters. Shorter roots join words that have nothing in common."""
 _LONGEST_WORD = 64
+"""Characters. Encoded blobs would otherwise bloat the cache of terms."""
 
 
 def words_of(text: str) -> list[str]:
-    words = text.translate(_ASCII_GAPS).split() if text.isascii() else _words_of_any_script(text)
-    if max(map(len, words), default=0) > _LONGEST_WORD:  # Encoded blobs would bloat the cache of terms.
+    """Lower-case words, or for scripts that mark no words, the runs of characters that stand in for them."""
+    words = text.translate(_ASCII_GAPS).split() if text.isascii() else list(_words_of_any_script(text))
+    if max(map(len, words), default=0) > _LONGEST_WORD:
         return [word[:_LONGEST_WORD] for word in words]
     return words
 
 
-def _words_of_any_script(text: str) -> list[str]:
-    words: list[str] = []
-    for han, paired, spaced in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
-        if han:
-            import rjieba  # Its dictionary takes 35 MB, which a service without Chinese never pays.
-
-            words += rjieba.cut_for_search(han)
-        elif paired:
-            words += (paired[at : at + 2] for at in range(max(1, len(paired) - 1)))
-        else:
-            words.append(spaced)
-    return words
-
-
-@lru_cache(maxsize=20_000)
-def term_of(word: str) -> int:
-    """A 30-bit hash that all forms of a word share, or 0 for a word too common to search by."""
-    if word in STOP_WORDS:
-        return 0
-    return crc32(_STEMMER.stemWord(BASE_FORMS.get(word, word)).encode()) >> 2
+def terms_of(text: str, words: Iterable[str] | None = None) -> list[int]:
+    """The 30-bit hashes that a text is searched by, with repeats. Pass its `words` if they are at hand."""
+    terms = list(chain.from_iterable(map(_terms_of_word, words_of(text) if words is None else words)))
+    if "_" in text:
+        terms += [_hashed(name.lower()) for name in _SNAKE_CASE.findall(text)]
+    return terms
 
 
 def stem(word: str) -> str:
     """The Snowball stem of a lower-case English word."""
-    stemmed: str = _STEMMER.stemWord(word)
+    stemmed: str = _ENGLISH.stemWord(word)
     return stemmed
+
+
+def _words_of_any_script(text: str) -> Iterator[str]:
+    text = unicodedata.normalize("NFKC", text).casefold()
+    is_japanese = _KANA.search(text) is not None
+    for han, hiragana, katakana, hangul, southeast_asian, spaced in _RUNS.findall(text):
+        if spaced or katakana:
+            yield spaced or katakana
+        elif han and not is_japanese:
+            import rjieba  # Its dictionary takes 35 MB, which a service without Chinese never pays.
+
+            yield from rjieba.cut_for_search(han)
+        elif han:
+            yield from _ngrams(han, 2)
+        elif hangul:
+            # Particles follow the noun, so a word of two syllables may be a noun of one.
+            yield from [hangul[0], hangul] if len(hangul) == 2 else _ngrams(hangul, 2)
+        elif southeast_asian:
+            yield from _ngrams(southeast_asian, 3)
+        elif len(hiragana) > 2:  # Shorter runs are particles and endings.
+            yield from _ngrams(hiragana, 3)
+
+
+def _ngrams(run: str, size: int) -> list[str]:
+    return [run[at : at + size] for at in range(max(len(run) - size + 1, 1))]
+
+
+@lru_cache(maxsize=50_000)
+def _terms_of_word(word: str) -> tuple[int, ...]:
+    """Its root. A long word also gives its whole stem, which tells it from others with that root."""
+    if word in STOP_WORDS:
+        return ()
+    script = unicodedata.name(word[0], "").partition(" ")[0]
+    if stemmer := _STEMMERS.get(script):
+        return (_hashed(stemmer.stemWord(word)),)
+    if script == "ARABIC":
+        return (_hashed(_ARABIC_AFFIXES.sub("", _without_accents(word))),)
+    if script != "LATIN" or not (letters := _without_accents(word)).isalpha():
+        return (_hashed(word),)
+    stemmed = stem(BASE_FORMS.get(letters, letters))
+    root = stemmed[:_ROOT_LETTERS]
+    if len(root) > _SHORTEST_ROOT and root[-1] in "aeiouy" and len(stemmed) == len(root):
+        root = root[:-1]
+    return (_hashed(root), _hashed(stemmed)) if len(stemmed) > _ROOT_LETTERS + 2 else (_hashed(root),)
+
+
+def _without_accents(word: str) -> str:
+    return "".join([each for each in unicodedata.normalize("NFD", word) if not unicodedata.combining(each)])
+
+
+def _hashed(term: str) -> int:
+    return crc32(term.encode(errors="replace")) >> 2

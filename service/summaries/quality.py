@@ -1,7 +1,7 @@
 """Whether a reply is a summary, judged by what it keeps of its input, so that a refusal fails in any language."""
 
 from service.conversation.settings.summaries import SUMMARY_PROMPT
-from service.search.terms import term_of, words_of
+from service.search.terms import terms_of, words_of
 
 RICH = 24
 """Terms. A summary with this many sets the full standard for those after it."""
@@ -19,7 +19,7 @@ def terms(text: str) -> set[int]:
 
 
 def _all_terms(text: str) -> set[int]:
-    return {term_of(word) for word in words_of(text) if len(word) > 1} - {0}
+    return {term for word in words_of(text) if len(word) > 1 for term in terms_of("", [word])[:1]}
 
 
 _INSTRUCTED = _all_terms(SUMMARY_PROMPT.partition(".")[0] + " dialogue summarise summarize user assistant")

@@ -10,9 +10,10 @@ from cachetools import LRUCache
 from service.concurrency.offload import offload_if_large
 from service.context.budget import plan_budget
 from service.context.builder import build
+from service.context.fold_point import history_budget
 from service.context.pins import notice
 from service.context.values import Prompt, PromptInputs
-from service.conversation.messages import Message, NewMessage, Passage, StoredMessage
+from service.conversation.messages import Message, NewMessage, StoredMessage
 from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
 from service.conversation.sessions import MAX_PINS, Pin, Session, now
@@ -20,6 +21,8 @@ from service.conversation.settings import Settings
 from service.providers.model import Model
 from service.providers.models import Models
 from service.recall.memory import Memory
+from service.recall.recollector import Recollection
+from service.recall.turn import Turn
 from service.summaries.store import SummaryStore
 from service.tokens.counter import TokenCounter
 from service.turns.counting import numbered
@@ -97,12 +100,15 @@ class Composer:
         system = (session.system if request.system is None else request.system) or None
         system_message: Message | None = {"role": "system", "content": system} if system else None
         system_tokens = await self._count_system(system_message, counter) if system_message else 0
-        passages: Sequence[Passage] = ()
+        history_tokens = session.history_tokens + sum(message.tokens for message in earlier)
+        pinned = [(pin, known[pin.seq]) for pin in pins if pin.seq in known]
+        recollection = Recollection()
         if context.strategy == "memory":
-            room = min(budget.history, budget.prompt - system_tokens - counter.overhead(request.params))
-            passages = await self._memory.passages(
-                session, recent=recent, new=new, options=context, room=room, counter=counter
-            )
+            fixed = system_tokens + counter.overhead(request.params)
+            unsummarised_fits = history_tokens - session.summary_covered_tokens < budget.prompt - fixed
+            room_for = history_budget(budget, fixed, pinned, history_tokens, new, request.background)
+            room_for = room_for._replace(holds_unsummarised=request.keep_unsummarised and unsummarised_fits)
+            recollection = await self._memory.recollect(Turn(session, recent + new, pins, room_for), context, counter)
         inputs = PromptInputs(
             strategy=context.strategy,
             budget=budget,
@@ -110,12 +116,14 @@ class Composer:
             system_tokens=system_tokens,
             recent=recent,
             new=asked,
-            pinned=[(pin, known[pin.seq]) for pin in pins if pin.seq in known],
+            pinned=pinned,
             summary=await self._summaries.current(session) if context.summarises else None,
-            passages=passages,
+            kept=recollection.kept,
+            folded_through=recollection.folded_through,
+            passages=recollection.passages,
             background=request.background,
             params=request.params,
-            history_tokens=session.history_tokens + sum(message.tokens for message in earlier),
+            history_tokens=history_tokens,
             keep_unsummarised=request.keep_unsummarised,
         )
         uncounted = len(request.background or "") + sum(message.tokens for message in arrived)

@@ -114,7 +114,7 @@ async def test_words_recalled_from_another_session_go_with_that_session(api, mod
     session = await api.session(user="customer-1", context={"recall_scope": "user"})
     answer = await api.turn(session, "What is the gate code?")
     prompt = await prompt_of(api, session, answer)
-    assert "7741" in str(prompt["parts"]["recalled"])
+    assert "7741" in str(prompt["parts"]["kept"])
     assert (prompt["exact"], prompt["messages"]) == (True, model.requests[0]["messages"])
 
     await api.ok("DELETE", f"/v1/sessions/{other}")

@@ -45,6 +45,7 @@ def test_a_whole_prompt_in_order():
     log = stored(
         [user("Always answer as a table"), assistant("OK"), user("Order 48213"), *chat(3, 1)[1:], user("Where?")]
     )
+    log[3] = replace(log[3], tokens=9000)  # So that the history does not fit.
     given = scene(
         log,
         strategy="memory",
@@ -69,7 +70,7 @@ def test_a_whole_prompt_in_order():
     assert "Order 48213" in recalled["content"]
     report = prompt.report
     assert (report["verbatim"], report["summarised"], report["left_out"]) == ([[7, 9]], [[1, 6]], [])
-    assert report["full_history_tokens"] == size(SYSTEM, *(each.body for each in log), prompt.messages[6])
+    assert report["full_history_tokens"] == size(SYSTEM, prompt.messages[6]) + sum(each.tokens for each in log)
     assert "48213" not in json.dumps(report)
     assert report["reasons"] == [[1, 1, "pinned_preference"], [2, 6, "summarised"], [7, 8, "recent"], [9, 9, "new"]]
     ends = {"system": 1, "pinned": 2, "summary": 3, "recent": 5, "recalled": 6, "background": 7, "new": 8}
@@ -120,14 +121,19 @@ class TestSummary:
     log = (*chat(20), user("now"))
 
     def report(self, through, text="gist", **more):
-        return built(self.log, strategy="summary", summary=summary_of(text, through), **more).report
+        return built(self.log, strategy="summary", summary=summary_of(text, through), **{"history": 600} | more).report
 
     def test_the_window_starts_after_the_watermark(self):
         assert self.report(30)["verbatim"] == [[31, 41]]
         assert self.report(31)["verbatim"] == [[32, 41]]
 
-    def test_the_last_exchange_stays_though_covered(self):
-        assert self.report(40)["verbatim"] == [[39, 41]]
+    def test_a_prepared_summary_waits_while_the_whole_history_fits(self):
+        report = self.report(30, history=8000)
+        assert (report["verbatim"], report["summary_version"]) == ([[1, 41]], None)
+
+    def test_the_last_four_exchanges_stay_though_covered_if_half_the_budget_holds_them(self):
+        assert self.report(40)["verbatim"] == [[33, 41]]
+        assert self.report(40, history=200)["verbatim"] == [[39, 41]]
 
     def test_a_lagging_summary_shows(self):
         report = self.report(10, history=200)
@@ -140,8 +146,10 @@ class TestSummary:
         assert seqs(report["verbatim"])[-11:] == list(range(31, 42))
 
     def test_a_call_at_the_watermark_stays_with_its_results(self):
-        log = [user("go"), call("a", "b"), result("a", "1"), result("b", "2"), assistant("done"), *chat(1), user("now")]
-        assert built(log, strategy="summary", summary=summary_of("gist", 3)).report["verbatim"] == [[2, 8]]
+        log = [user(words(900)), call("a", "b"), result("a", "1"), result("b", "2"), assistant("done"), *chat(1)]
+        assert built([*log, user("now")], strategy="summary", history=500, summary=summary_of("gist", 3)).report[
+            "verbatim"
+        ] == [[2, 8]]
 
     def test_a_resent_history_stays_while_it_fits_the_prompt(self):
         assert self.report(10, history=100, keep_unsummarised=True)["left_out"] == []

@@ -62,9 +62,9 @@ def test_words_cut_from_a_pasted_document_are_recalled_but_not_those_shown():
 @pytest.mark.parametrize("history", [120, 300, 700, 2000])
 @pytest.mark.parametrize("reply", [5, 200, 3000])
 def test_a_summary_within_its_share_stays_whole(history, reply):
-    log = stored([*chat(60), user("go"), assistant(words(reply)), user("What did I say?")])
-    summary = summary_of(words(plan_shares("memory", history).summary), 116)
+    log = stored([*chat(160), user("go"), assistant(words(reply)), user("What did I say?")])
+    summary = summary_of(words(plan_shares("memory", history).summary), 316)
     passages = [passage(each) for each in log[:100]]
     prompt = built(log, strategy="memory", history=history, summary=summary, passages=passages)
     assert summary.text in prompt.messages[1]["content"]
-    assert prompt.report["verbatim"][-1][0] <= 122
+    assert prompt.report["verbatim"][-1][0] <= 322

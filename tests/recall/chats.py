@@ -45,5 +45,11 @@ async def recalled(api, session, content, **body):
     return recalled_text(await api.context(session, content, **body))
 
 
+async def quoted(api, session, content, **body):
+    """The kept words and the recalled ones."""
+    texts = map(text_of, (await api.context(session, content, **body))["messages"])
+    return "".join(text for text in texts if text.startswith(("<earlier>", "<recalled>")))
+
+
 async def search(api, query, **scope):
     return (await api.ok("POST", "/v1/search", {"query": query, **scope}))["data"]

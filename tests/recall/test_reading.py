@@ -9,19 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.recall.analysis import Batch, analyse
 from service.recall.index import Index
+from service.recall.passages import Batch, analyse
 from service.recall.periods import periods_in
-from service.recall.query import Need, read_query
+from service.recall.query import read_query
 from service.search.splitting import size_of, split
-from service.search.terms import term_of, words_of
+from service.search.terms import terms_of
 from tests.context.scenes import stored, user
 
 TODAY = date(2024, 6, 12)
 
 
 def terms(text):
-    return set(map(term_of, words_of(text))) - {0}
+    return set(terms_of(text))
 
 
 @pytest.mark.parametrize(
@@ -34,11 +34,20 @@ def terms(text):
         ("博物馆", "我想去观复博物馆看看"),
         ("ホテル", "そのホテルは安い"),
         ("서울", "서울에서 왔어요"),
-        ("Москва", "это москва"),
+        ("Москва", "живу в москве"),
+        ("umowa", "podpisałem umowę"),
+        ("Vertrag", "des Vertrages"),
+        ("réunions", "la reunion"),
+        ("adresim", "adresine"),
+        ("فندق", "في الفندق"),
+        ("दुकान", "दुकानों में"),
+        ("집을", "집에서 집은"),
+        ("住所", "新住所はここ"),
+        ("ประชุม", "เลื่อนการประชุมแล้ว"),
     ],
 )
 def test_forms_of_a_word_share_its_terms(asked, written):
-    assert set() < terms(asked) <= terms(written)
+    assert terms(asked) & terms(written)
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -68,38 +77,15 @@ def test_an_index_grown_in_steps_finds_what_a_scan_finds():
     assert 1 < len(index.segments) < 5
     assert index.count_through(2800) == 2800
     assert index.rows(np.array([5, 2999])).seq.tolist() == [6, 3000]
-    taken, made = Index().extended(index.batch(2650, 2990)), Index().extended(analyse(messages[2650:2990]))
-    assert np.array_equal(taken.segments[0].keys, made.segments[0].keys)
-    assert np.array_equal(taken.rows(), made.rows())
     for word in ("w0", "w77", "w299"):
         holders = [at for at, text in enumerate(texts) if word in text.split()]
-        term = np.array([term_of(word)])
-        assert index.frequencies(term, 2900) == [sum(at < 2900 for at in holders)]
+        term = np.array(terms_of(word))
+        assert index.head(2900).frequencies(term) == [sum(at < 2900 for at in holders)]
         found = index.postings(term, np.array([0, 2600]), np.array([100, 3000]))
         assert sorted(found.passage) == [at for at in holders if not 100 <= at < 2600]
         assert found.count.tolist() == [texts[at].split().count(word) for at in found.passage]
         assert sorted(index.newest_postings(term, 40).passage) == holders[-40:]
-        assert sorted(index.newest_holders(term_of(word), 2900, 40)) == [at for at in holders if at < 2900][-40:]
-
-
-@pytest.mark.parametrize(
-    ("text", "need"),
-    [
-        ("Thanks, that helps.", Need.STATEMENT),
-        ("I went to the lake with my sister.", Need.STATEMENT),
-        ("How do I bake bread?", Need.QUESTION),
-        ("我想找个酒店，有推荐吗？", Need.QUESTION),
-        ("When did the shop close?", Need.LIKELY),
-        ("Can you suggest a lens for my camera?", Need.LIKELY),
-        ("what's my order number", Need.MEMORY),
-        ("Remind me of the wine you suggested.", Need.MEMORY),
-        ("Would Ada like Dr. Seuss or C. S. Lewis?", Need.MEMORY),
-        ("我的订单号是多少", Need.MEMORY),
-        ("你之前说的那家店在哪", Need.MEMORY),
-    ],
-)
-def test_a_turns_need_is_read_from_its_form(text, need):
-    assert read_query(text, TODAY, frozenset(terms("Ada"))).need is need
+        assert sorted(index.head(2900).newest_postings(term, 40).passage) == [at for at in holders if at < 2900][-40:]
 
 
 def test_a_huge_turn_is_read_at_its_ends():

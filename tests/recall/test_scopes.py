@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.recall.chats import SMALL, chat_with, filler, recalled, search
+from tests.recall.chats import SMALL, chat_with, filler, quoted, search
 
 SECRET = "My passport number is X4471."
 ASKED = "What is my passport number?"
@@ -18,11 +18,11 @@ async def test_user_scope_reaches_that_users_sessions_and_no_others(api):
         assert [each["content"] for each in await search(other, "passport", user="ada")] == [
             "My passport number is T0003."
         ]
-    text = await recalled(api, await api.session(user="ada", context=ACROSS), ASKED)
+    text = await quoted(api, await api.session(user="ada", context=ACROSS), ASKED)
     assert SECRET in text
     assert "000" not in text
-    assert await recalled(api, await api.session(user="ada", context=SMALL), ASKED) == ""
-    assert await recalled(api, await api.session(context=ACROSS), ASKED) == ""
+    assert await quoted(api, await api.session(user="ada", context=SMALL), ASKED) == ""
+    assert await quoted(api, await api.session(context=ACROSS), ASKED) == ""
 
 
 @pytest.mark.parametrize("how", ["message", "session"])
@@ -30,11 +30,11 @@ async def test_user_scope_follows_what_other_sessions_gain_and_lose(api, how):
     first, second = await api.session(user="ada"), await api.session(user="ada", context=ACROSS)
     await api.append(first, *filler(4))
     await api.append(second, *filler(4))
-    assert await recalled(api, second, ASKED) == ""
+    assert SECRET not in await quoted(api, second, ASKED)
     [secret] = await api.append(first, SECRET)
-    assert SECRET in await recalled(api, second, ASKED)
+    assert SECRET in await quoted(api, second, ASKED)
     await api.ok("DELETE", f"/v1/sessions/{first}" + (f"/messages/{secret['id']}" if how == "message" else ""))
-    assert await recalled(api, second, ASKED) == ""
+    assert SECRET not in await quoted(api, second, ASKED)
     assert await search(api, "passport", user="ada") == []
 
 
@@ -43,14 +43,14 @@ async def test_erased_text_is_recalled_by_no_replica_and_no_fork(start):
     session = await chat_with(api, SECRET, "Noted.", "My locker code is 7391.", "Noted.")
     fork = (await api.ok("POST", f"/v1/sessions/{session}/fork", {}))["id"]
     for each in (session, fork):
-        assert SECRET in await recalled(replica, each, ASKED)
+        assert SECRET in await quoted(replica, each, ASKED)
     [found] = await search(api, "passport", session=session)
     await api.ok("DELETE", f"/v1/sessions/{session}/messages/{found['id']}")
     for each in (session, fork):
-        assert "X4471" not in await recalled(replica, each, ASKED)
+        assert "X4471" not in await quoted(replica, each, ASKED)
         await api.settled(each)
         assert await search(replica, "passport X4471", session=each) == []
-        assert "7391" in await recalled(replica, each, "What is my locker code?")
+        assert "7391" in await quoted(replica, each, "What is my locker code?")
 
 
 async def test_a_fork_reaches_its_ancestor_only_up_to_the_fork_point(api):
@@ -61,8 +61,8 @@ async def test_a_fork_reaches_its_ancestor_only_up_to_the_fork_point(api):
     assert {each["seq"] for each in await search(api, "number", session=fork)} == {41, 43}
     assert await search(api, "visa", session=fork) == []
     assert await search(api, "ticket", session=parent) == []
-    assert "V9000" not in await recalled(api, fork, "What is my visa number?")
-    across = await recalled(api, fork, "What are my visa and passport numbers?", context=ACROSS)
+    assert "V9000" not in await quoted(api, fork, "What is my visa number?")
+    across = await quoted(api, fork, "What are my visa and passport numbers?", context=ACROSS)
     assert across.count(SECRET) == across.count("V9000") == 1
 
 

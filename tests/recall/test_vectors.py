@@ -71,13 +71,13 @@ async def test_a_new_model_embeds_everything_again_in_the_background(start, mode
     session = await first.session(context={"strategy": "window"})
     await first.append(session, *FACT, *filler(10))
     await first.services.memory.index(await first.services.sessions.get(None, session))
-    await first.services.jobs.complete(await first.services.jobs.claim(session, "index", 5))
+    await first.services.jobs.complete(await first.services.jobs.claim("default", 5))
     narrow = model.embed
     model.embed = lambda text: np.tile(narrow(text), 2)
     second = await start(embedder="openai:large")
     assert (await eventually(lambda: search(second, "dog", session=session)))[0]["content"] == FACT[0]
     assert [row.kind for row in await second.services.database.execute(select(segments.c.kind))] == [
-        "vectors/1/openai:large"
+        "vectors/2/openai:large"
     ]
 
 

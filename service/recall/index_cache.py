@@ -1,39 +1,46 @@
-"""The corpora and message texts that a process keeps, within a set size."""
+"""The process's cache of corpora, and of the texts and choices that come from them, within a set size."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
 from service.conversation.messages import StoredMessage
-from service.conversation.sessions import Session, Span
+from service.conversation.sessions import Session
 from service.recall.corpus import Corpus, Key
 from service.recall.store import Store
-from service.recall.texts import Place, Texts, words_alone
+from service.recall.texts import Place, Texts, estimated_bytes, words_alone
 
-_SMALL_MESSAGES = 1500
-_SMALL_TOKENS = 60_000
+_READ_AHEAD = 1000
+"""Messages. A turn that has to read texts reads so many more, until all are at hand."""
 
 
-class Shelf:
-    """Corpora and their texts share the room, and what was used longest ago goes first.
+class _Memo(NamedTuple):
+    inputs: Hashable
+    value: Any
+    nbytes: int
 
-    One corpus of more than half the room stands beside the shelf. On it, other sessions would push it off between its
-    turns, and each of those would load it all again.
+
+class IndexCache:
+    """What was used longest ago goes first.
+
+    One corpus larger than half the cache is held outside it. Inside, other sessions would evict it between its turns,
+    and each of those would load it all again.
     """
 
     def __init__(self, store: Store, megabytes: int) -> None:
         self._store = store
         self._room = megabytes * 2**20
-        self._kept: LRUCache[object, Corpus | Texts] = LRUCache(self._room, attrgetter("nbytes"))
-        self._outsize: Corpus | None = None
+        self._held: LRUCache[object, Corpus | Texts | _Memo] = LRUCache(self._room, lambda each: each.nbytes)
+        self._oversized: Corpus | None = None
 
     @property
     def nbytes(self) -> int:
-        return int(self._kept.currsize) + (self._outsize.nbytes if self._outsize else 0)
+        return int(self._held.currsize) + (self._oversized.nbytes if self._oversized else 0)
 
-    def at_hand(self, session: Session, through_seq: int) -> Corpus | None:
+    def cached(self, session: Session, through_seq: int) -> Corpus | None:
         """The session's corpus as it stands, if it reaches that far."""
         corpus = self._corpus((session.id,))
         return corpus if corpus and corpus.has_indexed(session, through_seq) else None
@@ -73,62 +80,71 @@ class Shelf:
                     return corpus
             corpus = self._renew(key)
 
-    def reweigh(self, corpus: Corpus) -> None:
-        if corpus is self._outsize or not corpus.numbered or self._corpus(corpus.key) not in (corpus, None):
+    def resize(self, corpus: Corpus) -> None:
+        """Account for a corpus that has grown."""
+        if corpus is self._oversized or not corpus.numbered or self._corpus(corpus.key) not in (corpus, None):
             return
         if corpus.nbytes <= self._room // 2:
-            self._kept[corpus.key] = corpus
+            self._held[corpus.key] = corpus
             return
-        self._kept.pop(corpus.key, None)
-        displaced, self._outsize = self._outsize, corpus
+        self._held.pop(corpus.key, None)
+        displaced, self._oversized = self._oversized, corpus
         if displaced and displaced.nbytes <= self._room:
-            self._kept[displaced.key] = displaced
+            self._held[displaced.key] = displaced
 
     async def messages(self, corpus: Corpus, places: Collection[Place], session: Session) -> dict[Place, StoredMessage]:
         """Those that have not been erased, with their words alone."""
-        kept = self._texts(corpus).messages
-        found = {place: message for place in places if (message := kept.get(place))}
+        found = self._texts(corpus).find(places)
+        if len(found) < len(places):
+            await self._read_ahead(corpus, session)
+            found |= self._texts(corpus).find(places)
         if len(found) < len(places):
             absent: dict[str, list[int]] = defaultdict(list)
             for number, seq in set(places) - found.keys():
                 absent[corpus.numbered[number].owner].append(seq)
-            found |= self._keep(corpus, await self._read(corpus, absent, session))
+            found |= self._keep(corpus, await self._store.messages_at(absent))
         return found
 
-    async def _read(self, corpus: Corpus, absent: dict[str, list[int]], session: Session) -> list[StoredMessage]:
-        """A short session is read whole, once, so that its later turns need no query."""
-        is_small = session.last_seq <= _SMALL_MESSAGES and session.history_tokens <= _SMALL_TOKENS
-        spans: list[Span] = session.spans()
-        if corpus.is_prefetched or not is_small or not absent.keys() <= {span.owner for span in spans}:
-            return await self._store.messages_at(absent)
-        corpus.is_prefetched = True
-        whole = [each async for pieces in self._store.messages_in(spans) for _, read in pieces for each in read]
-        reach = {span.owner: span.through for span in spans}
-        if beyond := {owner: seqs for owner, seqs in absent.items() if max(seqs) > reach[owner]}:
-            whole += await self._store.messages_at(beyond)
-        return whole
+    def memo(self, corpus: Corpus, name: Hashable, inputs: Hashable) -> Any:
+        """What was last set under this name, if it was made from the same inputs; else None."""
+        memo = self._held.get((corpus.generation, name))
+        return memo.value if isinstance(memo, _Memo) and memo.inputs == inputs else None
+
+    def set_memo(self, corpus: Corpus, name: Hashable, inputs: Hashable, value: Any, nbytes: int) -> None:
+        with suppress(ValueError):  # It is larger than the whole cache.
+            self._held[corpus.generation, name] = _Memo(inputs, value, nbytes)
+
+    async def _read_ahead(self, corpus: Corpus, session: Session) -> None:
+        """If all of a session's texts fit, its later turns should need no query."""
+        texts = self._texts(corpus)
+        if texts.read_through < session.last_seq and estimated_bytes(session) <= texts.most_bytes:
+            spans = session.spans(texts.read_through, texts.read_through + _READ_AHEAD)
+            spans = [span for span in spans if span.owner in corpus.sources]
+            read = [each async for pieces in self._store.messages_in(spans) for _, part in pieces for each in part]
+            self._keep(corpus, read)
+            self._texts(corpus).read_through = min(texts.read_through + _READ_AHEAD, session.last_seq)
 
     async def _catch_up(self, corpus: Corpus, recent: Sequence[StoredMessage], seconds: float) -> None:
         try:
             if taken := await corpus.catch_up(self._store, recent, seconds):
                 self._keep(corpus, taken)
         finally:
-            self.reweigh(corpus)
+            self.resize(corpus)
 
     def _corpus(self, key: Key) -> Corpus | None:
-        found = self._outsize if self._outsize and self._outsize.key == key else self._kept.get(key)
+        found = self._oversized if self._oversized and self._oversized.key == key else self._held.get(key)
         return found if isinstance(found, Corpus) else None
 
     def _texts(self, corpus: Corpus) -> Texts:
-        found = self._kept.get(corpus.texts_key)
+        found = self._held.get(corpus.generation)
         return found if isinstance(found, Texts) else Texts(self._room // 4)
 
     def _renew(self, key: Key) -> Corpus:
         if old := self._corpus(key):
-            self._kept.pop(old.texts_key, None)
-            if old is self._outsize:
-                self._outsize = None
-        corpus = self._kept[key] = Corpus(key)
+            self._held.pop(old.generation, None)
+            if old is self._oversized:
+                self._oversized = None
+        corpus = self._held[key] = Corpus(key)
         return corpus
 
     def _keep(self, corpus: Corpus, messages: Iterable[StoredMessage]) -> dict[Place, StoredMessage]:
@@ -136,5 +152,5 @@ class Shelf:
         texts = self._texts(corpus)
         for place, message in placed.items():
             texts.add(place, message)
-        self._kept[corpus.texts_key] = texts
+        self._held[corpus.generation] = texts
         return placed

@@ -1,0 +1,68 @@
+"""Kept words: which of the user's older words stay in the prompt, chosen without knowing what will be asked."""
+
+import numpy as np
+
+from service.recall.index import Ids
+from service.recall.matching import Mask
+from service.recall.passages import Rows, Trait
+from service.recall.ranking import Signals, trait_signals, weighted
+from service.recall.selection import LINE_TOKENS, Hit
+from service.recall.weights import KEEPING
+
+_AGE_PENALTY = 0.1
+"""Log odds lost with the logarithm of a statement's age in statements, so that of equals the newer is kept."""
+_REST_OF_PIECE = 100
+"""Log odds. What is left of a long message comes after all others, since half of it is of little use."""
+_OFFERED = 1.25
+"""Times the share, since sizes here are estimates and repeats will be dropped."""
+
+
+def choose_kept(rows: Rows, eligible: Mask, share: int) -> list[Hit]:
+    """Best first: every statement by its worth for its tokens, then the passages around them.
+
+    A passage that follows its own statement replaces it. So while all fit, all are whole.
+    """
+    places = np.flatnonzero(eligible & (rows.traits & Trait.FROM_USER.value > 0))
+    if not len(places):
+        return []
+    places = places[np.lexsort((rows.seq[places], rows.minute[places]))]
+    whole, stated = rows.tokens[places], statement_tokens(rows, places)
+    worth = weighted(signals(rows, places), KEEPING) - np.log(stated + LINE_TOKENS)
+    worth -= _AGE_PENALTY * np.log(np.arange(len(places), 0, -1))
+    most = int(share * _OFFERED)
+
+    first = _best_within(worth, stated + LINE_TOKENS, most)
+    hits = _hits(rows, places[first], rows.statement_start, rows.statement_end, stated[first])
+    if len(first) == len(places):
+        cut = np.flatnonzero(stated < whole)
+        worth -= _REST_OF_PIECE * (rows.traits[places] & Trait.IS_PIECE.value > 0)
+        spare = most - int(stated.sum()) - LINE_TOKENS * len(places)
+        rest = cut[_best_within(worth[cut], (whole - stated)[cut], spare)]
+        hits += _hits(rows, places[rest], rows.start, rows.end, whole[rest])
+    return hits
+
+
+def statement_tokens(rows: Rows, places: Ids) -> Ids:
+    length = (rows.statement_end - rows.statement_start)[places].astype(np.int64)
+    tokens: Ids = -(-rows.tokens[places] * length // (rows.end - rows.start)[places])
+    return tokens
+
+
+def signals(rows: Rows, places: Ids) -> Signals:
+    found = trait_signals(rows.traits[places])
+    del found["person"]
+    found["terms"] = np.log1p(np.minimum(rows.terms[places], 12), dtype=np.float32)
+    # A message that drew a long reply was mostly a request, in whatever language.
+    reply = np.minimum(places + 1, len(rows.seq) - 1)
+    found["reply_length"] = np.log(np.clip(rows.tokens[reply], 30, 300), dtype=np.float32)
+    return found
+
+
+def _best_within(worth: np.ndarray, costs: np.ndarray, room: int) -> np.ndarray:
+    order = np.argsort(-worth, kind="stable")
+    return order[: costs[order].cumsum().searchsorted(room, "right")]
+
+
+def _hits(rows: Rows, places: Ids, starts: np.ndarray, ends: np.ndarray, tokens: np.ndarray) -> list[Hit]:
+    columns = [column[places].tolist() for column in (rows.owner, rows.seq, starts, ends)]
+    return list(map(Hit, *columns, tokens.tolist(), [0.0] * len(places)))

@@ -1,0 +1,169 @@
+"""Gathers one turn's kept words and recalled passages from a corpus.
+
+What it gives depends only on the log, the summary and the budget. Memos save work and change nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from service.concurrency.offload import offload_if_large
+from service.context.preferences import find_preferences
+from service.context.quotes import KEPT, Quotes, pack
+from service.conversation.messages import Passage, StoredMessage, quotable_text
+from service.recall.corpus import Corpus
+from service.recall.index import Index, extend_offloaded
+from service.recall.index_cache import IndexCache
+from service.recall.kept import choose_kept
+from service.recall.matching import Mask, match
+from service.recall.passages import Rows, analyse_offloaded, estimated_tokens
+from service.recall.query import Query
+from service.recall.searcher import Searcher
+from service.recall.selection import Hit, choose, longest_passage, narrowed, rank, referents
+from service.recall.turn import Turn
+from service.tokens.counter import TokenCounter
+
+_UNSTORED = -1
+"""The owner of passages from messages that came with the call and are not in the log."""
+_SURE_REFERENT = 0.5
+"""The chance that a message needs in order to come back whole at the expense of kept words."""
+_BYTES_A_KEPT_TOKEN, _BYTES_A_TURN = 40, 1500
+"""Roughly what the memos hold."""
+
+
+class Recollection(NamedTuple):
+    """What recall offers for a prompt; see `PromptInputs`."""
+
+    kept: Quotes | None = None
+    passages: Sequence[Passage] = ()
+    folded_through: int = 0
+
+
+class Recollector:
+    def __init__(
+        self, cache: IndexCache, searcher: Searcher, corpus: Corpus, turn: Turn, counter: TokenCounter
+    ) -> None:
+        self._cache, self._searcher, self._corpus, self._turn, self._counter = cache, searcher, corpus, turn, counter
+        self._session = turn.session
+        self._reach = {span.owner: span.through for span in turn.session.spans()}
+        self._unstored = {(_UNSTORED, message.seq): message for message in turn.unstored()}
+
+    async def recollect(self) -> Recollection:
+        index = self._corpus.head(self._session, self._turn.searched_through)
+        stored = index.size
+        if self._unstored:
+            batch = await analyse_offloaded(list(self._unstored.values()))
+            index = await extend_offloaded(self._corpus.index, [batch.owned_by(_UNSTORED)])
+        if not index.size:
+            return Recollection()
+        return Recollection(await self._kept(index), await self._recalled(index, stored), self._turn.folded_through)
+
+    async def _kept(self, index: Index) -> Quotes | None:
+        """Chosen, quoted and counted once for each fold."""
+        turn, corpus = self._turn, self._corpus
+        pins = tuple([pin for pin in turn.pins if pin.seq <= turn.folded_through or pin.topic])
+        name = (KEPT, self._session.id)
+        inputs = (turn.folded_through, turn.shares.kept, pins, self._counter.name, corpus.stamp)
+        if memo := not self._unstored and self._cache.memo(corpus, name, inputs):
+            kept: Quotes | None = memo[0]
+            return kept
+        rows = index.rows()
+        hits = await offload_if_large(index.size, lambda: choose_kept(rows, self._folded(rows), turn.shares.kept))
+        pinned, topics = {pin.seq for pin in pins}, {pin.topic for pin in pins} - {None}
+        passages = [
+            each
+            for each in await self._read(hits)
+            if (each.foreign or each.message.seq not in pinned) and not (topics and _is_preference_on(topics, each))
+        ]
+        kept = await offload_if_large(turn.shares.kept, lambda: pack(KEPT, passages, turn.shares.kept, self._counter))
+        if not self._unstored and corpus.is_complete:
+            self._cache.set_memo(corpus, name, inputs, [kept], _BYTES_A_KEPT_TOKEN * (kept.tokens if kept else 1))
+        return kept
+
+    def _folded(self, rows: Rows) -> Mask:
+        """Which passages are from before the recent turns, or from another session."""
+        own_through = np.zeros(len(self._corpus.numbered) + 1, np.int32)
+        own_through[_UNSTORED] = np.iinfo(np.int32).max
+        for owner, through in self._reach.items():
+            if source := self._corpus.sources.get(owner):
+                own_through[source.number] = through
+        folded: Mask = (rows.seq <= self._turn.folded_through) | (rows.seq > own_through[rows.owner])
+        return folded
+
+    async def _recalled(self, index: Index, stored: int) -> list[Passage]:
+        """Best first: what the turn refers to, its best matches, what the last turns referred to, and the rest."""
+        turn = self._turn
+        query = turn.query(turn.at, index.speakers)
+        found = await self._searcher.match(self._corpus, index, stored, self._session, query)
+        ranked = rank(found[0], query, found[1]) if found else None
+        hits, own = (choose(ranked, turn.room), referents(ranked)) if ranked else ([], [])
+        earlier = self._earlier_referents(index, own if not found or found[1] is None else None)
+        # A turn that asks about the past has moved on, and needs the room for that.
+        claimed = ranked.need * turn.room if ranked else 0
+        at = sum([total <= claimed for total in accumulate([hit.tokens for hit in hits])])
+        passages = await self._read([*own, *hits[:at], *earlier, *hits[at:]])
+        wanted_whole = {(self._owner_of(hit), hit.seq): hit.score for hit in (*earlier, *own)}
+        longest = longest_passage(turn.room)
+        for place, passage in enumerate(passages):
+            if wanted_whole and (chance := wanted_whole.pop((passage.message.owner, passage.message.seq), 0)):
+                passages[place] = self._whole(passage, chance) or self._within(passage, query, longest)
+            elif passage.tokens > longest:
+                passages[place] = self._within(passage, query, longest)
+        return passages
+
+    def _earlier_referents(self, index: Index, own: list[Hit] | None) -> list[Hit]:
+        """What the last few turns referred to by their words. `own` is the same for this turn, if that is known."""
+        turn, corpus = self._turn, self._corpus
+        name = ("referents", self._session.id)
+        known = {} if self._unstored else self._cache.memo(corpus, name, corpus.stamp) or {}
+        memo = {} if own is None else {(index.size, *turn.mark(turn.at)): own}
+        hits: list[Hit] = []
+        for at in turn.earlier_turns():
+            searched = (
+                index if self._unstored else corpus.head(self._session, min(turn.reach(at), turn.searched_through))
+            )
+            if (key := (searched.size, *turn.mark(at))) not in known:
+                query = turn.query(at, searched.speakers)
+                matches = match(searched, query) if searched.size else None
+                known[key] = referents(rank(matches, query, None)) if matches else []
+            memo[key] = known[key]
+            hits += known[key]
+        if not self._unstored:
+            self._cache.set_memo(corpus, name, corpus.stamp, memo, _BYTES_A_TURN)
+        return hits
+
+    def _whole(self, passage: Passage, chance: float) -> Passage | None:
+        """The passage's whole message, if there is room for it."""
+        message, turn = passage.message, self._turn
+        text = quotable_text(message.body)
+        tokens = estimated_tokens(message, text, len(text))
+        if tokens > (turn.spare_room if chance >= _SURE_REFERENT else min(turn.shares.recall, turn.spare_room)):
+            return None
+        return replace(passage, start=0, end=len(text), tokens=tokens, is_referent=True)
+
+    def _within(self, passage: Passage, query: Query, longest: int) -> Passage:
+        return narrowed(passage, query, longest, self._counter) if passage.tokens > longest else passage
+
+    def _owner_of(self, hit: Hit) -> str:
+        return self._session.id if hit.owner == _UNSTORED else self._corpus.numbered[hit.owner].owner
+
+    async def _read(self, hits: Sequence[Hit]) -> list[Passage]:
+        """With their messages, less any that have been erased."""
+        places = {hit[:2] for hit in hits if hit.owner != _UNSTORED}
+        messages: dict[tuple[int, int], StoredMessage] = await self._cache.messages(self._corpus, places, self._session)
+        messages |= self._unstored
+        reach = self._reach
+        return [
+            Passage(message, start, end, tokens, score, owner != _UNSTORED and seq > reach.get(message.owner, 0))
+            for owner, seq, start, end, tokens, score in hits
+            if (message := messages.get((owner, seq)))
+        ]
+
+
+def _is_preference_on(topics: set[str | None], passage: Passage) -> bool:
+    """Whether a passage is little but a preference on one of these topics, and so replaced by the pinned one."""
+    stated = {each.sentence for each in find_preferences(passage.message.body) if each.topic in topics}
+    return 2 * sum(map(len, stated)) > len(quotable_text(passage.message.body))
