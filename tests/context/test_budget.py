@@ -69,7 +69,7 @@ def test_an_automatic_reserve_yields_to_the_new_message_alone():
         "window": 1024,
         "reserve": 1024 - prompt.tokens,
         "prompt": prompt.tokens,
-        "history": 8000,
+        "history": 32_000,
     }
 
 

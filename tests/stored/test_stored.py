@@ -43,7 +43,8 @@ async def restore(store, folder):
 @pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("0*")), ids=lambda folder: folder.name)
 async def test_a_released_store_opens_whole_and_goes_on(store, start, model, folder):
     kept = await restore(store, folder)
-    api = await start(worker=False, embedder=EMBEDDER, context={"max_history_tokens": 8000})  # The default of 0004.
+    # The budget is the default that 0004 had.
+    api = await start(worker=False, embedder=EMBEDDER, defaults={"context": {"max_history_tokens": 8000}})
     assert_holds(await row_counts(api), kept["rows"], "rows")
     for path, expected in kept["reads"].items():
         assert_holds(await api.ok("GET", path), expected, path)
