@@ -1,6 +1,6 @@
 """The running parts of Longtalk, as `service.app` wires them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from service.cache.responses import ResponseCache
 from service.conversation.settings import Settings
@@ -18,6 +18,7 @@ from service.storage.keys import Keys
 from service.storage.log import MessageLog
 from service.storage.redis_client import RedisClient
 from service.storage.sessions import Sessions
+from service.storage.user_tokens import UserTokens
 from service.summaries.store import SummaryStore
 from service.summaries.summariser import Summariser
 from service.turns.composer import Composer
@@ -52,3 +53,7 @@ class Services:
     turns: Turns
     histories: Histories
     worker: Worker
+    user_tokens: UserTokens = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "user_tokens", UserTokens(self.database, self.keys))

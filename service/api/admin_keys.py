@@ -49,5 +49,7 @@ async def list_keys(request: ApiRequest, paging: OldestFirst, tenant: Tenant | N
 
 @router.delete("/{key_id}", response_model=KeyOut)
 async def revoke_key(request: ApiRequest, key_id: str) -> Json:
-    """It stops working here at once, and on other replicas within a second."""
-    return Json((await request.services.keys.revoke(key_id))._asdict())
+    """It and the user tokens that it made stop working here at once, and on other replicas within a second."""
+    revoked = await request.services.keys.revoke(key_id)
+    request.services.user_tokens.recheck_all()
+    return Json(revoked._asdict())

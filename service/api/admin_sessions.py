@@ -8,12 +8,13 @@ from pydantic import BaseModel, Field
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, NewestFirst, OldestFirst, Page, make_router, numeric_cursor, page_of
-from service.api.shapes import Seq, SessionOut, examples, session_view
+from service.api.shapes import Seq, SessionOut, examples, show_session, show_sessions
 from service.conversation.errors import Conflict
 from service.conversation.sessions import Session, Summary, Surface, now
 from service.conversation.shapes import ClosedShape, Name
 from service.jobs.store import enqueue
 from service.services import Services
+from service.storage.session_lists import SessionSort
 from service.storage.summaries import Source
 from service.summaries.transfer import ChapterRecord, chapter_record
 
@@ -80,20 +81,21 @@ async def _any_session(request: ApiRequest, session_id: str) -> Session:
 async def list_all_sessions(
     request: ApiRequest,
     paging: NewestFirst,
-    q: Annotated[Name | None, Query(description="Part of an id, a user or the metadata.")] = None,
+    q: Annotated[Name | None, Query(description="Part of an id, a title that was set, a user or the metadata.")] = None,
     tenant: Name | None = None,
     user: Name | None = None,
     model: Name | None = None,
     surface: Surface | None = None,
+    sort: SessionSort = "created_at",
 ) -> Json:
     services = request.services
-    found = await services.sessions.page(tenant, paging, search=q, user=user, model=model, surface=surface)
-    return page_of([session_view(session, services.settings) for session in found], paging)
+    found = await services.sessions.page(tenant, paging, sort=sort, search=q, user=user, model=model, surface=surface)
+    return page_of(await show_sessions(request, found), paging)
 
 
 @router.get("/sessions/{session_id}", response_model=SessionOut)
 async def read_any_session(request: ApiRequest, session_id: str) -> Json:
-    return Json(session_view(await _any_session(request, session_id), request.services.settings))
+    return await show_session(request, await _any_session(request, session_id))
 
 
 @router.get("/summaries", response_model=Page[SummaryOut])

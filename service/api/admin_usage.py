@@ -57,7 +57,7 @@ class StatementOut(BaseModel):
 
 
 class UsageRowOut(StatementOut):
-    id: str = Field(description="The day, model, tenant, session or kind.")
+    id: str = Field(description="The day, model, tenant, session, user or kind.")
 
 
 class UsageOut(Page[UsageRowOut]):
@@ -70,6 +70,7 @@ class UsageOut(Page[UsageRowOut]):
 async def _selection(
     tenant: Tenant | None = None,
     session: Name | None = None,
+    user: Name | None = None,
     model: Name | None = None,
     kind: CallKind | None = None,
     since: Annotated[date | None, Query(description="The first day, in UTC.")] = None,
@@ -77,7 +78,7 @@ async def _selection(
 ) -> Selection:
     if since and until and since > until:
         raise InvalidRequest("`since` is later than `until`.", param="since")
-    return Selection(tenant, session, model, kind, since, until)
+    return Selection(tenant, session, model, kind, since, until, user)
 
 
 @router.get("/usage", response_model=UsageOut)
@@ -88,7 +89,7 @@ async def show_usage(
     group_by: Grouping = "day",
     sort: Annotated[Sorting, Query(description="Order the rows by `id`, or by the tokens spent.")] = "id",
 ) -> Json:
-    """The books hold no text, and outlive their sessions."""
-    books = UsageReport(request.services.database, request.services.models)
-    rows, totals = await books.page(selection, group_by, sort, paging), await books.totals(selection)
+    """Usage holds no text, and outlives its sessions. What has no user, or an erased one, is in no user's row."""
+    report = UsageReport(request.services.database, request.services.models)
+    rows, totals = await report.page(selection, group_by, sort, paging), await report.totals(selection)
     return page_of(rows, paging, group_by=group_by, currency="USD", totals=totals, assumptions=ASSUMPTIONS)

@@ -1,14 +1,16 @@
 """The HTTP application: its routes, its middleware and its OpenAPI document."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
+from cachetools import LRUCache
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from service.api import (
     admin_cache,
@@ -25,6 +27,7 @@ from service.api import (
     token_count,
     transcripts,
     turns,
+    user_tokens,
 )
 from service.api.auth import OPEN_PATHS, AuthMiddleware
 from service.api.errors import error_response
@@ -32,9 +35,13 @@ from service.api.json_response import Json
 from service.api.openai import chat_completions, models
 from service.api.openai.responses import conversations
 from service.api.openai.responses import routes as responses
+from service.api.permissions import OPENAPI_KEY
 from service.api.request_log import RequestLog
 from service.api.turn_response import OpenStreams
 from service.services import Services
+
+_REMEMBERED_OWNERS = 20_000
+"""Sessions whose user is kept in memory, at about 300 bytes each, so that a token's turn need not read it."""
 
 # Routes are matched in this order, so the busiest come first.
 _ROUTES = (
@@ -48,6 +55,7 @@ _ROUTES = (
     search,
     token_count,
     transcripts,
+    user_tokens,
     admin_sessions,
     admin_turns,
     admin_usage,
@@ -60,21 +68,31 @@ _ROUTES = (
 
 
 def _with_security(document: dict[str, Any]) -> dict[str, Any]:
-    """The OpenAPI document with the bearer key, which FastAPI cannot see in the middleware."""
-    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    """The OpenAPI document with the bearer schemes, which FastAPI cannot see in the middleware."""
+    document["components"]["securitySchemes"] = {
+        name: {"type": "http", "scheme": "bearer"} for name in ("key", "user_token")
+    }
     for path, operations in document["paths"].items():
         for operation in operations.values():
-            operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+            schemes = () if path in OPEN_PATHS else ("key", "user_token") if OPENAPI_KEY in operation else ("key",)
+            operation["security"] = [{name: []} for name in schemes]
     return document
 
 
 def make_application(
-    open_services: Callable[[], AbstractAsyncContextManager[Services]], *, tracing: bool = False
+    open_services: Callable[[], AbstractAsyncContextManager[Services]],
+    *,
+    tracing: bool = False,
+    cors_origins: Sequence[str] = (),
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         async with open_services() as services:
-            yield {"services": services, "streams": OpenStreams(services.settings.max_streams)}
+            yield {
+                "services": services,
+                "session_users": LRUCache(_REMEMBERED_OWNERS),
+                "streams": OpenStreams(services.settings.max_streams),
+            }
 
     application = FastAPIOffline(
         static_url="/docs/assets",
@@ -99,6 +117,16 @@ def make_application(
     describe_routes = application.openapi
     application.openapi = lambda: _with_security(describe_routes())  # type: ignore[method-assign]
     application.add_middleware(AuthMiddleware)
+    if cors_origins:
+        # Outside authentication: a preflight has no key, and a page must be able to read a 401.
+        application.add_middleware(
+            CORSMiddleware,
+            allow_origins=cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+            max_age=7200,  # Seconds: the longest that Chromium keeps a preflight's answer.
+        )
     application.add_middleware(RequestLog)
     for module in _ROUTES:
         application.include_router(module.router)

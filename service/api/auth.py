@@ -12,6 +12,7 @@ from service.conversation.errors import Forbidden, InvalidRequest, Unauthenticat
 from service.conversation.sessions import Caller
 from service.conversation.shapes import TENANT_PATTERN
 from service.services import Services
+from service.storage.user_tokens import TOKEN_PREFIX
 from service.usage.payer import charge_to
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/redoc", "/openapi.json", "/console"})
@@ -46,15 +47,16 @@ async def _authenticate(scope: Scope, path: str) -> None:
     scheme, _, secret = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         raise Unauthenticated("Send your Longtalk key in the header `Authorization: Bearer KEY`.")
-    grant = await services.keys.check(secret.strip())
+    secret = secret.strip()
+    grant = await (services.user_tokens if secret.startswith(TOKEN_PREFIX) else services.keys).check(secret)
     tenant = headers.get("x-longtalk-tenant", grant.caller.tenant)
-    if grant.caller.is_admin:
+    if grant.caller.is_admin and not grant.user:
         if not re.fullmatch(TENANT_PATTERN, tenant):
             raise InvalidRequest("X-Longtalk-Tenant must be a tenant's name.")
         grant = replace(grant, caller=Caller(tenant))
     elif not path.startswith(TENANT_PREFIX) or tenant != grant.caller.tenant:
         raise Forbidden("This needs the admin key.")
-    if grant.requests_per_minute:
+    if grant.requests_per_minute or grant.user:
         await services.allowances.count_request(grant)
     scope["grant"] = grant
     charge_to(grant.caller.key_id)

@@ -1,6 +1,7 @@
 """Reads a request's body and query string within their limits, in front of every route."""
 
 import codecs
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -13,6 +14,8 @@ from service.conversation.errors import InvalidRequest, TooLarge
 from service.conversation.jsontext import check_containers, check_value_count, loads
 from service.conversation.settings.limits import LimitSettings
 
+_MAX_QUERY_PARAMETERS = 32
+"""Each metadata filter is a condition in SQL."""
 _SCHEMA_FIELDS = ("tools", "functions", "tool_choice", "function_call", "response_format", "text")
 """Where a body holds definitions for the model. They are laid out and counted again whenever they change."""
 
@@ -56,12 +59,14 @@ def validate_body(shape: TypeAdapter[Any], body: Any) -> Any:
 
 def check_query(request: Request, known: Collection[str]) -> None:
     """Refuse a query parameter that would be ignored: a misspelt filter would select everything."""
-    seen = set()
+    seen: set[str] = set()
     for name, _ in request.query_params.multi_items():
-        if name not in known:
+        if re.sub(r"\[.+\]$", "[KEY]", name) not in known:
             takes = ", ".join(f"`{each}`" for each in known) or "none"
             message = f"Unknown query parameter `{name[:100]}`. This route takes {takes}."
             raise InvalidRequest(message, code="unknown_parameter", param=name[:100])
         if name in seen:
-            raise InvalidRequest(f"The query parameter `{name}` is given twice.", param=name)
+            raise InvalidRequest(f"The query parameter `{name[:100]}` is given twice.", param=name[:100])
         seen.add(name)
+    if len(seen) > _MAX_QUERY_PARAMETERS:
+        raise InvalidRequest(f"A request can have {_MAX_QUERY_PARAMETERS} query parameters.")

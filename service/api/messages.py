@@ -1,4 +1,4 @@
-"""A session's messages: append, list, pin and erase."""
+"""A session's messages: append, list, pin, label and erase."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 from pydantic import Field
 
 from service.api.json_response import Json
+from service.api.permissions import may_read, open_to_users
 from service.api.routing import ApiRequest, OldestFirst, Page, make_router, numeric_cursor, page_of
 from service.api.shapes import MAX_MESSAGES, Deleted, MessageOut, Seq, examples, public
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import StoredMessage, locate
 from service.conversation.sessions import MAX_PINS, Pin, Session
-from service.conversation.shapes import ClosedShape, ListOf, MessageIn
+from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata
+from service.storage.log import no_message
 from service.storage.paging import Paging
 from service.turns.counting import recounted
 
@@ -25,10 +27,11 @@ class MessagesIn(ClosedShape):
     expected_seq: Seq | None = Field(None, description="A 409 unless this is the session's last message.")
 
 
-class PinIn(ClosedShape):
-    model_config = examples({"pinned": True})
+class MessageChange(ClosedShape):
+    model_config = examples({"pinned": True, "metadata": {"rating": "good"}})
 
-    pinned: bool
+    pinned: bool | None = Field(None, description="A pinned message is in every prompt.")
+    metadata: Metadata | None = Field(None, description="Replaces the message's. It is never sent to the model.")
 
 
 async def _views(request: ApiRequest, session: Session, messages: Sequence[StoredMessage]) -> list[dict[str, Any]]:
@@ -37,9 +40,20 @@ async def _views(request: ApiRequest, session: Session, messages: Sequence[Store
     return [public(message.view()) | {"pinned": message.seq in pinned} for message in counted]
 
 
-@router.post("", status_code=201, response_model=Page[MessageOut])
+async def _readable_message(request: ApiRequest, session: Session, message_id: str) -> StoredMessage:
+    message = await request.services.log.get(session, message_id)
+    if not may_read(request.user_grant, message.role):
+        raise no_message()
+    return message
+
+
+@router.post(
+    "", status_code=201, response_model=Page[MessageOut], openapi_extra=open_to_users("messages", "expected_seq")
+)
 async def append_messages(request: ApiRequest, session_id: str, body: MessagesIn) -> Json:
     """Store messages without calling a model: all of them or none."""
+    if request.user_grant:  # Their summaries are paid for.
+        await request.services.allowances.check_quota(request.grant)
     views = await request.services.turns.append(
         request.caller.tenant,
         session_id,
@@ -52,26 +66,38 @@ async def append_messages(request: ApiRequest, session_id: str, body: MessagesIn
     return page
 
 
-@router.get("", response_model=Page[MessageOut])
+@router.get("", response_model=Page[MessageOut], openapi_extra=open_to_users())
 async def list_messages(request: ApiRequest, session_id: str, paging: OldestFirst) -> Json:
     """`after` is a message's id, or its seq."""
     session = await request.own_session(session_id)
     place = locate(paging.after or "")
-    found = await request.services.log.page(session, paging, place[1] if place else numeric_cursor(paging))
+    cursor = place[1] if place else numeric_cursor(paging)
+    found: list[StoredMessage] = []
+    while len(found) <= paging.limit:
+        page = await request.services.log.page(session, paging, cursor)
+        found += (message for message in page if may_read(request.user_grant, message.role))
+        if len(page) <= paging.limit:
+            break
+        cursor = page[-1].seq
     return page_of(await _views(request, session, found), paging)
 
 
-@router.get("/{message_id}", response_model=MessageOut)
+@router.get("/{message_id}", response_model=MessageOut, openapi_extra=open_to_users())
 async def read_message(request: ApiRequest, session_id: str, message_id: str) -> Json:
     session = await request.own_session(session_id)
-    return Json((await _views(request, session, [await request.services.log.get(session, message_id)]))[0])
+    return Json((await _views(request, session, [await _readable_message(request, session, message_id)]))[0])
 
 
-@router.patch("/{message_id}", response_model=MessageOut)
-async def pin_message(request: ApiRequest, session_id: str, message_id: str, body: PinIn) -> Json:
-    """A pinned message is in every prompt."""
-    session = await request.own_session(session_id)
-    message = await request.services.log.get(session, message_id)
+@router.patch("/{message_id}", response_model=MessageOut, openapi_extra=open_to_users("metadata"))
+async def change_message(request: ApiRequest, session_id: str, message_id: str, body: MessageChange) -> Json:
+    """Pin or unpin a message, or set its `metadata`, such as a rating. Forks that share it share its `metadata`."""
+    services, session = request.services, await request.own_session(session_id)
+    message = await _readable_message(request, session, message_id)
+    labels = "metadata" in body.model_fields_set
+    if labels and (await services.sessions.get(None, message.owner, even_deleted=True)).user != session.user:
+        raise InvalidRequest(
+            "This message came from a session that is not this user's, and others may share it.", param="metadata"
+        )
 
     def edit(current: Session) -> dict[str, Any]:
         pins = [pin for pin in current.pins if pin.seq != message.seq]
@@ -81,12 +107,16 @@ async def pin_message(request: ApiRequest, session_id: str, message_id: str, bod
             pins.append(Pin(message.seq, "manual"))
         return {"pins": tuple(sorted(pins, key=lambda pin: pin.seq))}
 
-    return Json((await _views(request, await request.services.sessions.change(session, edit), [message]))[0])
+    if body.pinned is not None:
+        session = await services.sessions.change(session, edit)
+    if labels:
+        message = await services.log.set_metadata(message, body.metadata)
+    return Json((await _views(request, session, [message]))[0])
 
 
-@router.delete("/{message_id}", response_model=Deleted)
+@router.delete("/{message_id}", response_model=Deleted, openapi_extra=open_to_users())
 async def erase_message(request: ApiRequest, session_id: str, message_id: str) -> Json:
     """Erase the message here, in every fork that shares it, and from summaries, indexes and the cache."""
     session = await request.own_session(session_id)
-    await request.services.eraser.erase_messages(session, [await request.services.log.get(session, message_id)])
+    await request.services.eraser.erase_messages(session, [await _readable_message(request, session, message_id)])
     return Json({"id": message_id, "deleted": True})

@@ -11,6 +11,7 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter
 
+from service.api import permissions
 from service.api.inputs import check_query, parse_body, read_body, validate_body
 from service.api.json_response import Json
 from service.conversation.errors import InvalidRequest
@@ -18,8 +19,9 @@ from service.conversation.sessions import Caller, Session
 from service.conversation.shapes import Name
 from service.services import Services
 from service.storage.idempotency import Idempotency
-from service.storage.keys import Grant
+from service.storage.keys import Grant, UserGrant
 from service.storage.paging import Paging
+from service.storage.sessions import no_session
 
 T = TypeVar("T")
 
@@ -49,6 +51,11 @@ class ApiRequest(Request):
     def caller(self) -> Caller:
         return self.grant.caller
 
+    @property
+    def user_grant(self) -> UserGrant | None:
+        """None for a key."""
+        return self.grant.user
+
     async def body(self) -> bytes:
         return self._raw
 
@@ -57,8 +64,27 @@ class ApiRequest(Request):
         return self._validated or self.parsed
 
     async def own_session(self, session_id: str) -> Session:
-        """The session with this id, if it is the caller's. Another tenant's is not found."""
-        return await self.services.sessions.get(self.caller.tenant, session_id)
+        """The session with this id, if it is the caller's. Another tenant's or user's is not found."""
+        session = await self.services.sessions.get(self.caller.tenant, session_id)
+        if self.user_grant and session.user != self.user_grant.name:
+            raise no_session(session_id)
+        return session
+
+    def own_user(self, named: str | None) -> str | None:
+        """The end user that the request is about: a user token's own, or else the one named."""
+        if self.user_grant and named is not None:
+            permissions.check_user(self.user_grant, named)
+        return self.user_grant.name if self.user_grant else named
+
+    async def check_path_owner(self, user: UserGrant) -> None:
+        """Hold a user token to its own user and sessions."""
+        self.own_user(self.path_params.get("user"))
+        if session_id := self.path_params.get("session_id"):
+            # A session's user never changes once set, so a warm turn reads nothing for this.
+            known, owner = self.scope["state"]["session_users"], (self.caller.tenant, user.name)
+            if known.get(session_id) != owner:
+                await self.own_session(session_id)
+                known[session_id] = owner
 
     def idempotency(self, scope: str) -> Idempotency | None:
         """The request's Idempotency-Key. One key names one request within `scope`, and `stream` is no part of it."""
@@ -69,6 +95,8 @@ class ApiRequest(Request):
             raise InvalidRequest("Idempotency-Key must be 1 to 255 printable characters.")
         body = {name: value for name, value in (self.parsed or {}).items() if name not in ("stream", "stream_options")}
         fingerprint = hashlib.sha256(orjson.dumps((self.scope["path"], body), option=orjson.OPT_SORT_KEYS))
+        if self.user_grant:  # No key holds a line break, so one user cannot guess at or block another's.
+            key = f"{self.user_grant.name}\n{key}"
         return Idempotency(self.caller.tenant, scope, key, fingerprint.hexdigest())
 
     async def read_json(self, shape: TypeAdapter[Any]) -> None:
@@ -96,6 +124,9 @@ class Route(APIRoute):
         query = [each.alias for each in get_flat_params(self.dependant) if isinstance(each.field_info, params.Query)]
         # OpenAI's clients add parameters of their own, such as Azure's `api-version`, and so do probes.
         checks_query = not str(self.tags[0]).startswith(("OpenAI", "Health"))
+        extra = self.openapi_extra or {}
+        query += [f"{each['name']}[KEY]" for each in extra.get("parameters", ()) if each.get("style") == "deepObject"]
+        token_rule = extra.get(permissions.OPENAPI_KEY)
 
         async def handler(plain: Request) -> Response:
             if shape:  # It is JSON whatever its Content-Type says, since `curl -d` says something else.
@@ -103,10 +134,15 @@ class Route(APIRoute):
             request = ApiRequest(plain.scope, plain.receive)
             if session_id := request.path_params.get("session_id"):
                 request.path_params["session_id"] = session_id_of(session_id)
+            if user := request.user_grant if "grant" in plain.scope else None:
+                permissions.check_route(user, token_rule)
+                await request.check_path_owner(user)
             if checks_query and plain.scope["query_string"]:
                 check_query(request, query)
             if shape:
                 await request.read_json(shape)
+                if user and token_rule:
+                    permissions.check_body(user, token_rule, request.parsed)
             return await handle(request)
 
         return handler

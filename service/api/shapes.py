@@ -1,11 +1,14 @@
 """Sessions and messages as the API shows them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.api.routing import MAX_SEQ
+from service.api.json_response import Json
+from service.api.permissions import may_read
+from service.api.routing import MAX_SEQ, ApiRequest
 from service.conversation.messages import PRIVATE_FIELD
 from service.conversation.options import CacheOptions, ContextOptions, EarlyStopOptions
 from service.conversation.sessions import Session, Surface
@@ -29,8 +32,11 @@ class SessionOut(BaseModel):
     tenant: str
     surface: Surface = Field(description="The way in that made it.")
     model: str
-    system: str | None
+    system: str | None = Field(description="Its own. While this is null it follows the tenant's or the server's.")
     user: str | None
+    title: str | None = Field(description="The user's opening words, until one is set.")
+    external_id: str | None
+    paused: bool
     metadata: dict[str, Any]
     context: ContextOptions
     cache: CacheOptions
@@ -54,6 +60,7 @@ class MessageOut(OpenShape):
     tokens: int
     status: Literal["complete", "incomplete"]
     pinned: bool = False
+    metadata: Any = Field(None, description="Yours, if any was given. It is never sent to the model.")
 
 
 class Deleted(BaseModel):
@@ -61,7 +68,19 @@ class Deleted(BaseModel):
     deleted: Literal[True]
 
 
-def session_view(session: Session, settings: Settings) -> dict[str, Any]:
+async def show_sessions(request: ApiRequest, sessions: Sequence[Session]) -> list[dict[str, Any]]:
+    """The sessions as this caller may see them, with their titles."""
+    services = request.services
+    hidden = {} if may_read(request.user_grant, "system") else {"system": None}
+    titled = zip(sessions, await services.sessions.titles(sessions), strict=True)
+    return [_session_view(session, services.settings) | hidden | {"title": title} for session, title in titled]
+
+
+async def show_session(request: ApiRequest, session: Session, status: int = 200) -> Json:
+    return Json((await show_sessions(request, [session]))[0], status)
+
+
+def _session_view(session: Session, settings: Settings) -> dict[str, Any]:
     return {
         "id": session.id,
         "object": "session",
@@ -70,6 +89,9 @@ def session_view(session: Session, settings: Settings) -> dict[str, Any]:
         "model": session.model,
         "system": session.system,
         "user": session.user,
+        "title": session.title,
+        "external_id": session.external_id,
+        "paused": session.paused,
         "metadata": session.metadata,
         **settings.options_for(session.tenant, session.options).model_dump(),
         "parent_id": session.parent_id,

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from service.api.json_response import Json
+from service.api.permissions import open_to_users
 from service.api.routing import ApiRequest, make_router
 from service.api.shapes import MAX_MESSAGES, MessageOut, Seq, examples
 from service.api.turn_response import Presenter, TurnResponse, sse
@@ -18,6 +19,8 @@ from service.storage.idempotency import Idempotency
 from service.turns.requests import Answer, TurnRequest, split_params
 
 router = make_router("Turns", "/v1/sessions/{session_id}")
+
+_USER_FIELDS = ("content", "name", "messages", "expected_seq", "stream", "detach")
 
 
 class TurnIn(Options):
@@ -107,7 +110,12 @@ class _Native(Presenter):
         return sse("error", body)
 
 
-@router.post("/turns", response_model=TurnOut, responses={200: {"content": {"text/event-stream": {}}}})
+@router.post(
+    "/turns",
+    response_model=TurnOut,
+    responses={200: {"content": {"text/event-stream": {}}}},
+    openapi_extra=open_to_users(*_USER_FIELDS),
+)
 async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> TurnResponse:
     """Send the new message and get the reply. Both are stored, or neither. An `Idempotency-Key` makes a retry safe.
 
@@ -121,7 +129,9 @@ async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> TurnR
     )
 
 
-@router.post("/context", response_model=ContextOut)
+@router.post(
+    "/context", response_model=ContextOut, openapi_extra=open_to_users(*_USER_FIELDS, "format", permission="system")
+)
 async def preview_context(request: ApiRequest, session_id: str, body: ContextIn | None = None) -> Json:
     """The prompt that this turn would send. It stores nothing, and calls no chat model."""
     body = body or ContextIn()

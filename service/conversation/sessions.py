@@ -88,6 +88,12 @@ class Session:
     system: str | None = None
     user: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    title: str | None = None
+    """The one that was set. Until then, clients see the user's opening words."""
+    external_id: str | None = None
+    """The application's own id for it, unique in the tenant."""
+    paused: bool = False
+    """It takes no turns, while a person answers in the model's place."""
     options: dict[str, Any] = field(default_factory=dict)
     pins: tuple[Pin, ...] = ()
     parent_id: str | None = None

@@ -89,6 +89,7 @@ class MessageIn(OpenShape):
     tool_calls: Parts[ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: FunctionCall | None = None
+    metadata: Metadata | None = Field(None, description="Yours. It is never sent to the model.")
     created_at: Time | None = Field(None, description="ISO 8601; UTC if it names no zone. By default, now.")
     status: Literal["complete", "incomplete"] = "complete"
 

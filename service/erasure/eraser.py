@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, delete, select
+from sqlalchemy import ColumnElement, delete, select, update
 
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Surface, now
@@ -49,6 +49,9 @@ class Eraser:
         for table in reversed(metadata.sorted_tables):
             if table not in (sessions, usage) and "user" in table.c:
                 await self._database.execute(delete(table).where(table.c.tenant == tenant, table.c.user == user))
+        await self._database.execute(
+            update(usage).where(usage.c.tenant == tenant, usage.c.user == user).values(user=None)
+        )
         return erased
 
     async def erase_expired(self, settings: Settings) -> None:

@@ -27,7 +27,15 @@ from service.storage.schema import messages, metadata, replays, sessions, turns
 from service.storage.sessions import SESSION_COLUMNS, lock_family, to_session
 from service.storage.summaries import summary_columns
 
-_TOMBSTONE: dict[str, Any] = {"deleted": True, "system": None, "metadata": {}, "options": {}, "pins": []}
+_TOMBSTONE: dict[str, Any] = {
+    "deleted": True,
+    "system": None,
+    "title": None,
+    "external_id": None,
+    "metadata": {},
+    "options": {},
+    "pins": [],
+}
 """It keeps its `user`, so that erasing that user still finds the messages that its forks share."""
 _SHARED_WITH_FORKS = frozenset({"messages", "turns", "item_ids", "message_copies"})
 _DELETE_MESSAGE = delete(messages).where(messages.c.session_id == bindparam("owner"), messages.c.seq == bindparam("at"))
@@ -150,7 +158,7 @@ class Family:
         run, unknown = self._connection.execute, any(each.id in self.tombstones for each in ancestors)
         blanked = {
             name: _TOMBSTONE[name]
-            for name in ("system", "metadata")
+            for name in ("system", "metadata", "title")
             if unknown or any(getattr(heir, name) == getattr(each, name) for each in ancestors)
         }
         for column in _carried_columns():

@@ -22,7 +22,7 @@ CACHE_MARK = "longtalk_cache"
 """A key on a message that ends a prefix to cache. Each adapter turns it into its provider's marker."""
 INSTRUCTION_ROLES = frozenset({"system", "developer"})
 
-_NEVER_SENT = frozenset({PRIVATE_FIELD, "annotations"})
+_NEVER_SENT = frozenset({PRIVATE_FIELD, "metadata", "annotations"})
 _SAYS_SOMETHING = frozenset({"tool_calls", "function_call", "audio"})
 _DEEPEST_ARGUMENTS = 64
 """Levels of JSON. Arguments are sent parsed to some providers, and the encoder has a limit."""

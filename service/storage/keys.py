@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from cachetools import TTLCache
 from sqlalchemy import bindparam, func, insert, select, update
@@ -27,13 +27,27 @@ _SHOWN = [column for column in api_keys.c if column.name != "digest"]
 _FIND = select(*_SHOWN).where(api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None))
 
 
+Permission = Literal["system", "background", "model", "tools", "settings", "assistant", "links", "profile"]
+
+
+@dataclass(frozen=True, slots=True)
+class UserGrant:
+    """The one end user that a user token stands for, with its permissions and limits."""
+
+    name: str
+    permissions: tuple[Permission, ...]
+    requests_per_minute: int | None
+    tokens_per_day: int | None
+
+
 @dataclass(frozen=True, slots=True)
 class Grant:
-    """Who a valid key stands for, and its limits."""
+    """Who a valid key stands for, and its limits. A user token has its key's, narrowed by `user`."""
 
     caller: Caller
     requests_per_minute: int | None = None
     tokens_per_day: int | None = None
+    user: UserGrant | None = None
 
 
 def admin_key_file(settings: Settings) -> Path:
@@ -60,13 +74,13 @@ def make_admin_key(settings: Settings) -> None:
 class Keys:
     def __init__(self, settings: Settings, database: Database) -> None:
         admin_key = read_admin_key(settings)
-        self._admin_digest = _digest(admin_key) if admin_key else None
+        self.admin_digest = _digest(admin_key) if admin_key else None
         self._database = database
         self._trusted: TTLCache[str, Grant] = TTLCache(maxsize=10_000, ttl=TRUST_SECONDS)
 
     async def check(self, secret: str) -> Grant:
         digest = _digest(secret)
-        if digest == self._admin_digest:
+        if digest == self.admin_digest:
             return Grant(Caller())
         grant = self._trusted.get(digest)
         if grant is None:

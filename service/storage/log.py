@@ -1,9 +1,11 @@
 """A session's ordered log of messages and turns, read across the ancestors that a fork shares it with."""
 
 from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
-from sqlalchemy import Executable, Table, bindparam, func, select
+from sqlalchemy import Executable, Table, bindparam, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import NotFound
@@ -33,6 +35,10 @@ def _in_span(table: Table, newest_first: bool) -> Executable:
 def to_message(row: AnyRow) -> StoredMessage:
     """A message from a whole row of `messages`, whose columns after the tenant are in the fields' order."""
     return StoredMessage(*row[1:])
+
+
+def no_message() -> NotFound:
+    return NotFound("This session has no message with that id.", code="message_not_found")
 
 
 def insert_messages(tenant: str, new: Sequence[StoredMessage]) -> list[Write]:
@@ -95,8 +101,17 @@ class MessageLog:
         place = locate(message_id)
         found = await self.at(session, [place[1]]) if place else []
         if not found or found[0].id != message_id:
-            raise NotFound("This session has no message with that id.", code="message_not_found")
+            raise no_message()
         return found[0]
+
+    async def set_metadata(self, message: StoredMessage, metadata: dict[str, Any] | None) -> StoredMessage:
+        """The one change that a stored message allows. It shapes no prompt, so cached copies may keep the old value."""
+        body = {key: value for key, value in message.body.items() if key != "metadata"}
+        body |= {} if metadata is None else {"metadata": metadata}
+        this = (messages.c.session_id == message.owner, messages.c.seq == message.seq)
+        if not await self._database.execute(update(messages).where(*this).values(body=body).returning(messages.c.seq)):
+            raise no_message()
+        return replace(message, body=body)
 
     async def tokens_in(self, connection: AsyncConnection, spans: Sequence[Span]) -> int:
         total = 0

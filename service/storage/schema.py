@@ -1,5 +1,7 @@
 """The core tables. A feature adds its own to `metadata`, in its `tables.py`."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -13,6 +15,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    text,
 )
 from sqlalchemy.schema import ForeignKeyConstraint, PrimaryKeyConstraint, SchemaItem
 
@@ -26,6 +29,12 @@ metadata = MetaData(
         "ix": "%(table_name)s_%(column_0_N_name)s_idx",
     }
 )
+
+
+def _where_set(column: str) -> dict[str, Any]:
+    """An index's arguments that leave out the rows where this column is null, so that they cost it nothing."""
+    condition = text(f'"{column}" IS NOT NULL')
+    return {"postgresql_where": condition, "sqlite_where": condition}
 
 
 def session_table(name: str, *items: SchemaItem) -> Table:
@@ -90,8 +99,12 @@ sessions = Table(
     Column("lease_until", Double, nullable=False, server_default="0"),
     # A deleted session stays as an empty shell for as long as a fork shares its messages.
     Column("deleted", Boolean, nullable=False, server_default="0"),
+    Column("title", JsonText),
+    Column("external_id", Id),
+    Column("paused", Boolean, nullable=False, server_default="0"),
     Index(None, "tenant", "id"),
     Index(None, "tenant", "user", "id"),
+    Index(None, "tenant", "external_id", unique=True, **_where_set("external_id")),
 )
 
 messages = session_table(
@@ -204,8 +217,11 @@ usage = Table(
     Column("key_id", Id, nullable=False),
     *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
     *(Column(name, Double, nullable=False) for name in USAGE_COSTS),
+    # The session's. Erasing the user blanks it, and keeps the amounts.
+    Column("user", Id),
     PrimaryKeyConstraint("session_id", "day", "model", "kind", "key_id"),
     Index(None, "day", "key_id"),
+    Index(None, "tenant", "user", "day", **_where_set("user")),
 )
 
 api_keys = Table(
@@ -219,4 +235,17 @@ api_keys = Table(
     Column("tokens_per_day", BigInteger),
     Column("created_at", Moment, nullable=False),
     Column("revoked_at", Moment),
+)
+
+# One row for each user who has been given a token. Deleting it ends all of that user's tokens.
+token_secrets = Table(
+    "token_secrets",
+    metadata,
+    Column("tenant", Id, nullable=False),
+    Column("user", Id, nullable=False),
+    Column("secret", Text, nullable=False),
+    # The newest token's quota, which also holds for the jobs of that user's sessions.
+    Column("tokens_per_day", BigInteger),
+    Column("expires_at", Moment, nullable=False),
+    PrimaryKeyConstraint("tenant", "user"),
 )

@@ -1,10 +1,10 @@
 """Reading, making and changing sessions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Text, bindparam, cast, or_, select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import InvalidRequest, NotFound
@@ -13,7 +13,9 @@ from service.storage.database import AnyRow, Database
 from service.storage.log import MessageLog
 from service.storage.paging import Paging
 from service.storage.schema import sessions
+from service.storage.session_lists import SessionSort, list_rows
 from service.storage.summaries import copy_version, newest_within, summary_columns
+from service.storage.titles import titles_of
 from service.storage.writes import Write, insert_row
 
 _FIELDS = tuple(field.name for field in fields(Session))
@@ -71,20 +73,19 @@ class Sessions:
         tenant: str | None,
         paging: Paging,
         *,
+        sort: SessionSort = "created_at",
         search: str | None = None,
-        **equal: str | None,
+        metadata: Mapping[str, str] | None = None,
+        **equal: str | bool | None,
     ) -> list[Session]:
-        """`search` looks in the id, user and metadata; `equal` filters by column."""
-        conditions: list[ColumnElement[bool]] = [
-            sessions.c[column] == value for column, value in (equal | {"tenant": tenant}).items() if value is not None
-        ]
-        if search:
-            searched = (sessions.c.id, sessions.c.user, cast(sessions.c.metadata, Text))
-            conditions.append(or_(*(column.icontains(search, autoescape=True) for column in searched)))
-        if paging.after is not None and not is_id(paging.after):
-            raise InvalidRequest("`after` must be a session id.", param="after")
-        statement = paging.apply(select(*SESSION_COLUMNS).where(LIVE, *conditions), sessions.c.id, paging.after)
-        return [to_session(row) for row in await self._database.execute(statement)]
+        """`search` looks in the ids, title, user and metadata. `metadata` filters by key, and `equal` by column."""
+        rows = await list_rows(
+            self._database, SESSION_COLUMNS, paging, sort, equal | {"tenant": tenant}, search, metadata or {}
+        )
+        return [to_session(row) for row in rows]
+
+    async def titles(self, listed: Sequence[Session]) -> list[str | None]:
+        return await titles_of(self._database, listed)
 
     async def change(self, session: Session, edit: Callable[[Session], dict[str, Any]], *also: Write) -> Session:
         """Set the columns that `edit` gives for the session as it stands, without waiting for a running turn."""
@@ -95,8 +96,8 @@ class Sessions:
                 raise no_session(session.id)
             session = to_session(row)
             changes = {name: value for name, value in edit(session).items() if value != getattr(session, name)}
-            # Metadata shapes no prompt, so it need not fail a turn that is under way.
-            if changes.keys() - {"metadata"}:
+            # These shape no prompt, so they need not fail a turn that is under way.
+            if changes.keys() - {"metadata", "title", "external_id", "paused"}:
                 changes["version"] = session.version + 1
             if changes:
                 await connection.execute(this.values(changes))
@@ -128,6 +129,7 @@ class Sessions:
                 id=new_id("sess"),
                 surface=surface,
                 parent_id=parent.id,
+                external_id=None,
                 fork_seq=through_seq,
                 last_seq=through_seq,
                 inherited=tuple(parent.spans(through=through_seq)),

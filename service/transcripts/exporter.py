@@ -36,7 +36,20 @@ def _message(message: StoredMessage) -> Fields:
 
 async def _head(services: Services, session: Session) -> Fields:
     summary = await services.summaries.version(session.id, session.summary_version) if session.summary_version else None
-    kept = ("id", "model", "surface", "system", "user", "metadata", "created_at", "last_seq", "pins")
+    kept = (
+        "id",
+        "model",
+        "surface",
+        "system",
+        "user",
+        "metadata",
+        "title",
+        "external_id",
+        "paused",
+        "created_at",
+        "last_seq",
+        "pins",
+    )
     return {
         **{name: getattr(session, name) for name in kept},
         **session.options,

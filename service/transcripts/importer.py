@@ -18,6 +18,7 @@ from service.jobs.store import enqueue
 from service.providers.model import Model
 from service.services import Services
 from service.storage.log import insert_messages
+from service.storage.paging import Paging
 from service.storage.sessions import blank_session
 from service.storage.staging import Stage, sweep_imports
 from service.storage.summaries import insert_summary, summary_columns
@@ -106,6 +107,7 @@ class Import:
         self._draft: _Draft | None = None
         self._lines = self._messages = self._unsummarised = 0
         self._ids: list[str] = []
+        self._external_ids: set[str] = set()
         self._index_jobs: list[Write] = []
         self._summary_jobs: list[Write] = []
         self._finished: list[Session] = []
@@ -167,7 +169,14 @@ class Import:
             model = await models.name(head.model)
         except LongtalkError as error:
             raise BadLine(line, f"{error.message} An import can name another with --model.") from None
-        values = head.model_dump(include={"surface", "system", "user", "metadata", "created_at"}, exclude_none=True)
+        if (name := head.external_id) is not None:
+            if name in self._external_ids or await self._services.sessions.page(
+                self._tenant, Paging(1), external_id=name
+            ):
+                raise BadLine(line, "another session has this `external_id`. Erase that one, or leave the id out.")
+            self._external_ids.add(name)
+        columns = {"surface", "system", "user", "metadata", "title", "external_id", "paused", "created_at"}
+        values = head.model_dump(include=columns, exclude_none=True)
         session = blank_session(self._tenant, model, options=head.layer(), **values)
         options = self._settings.options_for(self._tenant, session.options).context
         return _Draft(head, line, session, options, await models.counter(model))

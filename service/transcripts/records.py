@@ -38,6 +38,9 @@ class SessionRecord(Options):
     surface: Surface = "sessions"
     system: str | None = None
     user: Name | None = None
+    title: Name | None = None
+    external_id: Name | None = None
+    paused: bool = False
     metadata: Metadata = Field(default_factory=dict)
     created_at: Time | None = None
     last_seq: Seq | None = Field(None, description="Marks an export: its messages keep their `seq` and `pins`.")

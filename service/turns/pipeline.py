@@ -99,6 +99,9 @@ class Turns:
 
     async def answer(self, caller: Caller, lease: Lease, request: TurnRequest, listener: Listener) -> AnsweredTurn:
         """The first half of a turn: get the reply."""
+        if lease.session.paused:
+            message = "This session is paused while a person answers. Append the message instead of taking a turn."
+            raise Conflict(message, code="session_paused")
         _check_position(lease.session, request.expected_seq)
         if (request.user and not lease.session.user) or not lease.session.model:
             lease.session = await self._fill_in(lease.session, request)

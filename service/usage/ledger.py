@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import UpdateBase
+from sqlalchemy import UpdateBase, func
 
 from service.conversation.replies import Usage
 from service.conversation.sessions import Session, now
@@ -62,7 +62,8 @@ def _with_history_cached(used: Usage, more: int, session: Session, saved: Saving
 def _add_usage(bind: Binder) -> UpdateBase:
     row = bind.insert(usage, *usage.c.keys())
     totals = {name: usage.c[name] + row.excluded[name] for name in _AMOUNTS}
-    return row.on_conflict_do_update(index_elements=list(usage.primary_key), set_=totals)
+    user = {"user": func.coalesce(row.excluded.user, usage.c.user)}
+    return row.on_conflict_do_update(index_elements=list(usage.primary_key), set_=totals | user)
 
 
 class Ledger:
@@ -92,7 +93,7 @@ class Ledger:
         if saved.stopped_tokens is not None:
             unspent = price(model, Usage(completion_tokens=saved.stopped_tokens)) or 0
             amounts.update(early_stops=1, early_stop_saved_tokens=saved.stopped_tokens, early_stop_saved_cost=unspent)
-        place = {"tenant": session.tenant, "session_id": session.id, "day": now().date()}
+        place = {"tenant": session.tenant, "session_id": session.id, "user": session.user, "day": now().date()}
         return Write(_add_usage, {**place, "model": model, "kind": kind, "key_id": key_id, **amounts})
 
     async def record(self, session: Session, kind: CallKind, model: str, used: Usage, key_id: str = "") -> None:

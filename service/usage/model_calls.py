@@ -40,7 +40,7 @@ class ModelCalls:
         """The usage is recorded before the reply is returned, so a reply that the caller discards is still paid for."""
         sent, params = model.format(messages), params or {}
         call = Call(sent, model.counter.prompt(sent, params), params, output_cap, model.counter.name)
-        async with self._allowances.reserve(current_payer().key_id, call.prompt_tokens + (output_cap or 0)):
+        async with self._allowances.reserve(current_payer().key_id, session, call.prompt_tokens + (output_cap or 0)):
             try:
                 reply = await traced(model, session.id, lambda: model.complete(call))
             finally:
@@ -58,7 +58,7 @@ class ModelCalls:
         if source == "local":  # Nobody bills for it.
             return (await asyncio.wait_for(embedder.embed(texts), seconds))[0]
         estimate = Usage(sum(map(EstimateCounter().text, texts)), estimated=True)
-        async with self._allowances.reserve(current_payer().key_id, estimate.prompt_tokens):
+        async with self._allowances.reserve(current_payer().key_id, session, estimate.prompt_tokens):
             try:
                 vectors, used = await asyncio.wait_for(embedder.embed(texts), seconds)
             except (TimeoutError, UpstreamTimeout, asyncio.CancelledError):

@@ -20,7 +20,7 @@ from service.storage.paging import Paging
 from service.storage.schema import USAGE_COSTS, USAGE_COUNTS, usage
 from service.usage.ledger import CallKind
 
-Grouping = Literal["day", "model", "tenant", "session", "kind"]
+Grouping = Literal["day", "model", "tenant", "session", "user", "kind"]
 Sorting = Literal["id", "tokens"]
 Statement = dict[str, Any]
 
@@ -41,9 +41,16 @@ class Selection:
     kind: CallKind | None = None
     since: date | None = None
     until: date | None = None
+    user: str | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        exact = {"tenant": self.tenant, "session_id": self.session, "model": self.model, "kind": self.kind}
+        exact = {
+            "tenant": self.tenant,
+            "session_id": self.session,
+            "user": self.user,
+            "model": self.model,
+            "kind": self.kind,
+        }
         conditions = [usage.c[name] == value for name, value in exact.items() if value]
         if self.since:
             conditions.append(usage.c.day >= self.since)
@@ -63,7 +70,7 @@ class UsageReport:
     async def page(self, selection: Selection, grouping: Grouping, sorting: Sorting, paging: Paging) -> list[Statement]:
         key = usage.c["session_id" if grouping == "session" else grouping]
         cursor = _day(paging.after) if grouping == "day" and paging.after else paging.after
-        groups = select(key).where(*selection.conditions()).group_by(key)
+        groups = select(key).where(key.is_not(None), *selection.conditions()).group_by(key)
         groups = paging.apply(groups, key, cursor) if sorting == "id" else _by_tokens(groups, key, cursor, paging)
         ids = [row[0] for row in await self.database.execute(groups)]
         parts = defaultdict(list)

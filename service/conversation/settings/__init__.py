@@ -1,12 +1,13 @@
 """The operator's settings, from the environment and `longtalk.toml`. The environment wins."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from service.conversation.errors import Misconfigured
@@ -17,6 +18,22 @@ from service.conversation.settings.providers import ProviderSettings
 from service.conversation.settings.recall import RecallSettings
 from service.conversation.settings.summaries import SummarySettings
 from service.conversation.validation import explain_invalid
+
+
+def _as_browsers_send_it(origin: str) -> str:
+    found = re.fullmatch(r"([a-z][a-z0-9+.-]*://[^\s/?#*@]+)/?", origin.lower())
+    if not found:
+        raise ValueError("an origin is a scheme and a host, such as https://shop.example, with no path and no `*`")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", found[1])
+
+
+Origin = Annotated[str, AfterValidator(_as_browsers_send_it)]
+
+
+class Defaults(Options):
+    """What the server or a tenant sets for its sessions."""
+
+    system: str | None = Field(None, description="The system prompt of every session that has none of its own.")
 
 
 class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, SummarySettings, ProviderSettings):
@@ -49,8 +66,11 @@ class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, Summa
         30, gt=0, description="Sessions that the OpenAI routes made by themselves are erased after this long unused."
     )
     retention_days: float | None = Field(None, gt=0, description="Erase every session after this long unused.")
-    defaults: Options = Field(Options(), description="Session settings for the whole server.")
-    tenants: dict[str, Options] = Field({}, description="Session settings for each tenant, laid over `defaults`.")
+    cors_origins: tuple[Origin, ...] = Field(
+        (), description='A JSON list of the origins whose pages may call the API, such as `["https://shop.example"]`.'
+    )
+    defaults: Defaults = Field(Defaults(), description="Session settings and a system prompt for the whole server.")
+    tenants: dict[str, Defaults] = Field({}, description="The same for each tenant, laid over `defaults`.")
 
     @classmethod
     def settings_customise_sources(
@@ -66,6 +86,11 @@ class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, Summa
     def options_for(self, tenant: str, *layers: dict[str, Any]) -> Options:
         configured = (self.defaults, self.tenants.get(tenant))
         return resolve(*(each.layer() for each in configured if each and each.model_fields_set), *layers)
+
+    def system_for(self, tenant: str, *own: str | None) -> str | None:
+        """The system prompt in force: the first of `own` that is set, the tenant's, or the server's. "" sends none."""
+        layers = (*own, self.tenants.get(tenant, self.defaults).system, self.defaults.system)
+        return next((system for system in layers if system is not None), None) or None
 
 
 def load_settings() -> Settings:

@@ -1,0 +1,76 @@
+"""Sessions' titles: the one that was set, or else the user's opening words.
+
+The opening words are read from the log each time, so a turn does nothing for them and an erase leaves no copy.
+"""
+
+import re
+from collections.abc import Sequence
+
+from pydantic_core import from_json
+from sqlalchemy import Text, bindparam, cast, func, select
+
+from service.conversation.sessions import Session
+from service.storage.database import Database
+from service.storage.schema import messages, sessions
+
+TITLE_CHARS = 60
+"""About what a sidebar shows on two lines."""
+_START_CHARS = 2000
+"""Of a message's JSON. The rest is read only if this holds no words, as when an image comes first."""
+_SEARCHED_MESSAGES = 100
+"""A log whose first user message comes later than this has no opening words."""
+_OWNERS_A_QUERY = 1000
+
+_earlier = messages.alias()
+_FIRST_SEQ = (
+    select(_earlier.c.seq)
+    .where(_earlier.c.session_id == sessions.c.id)
+    .order_by(_earlier.c.seq)
+    .limit(_SEARCHED_MESSAGES)
+    .correlate(sessions)
+)
+_START = func.substr(cast(messages.c.body, Text), 1, _START_CHARS, type_=Text)
+_FIRST_USER_MESSAGE = (
+    select(messages.c.seq)
+    .where(messages.c.session_id == sessions.c.id, messages.c.seq.in_(_FIRST_SEQ), _START.like('%"role":"user"%'))
+    .order_by(messages.c.seq)
+    .limit(1)
+    .correlate(sessions)
+    .scalar_subquery()
+)
+_OPENINGS = (
+    select(messages.c.session_id, messages.c.seq, _START.label("start"))
+    .join_from(sessions, messages, (messages.c.session_id == sessions.c.id) & (messages.c.seq == _FIRST_USER_MESSAGE))
+    .where(sessions.c.id.in_(bindparam("owners", expanding=True)))
+)
+_WHOLE = select(messages.c.body).where(messages.c.session_id == bindparam("owner"), messages.c.seq == bindparam("seq"))
+
+
+async def titles_of(database: Database, listed: Sequence[Session]) -> list[str | None]:
+    owners = list({span.owner for session in listed if not session.title for span in session.spans()})
+    openings: dict[str, tuple[int, str]] = {}
+    for at in range(0, len(owners), _OWNERS_A_QUERY):
+        for owner, seq, start in await database.execute(_OPENINGS, owners=owners[at : at + _OWNERS_A_QUERY]):
+            words = _opening_words(from_json(start, allow_partial="trailing-strings"))
+            if not words and len(start) == _START_CHARS:
+                words = "".join(
+                    _opening_words(row.body) for row in await database.execute(_WHOLE, owner=owner, seq=seq)
+                )
+            openings[owner] = seq, words
+
+    def opening(session: Session) -> str | None:
+        found = ((span, openings[span.owner]) for span in session.spans() if span.owner in openings)
+        return next((words for span, (seq, words) in found if words and seq <= span.through), None)
+
+    return [session.title or opening(session) for session in listed]
+
+
+def _opening_words(message: dict[str, object]) -> str:
+    """The start of a message's text on one line, cut between words where it has any. The message may be cut short."""
+    content = message.get("content")
+    if isinstance(content, list):
+        content = " ".join(str(part.get("text", ""))[:_START_CHARS] for part in content if part.get("type") == "text")
+    line = " ".join(str(content or "")[:_START_CHARS].split())
+    if len(line) <= TITLE_CHARS:
+        return line
+    return re.sub(r" [^ ]{0,20}$", "", line[:TITLE_CHARS]) + "…"
