@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import takewhile
 
 import orjson
@@ -128,7 +129,16 @@ class Composer:
         )
         uncounted = len(request.background or "") + sum(message.tokens for message in arrived)
         prompt = await offload_if_large(uncounted, lambda: build(inputs, counter))
-        call = Call(prompt.messages, prompt.tokens, request.params, request.output_cap, counter.name, prompt.part_ends)
+        call = Call(
+            prompt.messages,
+            prompt.tokens,
+            request.params,
+            request.output_cap,
+            counter.name,
+            prompt.part_ends,
+            new_messages=len(asked),
+            conversation=_conversation_key(session, request),
+        )
         return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
 
     async def _earlier(
@@ -153,6 +163,13 @@ class Composer:
             tokens = await offload_if_large(len(system["content"]), lambda: counter.message(system))
             self._system_tokens[key] = tokens
         return tokens
+
+
+def _conversation_key(session: Session, request: TurnRequest) -> str:
+    """Forks share a prefix. A client that stores nothing has a new session each turn, but the same first message."""
+    if session.last_seq or not request.earlier:
+        return session.root_id
+    return sha256(orjson.dumps([session.tenant, session.user, request.earlier[0].body])).hexdigest()[:32]
 
 
 def pins_after(
