@@ -32,6 +32,11 @@ class Shares:
     def total(self) -> int:
         return self.summary + self.recent + self.recall + self.kept
 
+    @property
+    def history(self) -> int:
+        """The room that `plan_shares` divided into these."""
+        return self.total + _SUMMARY_FRAME * bool(self.summary)
+
 
 class Demand(NamedTuple):
     """The tokens that each part of the history could use in this turn."""
@@ -78,7 +83,7 @@ def allot(shares: Shares, history: int, demand: Demand) -> Shares:
     spare = history - protected - summary
     first = min(demand.recall, max(demand.referents, shares.recall // 2), spare)
     unclaimed = spare - demand.recall - max(min(demand.recent, shares.recent) - protected, 0)
-    kept = min(demand.kept, spare - first, max(_steady_kept(shares.total + _SUMMARY_FRAME), unclaimed))
+    kept = min(demand.kept, spare - first, max(_steady_kept(shares.history), unclaimed))
     recall = min(demand.recall, spare - kept)
     return Shares(summary, history - summary - kept - recall, recall, kept)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from service.context.budget import plan_budget
+from service.context.fold_point import PROTECTED_EXCHANGES, protected_start
 from service.context.shares import Shares, plan_shares
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
@@ -10,14 +11,13 @@ from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.providers.model import Model
 
-# Under a tiny budget every turn passes the trigger. These keep summaries to one in three exchanges.
-FEWEST_FOR_FIRST = 3
-FEWEST_FOR_NEXT = 8
-# History that has outgrown its share is folded an exchange sooner, while summaries average two in five exchanges.
-FEWEST_WHEN_FULL = 6
+FEWEST_FOLDED = 6
+"""Messages. Under a tiny budget every turn passes the trigger, and this keeps summaries to one in three exchanges."""
+FEWEST_FOLDED_WHEN_FULL = 4
 _MESSAGES_PER_SUMMARY = 5
-
+"""Turns that have outgrown their share are folded an exchange sooner, while summaries average no more than this."""
 _FEW_EXCHANGES = 200
+"""Tokens."""
 
 
 def standing_shares(session: Session, options: ContextOptions, model: Model) -> Shares:
@@ -36,17 +36,27 @@ def standing_shares(session: Session, options: ContextOptions, model: Model) -> 
     return plan_shares(options.strategy, max(0, room))
 
 
-def is_due(settings: Settings, session: Session, recent_share: int) -> bool:
+def is_due(settings: Settings, session: Session, recent_share: int, room: int = 0) -> bool:
+    """Whether the whole history nearly fills its `room`, and the turns since the last fold nearly fill their share.
+
+    The first summary is ready a little before the prompt needs it. A chat that never nears its budget pays for none.
+    """
     unsummarised = session.history_tokens - session.summary_covered_tokens
+    messages = session.last_seq - session.summary_through
+    trigger = settings.summary_trigger
+    if session.history_tokens <= trigger * room or unsummarised <= trigger * recent_share or not messages:
+        return False
+    protected = 2 * PROTECTED_EXCHANGES
+    staying = protected if protected * unsummarised // messages <= room // 2 and messages > protected else 2
     if not session.summary_version:
-        fewest = FEWEST_FOR_FIRST
-    elif unsummarised > recent_share and (session.summary_version + 1) * _MESSAGES_PER_SUMMARY <= session.last_seq:
-        fewest = FEWEST_WHEN_FULL
-    else:
-        fewest = FEWEST_FOR_NEXT
-    return (
-        session.last_seq - session.summary_through >= fewest and unsummarised > settings.summary_trigger * recent_share
-    )
+        return messages > staying
+    is_full = unsummarised > recent_share and (session.summary_version + 1) * _MESSAGES_PER_SUMMARY <= session.last_seq
+    return messages >= staying + (FEWEST_FOLDED_WHEN_FULL if is_full else FEWEST_FOLDED)
+
+
+def room_of(shares: Shares) -> int:
+    """The budget for history that these shares divide. With no share for recent turns, all is to be folded now."""
+    return shares.history if shares.recent else 0
 
 
 def tokens_to_keep(settings: Settings, session: Session, recent_share: int) -> int:
@@ -59,8 +69,8 @@ def tokens_to_keep(settings: Settings, session: Session, recent_share: int) -> i
     return int(min((1 - settings.summary_fold) * unsummarised, max(trigger / 4, min(trigger / 2, _FEW_EXCHANGES))))
 
 
-def first_kept(newest_first: Sequence[StoredMessage], keep: int) -> int | None:
-    """The seq that starts the newest whole blocks within `keep` tokens. The last block is kept whatever its size."""
+def first_kept(newest_first: Sequence[StoredMessage], keep: int, room: int) -> int | None:
+    """The seq that starts the newest whole exchanges within `keep` tokens, or the protected ones if they are more."""
     start, tokens = None, 0
     for message in newest_first:
         tokens += message.tokens
@@ -68,4 +78,5 @@ def first_kept(newest_first: Sequence[StoredMessage], keep: int) -> int | None:
             break
         if message.role == "user":
             start = message.seq
-    return start
+    messages = list(reversed(newest_first))
+    return start and min(start, messages[protected_start(messages, room // 2)].seq)

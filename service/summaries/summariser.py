@@ -57,7 +57,7 @@ class Summariser:
             return enqueue(session, "summary") if policy.is_due(self._settings, session, 0) else None
         return (
             enqueue(session, "summary", asdict(shares))
-            if policy.is_due(self._settings, session, shares.recent)
+            if policy.is_due(self._settings, session, shares.recent, policy.room_of(shares))
             else None
         )
 
@@ -67,7 +67,7 @@ class Summariser:
         if not shares.summary:
             return
         through = session.summary_through
-        if policy.is_due(self._settings, session, shares.recent):
+        if policy.is_due(self._settings, session, shares.recent, policy.room_of(shares)):
             through = await self._fold_through(session, shares)
         current = await self._store.current(session)
         chapters = current.chapters if current else ()
@@ -161,10 +161,11 @@ class Summariser:
 
     async def _fold_through(self, session: Session, shares: Shares) -> int:
         keep = policy.tokens_to_keep(self._settings, session, shares.recent)
-        limit = keep // 16 + 16
+        limit, room = keep // 16 + 16, policy.room_of(shares)
         while True:
             newest = await self._log.read(session, after=session.summary_through, limit=limit, newest_first=True)
-            start = policy.first_kept(newest, keep)
-            if len(newest) < limit or (start and sum(message.tokens for message in newest) > keep):
+            start = policy.first_kept(newest, keep, room)
+            tokens = sum(message.tokens for message in newest)
+            if len(newest) < limit or (start and start > newest[-1].seq and tokens > keep):
                 return start - 1 if start else session.summary_through
             limit *= 4

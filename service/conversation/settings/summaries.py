@@ -16,6 +16,9 @@ class SummarySettings(BaseModel):
         8000, ge=16, description="The longest summary, all chapters together. Its share of the budget is usually less."
     )
     summary_trigger: float = Field(
-        0.7, gt=0, le=1, description="Summarise when unsummarised history passes this part of the recent turns' share."
+        0.9,
+        gt=0,
+        le=1,
+        description="Summarise once the history passes this part of its budget, and unsummarised turns of their share.",
     )
     summary_fold: float = Field(0.3, gt=0, le=1, description="The least part of that history that a summary folds in.")
