@@ -23,6 +23,7 @@ class SpentOut(BaseModel):
     unpriced_calls: int = Field(description="Calls to a model with no known price. They add nothing to any cost.")
     input_tokens: int
     cached_tokens: int = Field(description="The part of `input_tokens` that the provider read from its prefix cache.")
+    cache_write_tokens: int = Field(description="The part of `input_tokens` that it wrote there, at a higher price.")
     output_tokens: int
     tokens: int
     cost: float

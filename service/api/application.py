@@ -32,7 +32,7 @@ from service.api import (
 from service.api.auth import OPEN_PATHS, AuthMiddleware
 from service.api.errors import error_response
 from service.api.json_response import Json
-from service.api.openai import chat_completions, models
+from service.api.openai import chat_completions, embeddings, models
 from service.api.openai.responses import conversations
 from service.api.openai.responses import routes as responses
 from service.api.permissions import OPENAPI_KEY
@@ -51,6 +51,7 @@ _ROUTES = (
     conversations,
     sessions,
     messages,
+    embeddings,
     models,
     search,
     token_count,

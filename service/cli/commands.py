@@ -163,11 +163,15 @@ def copy_to_postgres() -> None:
     run_copy()
 
 
-def doctor() -> None:
+def doctor(
+    live: Annotated[
+        bool, typer.Option(help="Also try a stream, a tool loop and a repeated prefix: about 12,000 paid tokens.")
+    ] = False,
+) -> None:
     """Check the database, Redis, provider, window and tokenizer, and say how to mend each.
 
     Run it with the environment that `longtalk serve` gets. It changes nothing, and asks the model for one short reply.
     """
     from service.cli.doctor import run_doctor
 
-    run_doctor()
+    run_doctor(live=live)

@@ -4,33 +4,27 @@ import asyncio
 import logging
 import os
 import sqlite3
-from contextlib import aclosing, closing
-from dataclasses import dataclass
+from contextlib import aclosing, closing, suppress
 from pathlib import Path
-from typing import Literal
 
 import typer
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from redis import Redis
 from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
+from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 
+from service.cli.doctor_models import check_models
+from service.cli.findings import Finding
 from service.cli.terminal import inert
 from service.conversation.errors import LongtalkError, Unavailable
-from service.conversation.messages import Message
-from service.conversation.replies import Call, Usage
 from service.conversation.settings import Settings, load_settings
-from service.providers.embedders import make_embedder
-from service.providers.model import Model
-from service.providers.models import Models
 from service.storage.database import Database, database_url
 from service.storage.migrate import alembic_config
 from service.storage.redis_client import ACL_ADVICE
-from service.tokens.counter import TokenCounter
+from service.storage.schema import sessions
 
-_PROVIDER_SECONDS = 60
-_PROBE: list[Message] = [{"role": "user", "content": "This is a test of the connection. 这是连接测试。Reply with OK."}]
 _POSTGRES_ADVICE = {
     "28": "Check the user and password in LONGTALK_DATABASE_URL.",
     "3D": "Create the database (createdb NAME), or correct its name in LONGTALK_DATABASE_URL.",
@@ -38,29 +32,28 @@ _POSTGRES_ADVICE = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    verdict: Literal["ok", "note", "skip", "FAIL"]
-    seen: str
-    advice: str = ""
-
-
-def run_doctor() -> None:
-    findings = asyncio.run(examine(load_settings()))
+def run_doctor(*, live: bool) -> None:
+    findings = asyncio.run(examine(load_settings(), live=live))
     for subject, finding in findings.items():
         colour = {"ok": "green", "FAIL": "red"}.get(finding.verdict, "yellow")
         typer.echo(f"{typer.style(finding.verdict.ljust(5), fg=colour)} {subject:<10} {inert(finding.seen)}")
-        if finding.advice:
-            typer.echo(f"{'':<16} {inert(finding.advice)}")
+        for line in finding.advice.splitlines():
+            typer.echo(f"{'':<16} {inert(line)}")
     raise typer.Exit(any(finding.verdict == "FAIL" for finding in findings.values()))
 
 
-async def examine(settings: Settings) -> dict[str, Finding]:
+async def examine(settings: Settings, *, live: bool = False) -> dict[str, Finding]:
     logging.getLogger("service").setLevel(logging.ERROR)
-    database, redis, model = await asyncio.gather(
-        _database(settings), asyncio.to_thread(_redis, settings), _model(settings)
-    )
-    return {"database": database, "redis": redis, **model}
+    database, redis = await asyncio.gather(_database(settings), asyncio.to_thread(_redis, settings))
+    in_use = await _models_of_sessions(settings) if "schema" in database.seen else []
+    return {"database": database, "redis": redis, **await check_models(settings, in_use, live=live)}
+
+
+async def _models_of_sessions(settings: Settings) -> list[str]:
+    with suppress(Unavailable, DBAPIError, sqlite3.Error):  # The database's own check says what is wrong.
+        async with aclosing(Database(settings)) as database, database.engine.connect() as connection:
+            return list(await connection.scalars(select(sessions.c.model).distinct()))
+    return []
 
 
 async def _database(settings: Settings) -> Finding:
@@ -127,58 +120,3 @@ def _redis(settings: Settings) -> Finding:
     except (RedisError, TypeError) as error:
         return Finding("FAIL", f"no answer ({type(error).__name__})", "Start Redis, or correct LONGTALK_REDIS_URL.")
     return Finding("ok", "answers")
-
-
-async def _model(settings: Settings) -> dict[str, Finding]:
-    """Each step needs the one before it, so what follows a failure is skipped."""
-    findings = dict.fromkeys(("provider", "window", "tokenizer"), Finding("skip", "mend the failure first"))
-    async with aclosing(Models(settings)) as models:
-        step = "provider"
-        try:
-            async with asyncio.timeout(_PROVIDER_SECONDS):
-                name = await models.name(None)
-                step = "tokenizer"
-                counter = await models.counter(name)
-                findings[step] = _tokenizer(counter, None)
-                step = "window"
-                model = await models.get(name)
-                findings[step] = _window(settings, model)
-                step = "provider"
-                reply = await model.complete(Call(_PROBE, counter.prompt(_PROBE, {}), output_cap=16))
-                findings |= {step: Finding("ok", f"{name} answers"), "tokenizer": _tokenizer(counter, reply.usage)}
-                if settings.summary_model:
-                    step = "summaries"
-                    summariser = await models.get(settings.summary_model)
-                    await summariser.complete(Call(_PROBE, summariser.counter.prompt(_PROBE, {}), output_cap=16))
-                    findings[step] = Finding("ok", f"{summariser.name} answers")
-                step = "embedder"
-                if embedder := make_embedder(settings, models):
-                    vectors, _ = await embedder.embed(["A test."])
-                    findings[step] = Finding("ok", f"{embedder.name}, {vectors.shape[1]} dimensions")
-        except LongtalkError as error:
-            # A window is often unknown only because the provider cannot be asked.
-            is_window = "LONGTALK_CONTEXT_WINDOW" in error.message
-            findings["provider" if step == "window" and not is_window else step] = Finding("FAIL", error.message)
-        except TimeoutError:
-            findings[step] = Finding("FAIL", f"no answer in {_PROVIDER_SECONDS} seconds", "Check OPENAI_BASE_URL.")
-    return findings
-
-
-def _window(settings: Settings, model: Model) -> Finding:
-    seen = f"{model.window:,} tokens"
-    cap = settings.defaults.context.max_prompt_tokens
-    if cap and cap > model.window:
-        return Finding("note", f"{seen}, less than max_prompt_tokens", "The window wins. Lower the cap, or enlarge it.")
-    return Finding("ok", seen)
-
-
-def _tokenizer(counter: TokenCounter, usage: Usage | None) -> Finding:
-    ours = counter.prompt(_PROBE, {})
-    theirs = usage.prompt_tokens if usage and not usage.estimated else None
-    compared = f"; a test prompt counts {ours} here and {theirs} at the provider" if theirs else ""
-    advice = "For exact counts, set LONGTALK_TOKENIZER to the model's Hugging Face repository or folder."
-    if not counter.exact:
-        return Finding("note", f"an estimate, which learns from reported usage{compared}", advice)
-    if theirs and theirs > ours + 2:
-        return Finding("note", f"{counter.name} counts too few{compared}", advice)
-    return Finding("ok", f"{counter.name}{compared}")

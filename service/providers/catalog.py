@@ -29,6 +29,7 @@ def look_up(name: str, base_url: str | None) -> "ModelInfo | None":
     bare = name.rpartition("/")[2]
     candidates = [(seller, name) for seller in sellers if base_url and re.match(seller.api_pattern, base_url)]
     candidates += [(seller, bare) for seller in sellers if seller.model_match and seller.model_match.is_match(bare)]
+    candidates += [(seller, bare) for seller in sellers if seller.id == "openai" and bare.startswith("text-embedding-")]
     return next(filter(None, (seller.find_model(ref, all_providers=sellers) for seller, ref in candidates)), None)
 
 

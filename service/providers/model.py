@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
@@ -27,15 +26,12 @@ from service.providers.cache_markers import cache_params, marked
 from service.providers.parameters import Omission, RefusedParameters, changed_profile, without_sampling
 from service.providers.refusals import Refusal
 from service.providers.repairs import Repair
+from service.providers.retries import seconds_before_retry
 from service.providers.sendable import sendable
 from service.providers.sizing import Sizing
-from service.providers.upstream import BrokenOff, Unreachable, Upstream
+from service.providers.upstream import BrokenOff, Upstream
 from service.tokens.counter import TokenCounter
 
-_FIRST_WAIT_SECONDS = 0.5
-"""Before the first retry, at most. It doubles with each, and is spread so that callers do not return together."""
-_LONGEST_WAIT_SECONDS = 8
-"""A provider that asks for a longer wait is not waited for: a user is watching, and a fallback may be ready."""
 _MOST_CHANGES = 16
 """Changed requests for one call. Each is refused without charge, but takes a round trip."""
 _REPAIR_SECONDS = 1800
@@ -222,7 +218,6 @@ class Model:
 
     async def _recover(self, attempt: _Attempt, error: Refusal | UpstreamFailed) -> None:
         """Return when the attempt is worth sending again. Otherwise raise the error that the caller gets."""
-        wait = None
         if isinstance(error, Refusal):
             error.sent = attempt.payload
             if overflow := error.overflow():
@@ -232,16 +227,7 @@ class Model:
                 attempt.first_refusal = attempt.first_refusal or error
                 attempt.changes += 1
                 return
-            is_passing, wait = error.is_passing, error.retry_after
-        else:
-            is_passing = isinstance(error, Unreachable | BrokenOff)  # A timeout has kept the user long enough.
-        if wait is None:
-            wait = min(_FIRST_WAIT_SECONDS * 2**attempt.retries, _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
-        if (
-            not is_passing
-            or attempt.retries >= self._upstream.settings.upstream_retries
-            or wait > _LONGEST_WAIT_SECONDS
-        ):
+        if (wait := seconds_before_retry(error, attempt.retries, self._upstream.settings.upstream_retries)) is None:
             raise self._explained(attempt, error) from None
         attempt.retries += 1
         await asyncio.sleep(wait)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -19,7 +19,7 @@ from service.conversation.replies import Usage
 from service.conversation.settings.providers import ModelEntry, ProviderSettings
 from service.providers.catalog import Tariff, load_catalog, look_up
 from service.providers.discovery import Discovery
-from service.providers.embeddings import embed
+from service.providers.embeddings import Batch, Input, embed, embed_batches
 from service.providers.facts import NO_FACTS, Facts, facts_for
 from service.providers.model import Model
 from service.providers.profiles import profile_for
@@ -90,7 +90,14 @@ class Models:
         """The models to try in order when this one fails."""
         return self._entry(self._served_as(name)).fallbacks
 
-    async def facts(self, name: str) -> Facts:
+    async def retirement(self, name: str) -> tuple[Facts, bool] | None:
+        """The facts of a model that is due to go and has no successor set, and whether its maker is who serves it."""
+        facts, provider = await self._facts(name), self._find_provider(name)
+        if not facts.retires or name in self._settings.successors:
+            return None
+        return facts, provider is not None and provider.upstream.kind.name == facts.maker
+
+    async def _facts(self, name: str) -> Facts:
         """What is known of a model, with what its provider lists if it can be asked."""
         provider, facts = self._find_provider(name), self._known_facts(name)
         with suppress(LongtalkError):
@@ -100,7 +107,7 @@ class Models:
 
     async def names(self) -> list[str]:
         """The models that callers may choose, the default first. A provider that cannot be asked adds none."""
-        names = self._configured_names()
+        names = self.configured_names()
         with suppress(LongtalkError):
             names.insert(0, await self.name(None))
         for provider in self._providers():
@@ -118,10 +125,18 @@ class Models:
         return tariff.charge(usage)
 
     async def embed(self, name: str, texts: Sequence[str]) -> tuple[NDArray[np.float32], Usage]:
-        upstream = self._provider(name).upstream
-        if name not in self._tariffs:
-            self._tariffs[name] = await asyncio.to_thread(self._tariff, name)
-        return await embed(upstream, self._entry(name).upstream_name or name, texts)
+        return await embed(*await self._embedding_model(name), texts)
+
+    async def embed_batches(
+        self, name: str, inputs: Sequence[Input], params: Mapping[str, Any]
+    ) -> AsyncIterator[Batch]:
+        """For a caller, with retries. No other model stands in, since its vectors would not be comparable."""
+        upstream, upstream_name = await self._embedding_model(name)
+        async for batch in embed_batches(upstream, upstream_name, inputs, params, self._settings.upstream_retries):
+            yield batch
+
+    def embedding_batch(self, name: str) -> int:
+        return self._provider(name).upstream.kind.embedding_batch
 
     async def warm(self) -> None:
         """Do the slow imports and loads before the first turn needs them. That turn reports whatever fails here."""
@@ -159,6 +174,12 @@ class Models:
         entries = self._settings.providers
         return any("*" in "".join(entries[name].models) for name, each in self._named.items() if each is provider)
 
+    async def _embedding_model(self, name: str) -> tuple[Upstream, str]:
+        upstream = self._provider(name).upstream
+        if name not in self._tariffs:
+            self._tariffs[name] = await asyncio.to_thread(self._tariff, name)
+        return upstream, self._entry(name).upstream_name or name
+
     def _served_as(self, name: str) -> str:
         while name in self._settings.successors:
             name = self._settings.successors[name]
@@ -172,7 +193,7 @@ class Models:
         """A model that the operator chose, or that its maker has retired, is not the caller's mistake."""
         facts = self._known_facts(name)
         said = " ".join(filter(None, [refusal.message, retirement(name, facts), advice(name, facts)]))
-        if facts.is_retired or name == self._default or name in self._configured_names():
+        if facts.is_retired or name == self._default or name in self.configured_names():
             return Misconfigured(said, code="model_unavailable")
         return InvalidRequest(said, code=refusal.code, param="model")
 
@@ -203,13 +224,13 @@ class Models:
             param="model",
         )
 
-    def _configured_names(self) -> list[str]:
+    def configured_names(self) -> list[str]:
         settings = self._settings
         listed = [name for entry in settings.providers.values() for name in entry.models if "*" not in name]
         return [name for name in (settings.model, *settings.models, *listed) if name and self._find_provider(name)]
 
     async def _find_default(self) -> str:
-        choices: Sequence[str] = list(dict.fromkeys(self._configured_names()))
+        choices: Sequence[str] = list(dict.fromkeys(self.configured_names()))
         if provider := self._catch_all:
             if provider.upstream.base_url is None:
                 raise Misconfigured(NO_PROVIDER)
@@ -234,7 +255,7 @@ class Models:
                 outage = error
         facts = self._known_facts(name)
         if upstream.kind.name == "anthropic" and not facts.max_output_tokens:  # A model newer than this release.
-            facts = await self.facts(name)
+            facts = await self._facts(name)
         if "api" not in entry.model_fields_set and (api := self._api_of(provider)):
             entry = entry.model_copy(update={"api": api})
         profile = profile_for(self._known_as(name), upstream.kind, entry, facts)
@@ -267,7 +288,7 @@ class Models:
         if provider.upstream.base_url is None:
             return Misconfigured(NO_PROVIDER)
         mend = f'Set LONGTALK_CONTEXT_WINDOW, or context_window under [models."{name}"] in longtalk.toml.'
-        if name not in self._configured_names():
+        if name not in self.configured_names():
             with suppress(UpstreamFailed, RateLimited):
                 if (listing := await provider.listing()) and name not in listing:
                     unlisted = f"{provider.upstream.label} lists no model {name!r}. If it does serve it, its window"

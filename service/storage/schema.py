@@ -196,6 +196,7 @@ USAGE_COUNTS = (
     "unpriced_calls",
     "input_tokens",
     "cached_tokens",
+    "cache_write_tokens",
     "output_tokens",
     "context_saved_tokens",
     "cache_hits",

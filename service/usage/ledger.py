@@ -6,7 +6,7 @@ from typing import Literal
 from sqlalchemy import UpdateBase, func
 
 from service.conversation.replies import Usage
-from service.conversation.sessions import Session, now
+from service.conversation.sessions import Caller, Session, now
 from service.providers.models import Models
 from service.storage.database import Database
 from service.storage.schema import USAGE_COSTS, USAGE_COUNTS, usage
@@ -14,10 +14,13 @@ from service.storage.writes import Binder, Write
 
 CallKind = Literal["chat", "summary", "embedding", "verifier"]
 
+CALLERS_EMBEDDINGS = "embeddings:"
+"""With the tenant, this stands for the session of a call to /v1/embeddings. It is not Longtalk's own."""
+
 ASSUMPTIONS = (
     "The baseline resends the whole history on every turn, even past the model's window, and gets the same replies.",
     "In `cost`, all resent history hits the provider's prefix cache, however short or old, at the model's price for "
-    "cached input, and each message is written to it once. That is the baseline's best case.",
+    "cached input. That is the baseline's best case.",
     "In `cost_without_prefix_cache`, the history that Longtalk left out is charged at today's full input price.",
     "An early stop is credited with an estimate: as many output tokens again as had been written, and at most 100.",
 )
@@ -59,6 +62,19 @@ def _with_history_cached(used: Usage, more: int, session: Session, saved: Saving
     return Usage(prompt, used.completion_tokens, cached - reply, cache_write_tokens=written)
 
 
+def _spent(used: Usage, cost: float | None) -> dict[str, float]:
+    return {
+        "calls": 1,
+        "estimated_calls": int(used.estimated),
+        "unpriced_calls": int(cost is None),
+        "input_tokens": used.prompt_tokens,
+        "cached_tokens": used.cached_tokens,
+        "cache_write_tokens": used.cache_write_tokens,
+        "output_tokens": used.completion_tokens,
+        "cost": cost or 0,
+    }
+
+
 def _add_usage(bind: Binder) -> UpdateBase:
     row = bind.insert(usage, *usage.c.keys())
     totals = {name: usage.c[name] + row.excluded[name] for name in _AMOUNTS}
@@ -84,9 +100,7 @@ class Ledger:
             tokens = used.prompt_tokens + used.completion_tokens
             amounts.update(cache_hits=1, cache_saved_tokens=tokens, cache_saved_cost=cost or 0)
         else:
-            amounts.update(calls=1, estimated_calls=int(used.estimated), unpriced_calls=int(cost is None))
-            amounts.update(input_tokens=used.prompt_tokens, cached_tokens=used.cached_tokens)
-            amounts.update(output_tokens=used.completion_tokens, cost=cost or 0)
+            amounts.update(_spent(used, cost))
         if saved.trimmed_tokens:
             whole = price(model, _with_history_cached(used, saved.trimmed_tokens, session, saved))
             amounts.update(context_saved_tokens=saved.trimmed_tokens, context_saved_cost=(whole or 0) - (cost or 0))
@@ -98,3 +112,15 @@ class Ledger:
 
     async def record(self, session: Session, kind: CallKind, model: str, used: Usage, key_id: str = "") -> None:
         await self._database.write(self.entry(session, kind, model, used, key_id))
+
+    async def record_embeddings(self, caller: Caller, model: str, used: Usage) -> None:
+        """Embeddings that a caller asked for, outside any session."""
+        place = {
+            "tenant": caller.tenant,
+            "session_id": CALLERS_EMBEDDINGS + caller.tenant,
+            "user": None,
+            "day": now().date(),
+        }
+        amounts = _NOTHING | _spent(used, self._models.price(model, used))
+        row = {**place, "model": model, "kind": "embedding", "key_id": caller.key_id, **amounts}
+        await self._database.write(Write(_add_usage, row))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Select, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, func, literal_column, select, tuple_
 
 from service.conversation.errors import InvalidRequest
 from service.conversation.replies import Usage
@@ -18,7 +18,7 @@ from service.providers.models import Models
 from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
 from service.storage.schema import USAGE_COSTS, USAGE_COUNTS, usage
-from service.usage.ledger import CallKind
+from service.usage.ledger import CALLERS_EMBEDDINGS, CallKind
 
 Grouping = Literal["day", "model", "tenant", "session", "user", "kind"]
 Sorting = Literal["id", "tokens"]
@@ -28,7 +28,20 @@ _CAUSES = ("context", "cache", "early_stop", "embedding")
 _CHARGED_TO = {"summary": "context", "verifier": "cache", "embedding": "embedding"}
 """The cause that pays for each of Longtalk's own calls. Embeddings serve recall and the cache alike."""
 
-_SPENT = ("calls", "estimated_calls", "unpriced_calls", "input_tokens", "cached_tokens", "output_tokens")
+_SPENT = (
+    "calls",
+    "estimated_calls",
+    "unpriced_calls",
+    "input_tokens",
+    "cached_tokens",
+    "cache_write_tokens",
+    "output_tokens",
+)
+_GROUPS = (
+    usage.c.model,
+    usage.c.kind,
+    usage.c.session_id.like(literal_column(f"'{CALLERS_EMBEDDINGS}%'")).label("is_callers"),
+)
 _SUMS = [func.sum(usage.c[name]).label(name) for name in USAGE_COUNTS + USAGE_COSTS]
 _TOKENS = func.sum(usage.c.input_tokens + usage.c.output_tokens)
 
@@ -87,7 +100,7 @@ class UsageReport:
             counts.update({name: int(row._mapping[name]) for name in USAGE_COUNTS})
             for name in USAGE_COSTS:
                 costs[name] += row._mapping[name]
-            if cause := _CHARGED_TO.get(row.kind):
+            if (cause := _CHARGED_TO.get(row.kind)) and not row.is_callers:
                 counts[f"{cause}_own_tokens"] += int(row.input_tokens + row.output_tokens)
                 costs[f"{cause}_own_cost"] += row.cost
             if row.context_saved_tokens:
@@ -121,9 +134,7 @@ class UsageReport:
 
 
 def _sums(selection: Selection) -> Select[*tuple[Any, ...]]:
-    return (
-        select(usage.c.model, usage.c.kind, *_SUMS).where(*selection.conditions()).group_by(usage.c.model, usage.c.kind)
-    )
+    return select(*_GROUPS, *_SUMS).where(*selection.conditions()).group_by(*_GROUPS)
 
 
 def _by_tokens(groups: Select[Any], key: ColumnElement[Any], cursor: Any, paging: Paging) -> Select[Any]:
