@@ -26,19 +26,21 @@ from service.api import (
     sessions,
     token_count,
     transcripts,
+    turn_streams,
     turns,
     user_tokens,
 )
 from service.api.auth import OPEN_PATHS, AuthMiddleware
 from service.api.errors import error_response
+from service.api.event_stream import OpenStreams
 from service.api.json_response import Json
 from service.api.openai import chat_completions, embeddings, models
 from service.api.openai.responses import conversations
 from service.api.openai.responses import routes as responses
 from service.api.permissions import OPENAPI_KEY
 from service.api.request_log import RequestLog
-from service.api.turn_response import OpenStreams
 from service.services import Services
+from service.streams.running import open_running_turns
 
 _REMEMBERED_OWNERS = 20_000
 """Sessions whose user is kept in memory, at about 300 bytes each, so that a token's turn need not read it."""
@@ -49,6 +51,7 @@ _ROUTES = (
     chat_completions,
     responses,
     conversations,
+    turn_streams,
     sessions,
     messages,
     embeddings,
@@ -88,9 +91,13 @@ def make_application(
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        async with open_services() as services:
+        async with (
+            open_services() as services,
+            open_running_turns(services.settings, services.redis, services.turns.leases) as running,
+        ):
             yield {
                 "services": services,
+                "running": running,
                 "session_users": LRUCache(_REMEMBERED_OWNERS),
                 "streams": OpenStreams(services.settings.max_streams),
             }

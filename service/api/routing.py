@@ -22,10 +22,12 @@ from service.storage.idempotency import Idempotency
 from service.storage.keys import Grant, UserGrant
 from service.storage.paging import Paging
 from service.storage.sessions import no_session
+from service.streams.running import RunningTurns
 
 T = TypeVar("T")
 
 MAX_SEQ = 2**31 - 1
+_DELIVERY_FIELDS = ("stream", "stream_options", "detach")
 _JSON = (b"content-type", b"application/json")
 _INLINE_JSON_BYTES = 100_000
 """At most about ten milliseconds of parsing and validation. A larger body goes to a thread."""
@@ -42,6 +44,10 @@ class ApiRequest(Request):
     @property
     def services(self) -> Services:
         return cast(Services, self.scope["state"]["services"])
+
+    @property
+    def running(self) -> RunningTurns:
+        return cast(RunningTurns, self.scope["state"]["running"])
 
     @property
     def grant(self) -> Grant:
@@ -93,7 +99,7 @@ class ApiRequest(Request):
             return None
         if not 0 < len(key) <= 255 or not key.isprintable():
             raise InvalidRequest("Idempotency-Key must be 1 to 255 printable characters.")
-        body = {name: value for name, value in (self.parsed or {}).items() if name not in ("stream", "stream_options")}
+        body = {name: value for name, value in (self.parsed or {}).items() if name not in _DELIVERY_FIELDS}
         fingerprint = hashlib.sha256(orjson.dumps((self.scope["path"], body), option=orjson.OPT_SORT_KEYS))
         if self.user_grant:  # No key holds a line break, so one user cannot guess at or block another's.
             key = f"{self.user_grant.name}\n{key}"

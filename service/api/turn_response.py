@@ -1,9 +1,8 @@
 """Runs a turn as an HTTP response, plain or streamed, for any surface."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -11,17 +10,16 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from service.api.errors import describe
+from service.api.event_stream import EventStream, on_disconnect
 from service.api.json_response import Json
 from service.api.routing import ApiRequest
-from service.conversation.errors import RateLimited
+from service.conversation.errors import Conflict
 from service.conversation.replies import Chunk
+from service.streams.running import RunningTurn
+from service.turns.generation import CANCELLED, DROPPED
 from service.turns.requests import Answer, ClientGone, Listener, Opening
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
+TakeTurn = Callable[[Listener], Awaitable[Answer]]
 
 
 def sse(event: str | None, data: Any) -> bytes:
@@ -52,84 +50,71 @@ class Presenter(ABC):
         """The last events of a stream that has begun. A failure before that is an ordinary HTTP error."""
 
 
-class OpenStreams:
-    """Counts the streams open in this process, and refuses those past the limit."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self.count = 0
-
-    @contextmanager
-    def one_more(self) -> Iterator[None]:
-        if self.count >= self._limit:
-            message = f"This process has {self._limit} streams open (LONGTALK_MAX_STREAMS)."
-            raise RateLimited(message, retry_after=1, code="too_many_streams")
-        self.count += 1
-        try:
-            yield
-        finally:
-            self.count -= 1
-
-
 class TurnResponse(Response):
-    """A response that runs its turn while it is being sent, so that a disconnect can end the turn."""
+    """A response that runs its turn while it is being sent, so that a disconnect or a cancel can end the turn."""
 
-    def __init__(
-        self, request: ApiRequest, run: Callable[[Listener], Awaitable[Answer]], presenter: Presenter, *, stream: bool
-    ) -> None:
+    def __init__(self, request: ApiRequest, run: TakeTurn, presenter: Presenter, *, stream: bool) -> None:
         self.background = None
         self._request = request
         self._run = run
         self._presenter = presenter
         self._stream = stream
-        self._begun = False
+        self._turn: RunningTurn
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = self._request
         await request.services.allowances.check_quota(request.grant)
-        self._send = send
-        self._gone = asyncio.create_task(_disconnect(receive))
-        try:
-            with suppress(ClientGone):
-                if self._stream:
-                    with request.state.streams.one_more():
-                        await self._run_streamed()
-                else:
-                    # With a key the client can come back for the answer. Without one, its retry would double the turn.
-                    gone = None if "idempotency-key" in request.headers else self._gone
-                    listener = Listener(gone, None, self._presenter.begin)
-                    await self._presenter.plain(await self._run(listener))(scope, receive, send)
-        finally:
-            self._gone.cancel()
+        with (
+            request.running.track(request.caller.tenant) as self._turn,
+            on_disconnect(receive, self._client_left),
+            suppress(ClientGone),
+        ):
+            if self._stream:
+                with request.state.streams.one_more():
+                    await self._run_streamed(send)
+            else:
+                await self._presenter.plain(await self._answer(None))(scope, receive, send)
 
-    async def _run_streamed(self) -> None:
+    def _client_left(self) -> None:
+        # With a key the client can come back for a plain answer. Without one, its retry would double the turn.
+        if self._stream or "idempotency-key" not in self._request.headers:
+            self._turn.interrupt(DROPPED)
+
+    def _begin(self, opening: Opening) -> None:
+        self._turn.opening = opening
+        self._request.running.place(self._turn, opening.session_id)
+        self._presenter.begin(opening)
+
+    async def _answer(self, send: Callable[[list[Chunk]], Awaitable[None]] | None) -> Answer:
         try:
-            last = self._presenter.done(await self._run(Listener(self._gone, self._send_deltas, self._presenter.begin)))
+            return await self._run(Listener(self._turn.stop, send, self._begin))
+        except ClientGone:
+            if self._turn.stopped_by == CANCELLED:
+                message = "The turn was cancelled before it had text to keep, so nothing was stored."
+                raise Conflict(message, code="turn_cancelled") from None
+            raise
+
+    def _open_stream(self, send: Send) -> EventStream:
+        stall_seconds = self._request.services.settings.stalled_client_seconds
+        return EventStream(send, stall_seconds, self._presenter.stream_headers)
+
+    async def _run_streamed(self, send: Send) -> None:
+        client, presenter, turn = self._open_stream(send), self._presenter, self._turn
+
+        async def send_deltas(chunks: list[Chunk]) -> None:
+            if events := presenter.deltas(chunks):
+                try:
+                    await client.write(events)
+                except ClientGone:
+                    turn.interrupt(DROPPED)
+                    raise
+
+        try:
+            with client.keep_alive(may_begin=lambda: turn.opening):
+                last = presenter.done(await self._answer(send_deltas))
         except Exception as error:
-            if not self._begun or isinstance(error, ClientGone):
+            if not client.begun or isinstance(error, ClientGone):
                 raise
-            last = self._presenter.failed(describe(error)[1])
-        if not self._gone.done():
-            await self._write(last, more=False)
-
-    async def _send_deltas(self, chunks: list[Chunk]) -> None:
-        if events := self._presenter.deltas(chunks):
-            await self._write(events, more=True)
-
-    async def _write(self, events: bytes, *, more: bool) -> None:
-        if not self._begun:
-            self._begun = True
-            own = [(name.encode(), value.encode()) for name, value in self._presenter.stream_headers().items()]
-            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS + own})
-        try:
-            # A client that stops reading would otherwise hold its session for ever.
-            async with asyncio.timeout(self._request.services.settings.stalled_client_seconds):
-                await self._send({"type": "http.response.body", "body": events, "more_body": more})
-        except TimeoutError:
-            self._gone.cancel()
-            raise ClientGone from None
-
-
-async def _disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+            last = presenter.failed(describe(error)[1])
+        if turn.stopped_by != DROPPED:
+            await client.write(last, more=False)

@@ -12,6 +12,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -29,6 +30,8 @@ from service.storage.sessions import LIVE, SESSION_COLUMNS, Sessions, no_session
 from service.storage.writes import Binder, Stale, Write, guarded
 
 TOKEN_LENGTH = 16
+PROCESS_ID_LENGTH = 8
+"""A token begins with the id of its process, so that others can tell where a turn is running."""
 LONGEST_PAUSE = 0.1
 """Seconds between tries for a lease that another process holds. A waiter that has slowed to this asks to be next."""
 HANDOVER_SECONDS = 0.5
@@ -59,6 +62,9 @@ _CLAIM_UNSYNCED = _CLAIM.returning(func.set_config("synchronous_commit", "off", 
 _ASK_TO_BE_NEXT = _THIS.where(_NOBODY_NEXT, ~_MINE).values(lease_token=sessions.c.lease_token + bindparam("token"))
 _EXTEND = _THIS.where(_MINE).values(lease_until=bindparam("until"))
 _RELEASE = _THIS.where(_MINE).values(_release_values(bindparam("until")))
+_HELD = select(sessions.c.lease_token, sessions.c.lease_until, sessions.c.last_seq).where(
+    sessions.c.id == bindparam("session"), sessions.c.tenant == bindparam("owner"), LIVE
+)
 _STORED = select(messages.c.created_at, messages.c.body).where(
     messages.c.session_id == bindparam("session"), messages.c.seq == bindparam("seq")
 )
@@ -78,6 +84,16 @@ def _fence(bind: Binder) -> UpdateBase:
             **_release_values(bind("handover_until")),
         )
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """The process that last claimed a session."""
+
+    process_id: str
+    is_live: bool
+    """False once the lease has lapsed, as it does when its process dies."""
+    last_seq: int
 
 
 class Lease:
@@ -146,6 +162,7 @@ class Leases:
     def __init__(self, settings: Settings, database: Database, sessions: Sessions) -> None:
         self._database = database
         self._sessions = sessions
+        self.process_id = secrets.token_hex(PROCESS_ID_LENGTH // 2)
         self._seconds = settings.lease_seconds
         self._wait_seconds = settings.turn_wait_seconds
         self._claim = _CLAIM_UNSYNCED if database.is_postgres else _CLAIM
@@ -175,8 +192,16 @@ class Leases:
         finally:
             queue.release()
 
+    async def holder(self, tenant: str, session_id: str) -> Holder | None:
+        """None if the session's last lease was released."""
+        rows = await self._database.execute(_HELD, session=session_id, owner=tenant) if is_id(session_id) else ()
+        if not (rows and rows[0].lease_token):
+            return None
+        token, until, last_seq = rows[0]
+        return Holder(token[:PROCESS_ID_LENGTH], until > time.time(), last_seq)
+
     async def _claim_by(self, deadline: float, tenant: str, session_id: str) -> Lease:
-        token, pause = secrets.token_hex(TOKEN_LENGTH // 2), 0.005
+        token, pause = self.process_id + secrets.token_hex((TOKEN_LENGTH - PROCESS_ID_LENGTH) // 2), 0.005
         while True:
             moment = time.time()
             rows = await self._database.execute(

@@ -29,6 +29,8 @@ TIMEOUT_SECONDS = 0.5
 """For one command. A healthy server answers hundreds of times sooner, and a turn may be waiting."""
 RETRY_SECONDS = 1.0
 """How long Redis is left alone after a failure, so that an outage delays one caller a second."""
+BLOCK_SECONDS = 3
+"""For one blocking read. A connection that has died in silence is found out after this."""
 
 ACL_ADVICE = "Its user needs pub/sub channels, which an ACL denies by default: ACL SETUSER NAME allchannels"
 _DENIED = re.compile(r"ACL failure|can't (publish|access|run)")
@@ -50,6 +52,27 @@ class RedisClient:
 
     async def is_reachable(self) -> bool:
         return await self.try_call(lambda redis: redis.exists(self.key("health", "probe"))) is not None
+
+    async def push(self, key: str, value: bytes, expiry_seconds: int) -> bool:
+        """Append to a list. False if Redis is away."""
+
+        async def append(redis: Any) -> Any:
+            async with redis.pipeline() as pipeline:
+                return await pipeline.rpush(key, value).expire(key, expiry_seconds).execute()
+
+        return await self.try_call(append) is not None
+
+    async def pop(self, key: str) -> bytes:
+        """Wait for a list's first value, through any outage."""
+        while True:
+            try:
+                async with self.docket.redis() as redis:
+                    popped = await wait_for_peer(BLOCK_SECONDS + RETRY_SECONDS, redis.blpop([key], BLOCK_SECONDS))
+            except Exception:  # `try_action` reports an outage, to callers that it holds up.
+                await asyncio.sleep(TIMEOUT_SECONDS)
+            else:
+                if popped:
+                    return popped[1]
 
     async def try_call(self, command: Callable[[Any], Awaitable[T]]) -> T | None:
         """Run `command` on the Redis client, as `try_action` does."""

@@ -119,6 +119,7 @@ async def running(settings, *, worker=True):
         try:
             async with Client(url) as client:
                 client.services = server.lifespan.state["services"]
+                client.running = server.lifespan.state["running"]
                 yield client
         finally:
             server.should_exit = True

@@ -16,4 +16,7 @@ class LimitSettings(BaseModel):
     max_streams: int = Field(2000, ge=1, description="Open streams in one process.")
     turn_wait_seconds: float = Field(60, ge=0, description="How long a turn waits for a busy session before a 409.")
     stalled_client_seconds: float = Field(30, gt=0, description="A stream that is not read for this long is dropped.")
+    stream_keep_seconds: float = Field(
+        120, ge=0, description="How long a detached turn's events outlive it. Later, the stored reply stands for them."
+    )
     idempotency_hours: float = Field(24, gt=0, description="How long an Idempotency-Key replays its answer.")
