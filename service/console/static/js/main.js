@@ -3,7 +3,7 @@
 import { fill, h } from "./core/dom.js";
 import { locale, t } from "./core/i18n.js";
 import { adminKey, forgetKey, language, setLanguage, setTheme, theme } from "./core/preferences.js";
-import { link, place, redraw } from "./core/router.js";
+import { link, currentRoute, redraw } from "./core/router.js";
 import { sessionsPage } from "./pages/sessions.js";
 import { signInPage } from "./pages/sign-in.js";
 import { empty } from "./parts/states.js";
@@ -61,7 +61,7 @@ function bar(section) {
 }
 
 function draw() {
-  const { path, query } = place();
+  const { path, query } = currentRoute();
   const [section = "sessions", id] = path;
   const main = h("main", { tabindex: -1 }, page(section, id, query));
   document.documentElement.lang = locale();

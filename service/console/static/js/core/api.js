@@ -50,7 +50,7 @@ export async function* events(path, options) {
 export const readSession = (id) => get(`admin/sessions/${encodeURIComponent(id)}`);
 
 /** Calls on one session: `own` through its tenant's routes, and `admin` through the operator's. */
-export function about({ id, tenant }) {
+export function sessionApi({ id, tenant }) {
   return {
     own: (method, path, options) => call(method, `v1/sessions/${id}${path}`, { tenant, ...options }),
     admin: (method, path, options) => call(method, `admin/sessions/${id}${path}`, options),

@@ -5,17 +5,17 @@ export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
   element.classList.add(...classes);
-  return dress(element, rest);
+  return applyArguments(element, rest);
 }
 
 export function svg(tag, ...rest) {
-  return dress(document.createElementNS("http://www.w3.org/2000/svg", tag), rest);
+  return applyArguments(document.createElementNS("http://www.w3.org/2000/svg", tag), rest);
 }
 
 /** Replaces the children. If one of them had the focus, its successor with the same `data-key` takes it. */
 export function fill(element, ...children) {
   const focused = element.contains(document.activeElement) ? document.activeElement.dataset.key : null;
-  element.replaceChildren(...present(children));
+  element.replaceChildren(...withoutBlanks(children));
   if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
   return element;
 }
@@ -30,7 +30,7 @@ export function debounced(action, milliseconds = 200) {
 
 export const percent = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 
-function dress(element, rest) {
+function applyArguments(element, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
@@ -38,10 +38,10 @@ function dress(element, rest) {
     else if (name === "style") Object.assign(element.style, value);
     else element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...present(rest));
+  element.append(...withoutBlanks(rest));
   return element;
 }
 
-function present(children) {
+function withoutBlanks(children) {
   return children.flat(Infinity).filter((child) => child != null && child !== false);
 }

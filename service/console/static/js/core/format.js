@@ -18,7 +18,7 @@ const dollars = { style: "currency", currency: "USD", currencyDisplay: "narrowSy
 export const number = numeric({ maximumFractionDigits: 0 });
 export const compact = numeric({ notation: "compact", maximumFractionDigits: 1 });
 export const share = numeric({ style: "percent", maximumFractionDigits: 1 });
-export const moment = dated({ dateStyle: "medium", timeStyle: "short" });
+export const dateTime = dated({ dateStyle: "medium", timeStyle: "short" });
 export const utcDay = dated({ month: "short", day: "numeric", timeZone: "UTC" });
 
 export const money = (value) =>

@@ -13,8 +13,8 @@ export const setTheme = (value) => localStorage.setItem(THEME, value);
 
 export const adminKey = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
-export function keepKey(key, { beyondThisTab }) {
-  (beyondThisTab ? localStorage : sessionStorage).setItem(KEY, key);
+export function keepKey(key, { persist }) {
+  (persist ? localStorage : sessionStorage).setItem(KEY, key);
 }
 
 export function forgetKey() {

@@ -1,6 +1,6 @@
 // The address holds the whole view, after the `#`, so that any view can be bookmarked or sent.
 
-export function place() {
+export function currentRoute() {
   const [path, search] = location.hash.slice(1).split(/\?(.*)/s);
   return { path: path.split("/").filter(Boolean), query: Object.fromEntries(new URLSearchParams(search)) };
 }
@@ -17,8 +17,8 @@ export function go(path, query) {
 }
 
 /** Writes a change within the page into the address, without drawing the page again. */
-export function note(changes) {
-  const { path, query } = place();
+export function updateQuery(changes) {
+  const { path, query } = currentRoute();
   history.replaceState(null, "", link(path.join("/"), { ...query, ...changes }));
 }
 

@@ -4,8 +4,8 @@ import { get } from "../core/api.js";
 import { debounced, h } from "../core/dom.js";
 import { number, shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { go, link, note } from "../core/router.js";
-import { select, when } from "../parts/controls.js";
+import { go, link, updateQuery } from "../core/router.js";
+import { select, timeAgo } from "../parts/controls.js";
 import { empty } from "../parts/states.js";
 import { paged, table } from "../parts/table.js";
 
@@ -39,7 +39,7 @@ const columns = () => [
   [t("Strategy"), (session) => h("span.chip", session.context.strategy), ".extra"],
   [t("Messages"), (session) => number(session.last_seq), ".num"],
   [t("Tokens"), (session) => number(session.history_tokens), ".num.extra"],
-  [t("Last active"), (session) => when(session.updated_at), ".num.muted"],
+  [t("Last active"), (session) => timeAgo(session.updated_at), ".num.muted"],
 ];
 
 export function sessionsPage({ q, tenant, user, model, surface, order, after }) {
@@ -62,14 +62,14 @@ export function sessionsPage({ q, tenant, user, model, surface, order, after }) 
   const list = paged((after, signal) => get("admin/sessions", { ...filters, after, limit: PAGE }, { signal }), draw, {
     after,
     onmove: (after) => {
-      note({ after });
+      updateQuery({ after });
       scrollTo(0, 0);
     },
   });
   const restart = debounced(() => list.isConnected && list.restart());
   const set = (name) => (value) => {
     filters[name] = value.trim();
-    note(filters);
+    updateQuery(filters);
     restart();
   };
   const text = (name, label, classes = "") =>

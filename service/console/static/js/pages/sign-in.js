@@ -4,7 +4,7 @@ import { t } from "../core/i18n.js";
 import { keepKey } from "../core/preferences.js";
 import { redraw } from "../core/router.js";
 import { field, form } from "../parts/controls.js";
-import { problem } from "../parts/states.js";
+import { errorNotice } from "../parts/states.js";
 
 export function signInPage() {
   const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
@@ -15,14 +15,14 @@ export function signInPage() {
     const key = input.value.trim();
     const wrong = t("That is not this service's admin key.");
     // No key has other characters, and a header cannot carry them.
-    if (!/^[ -~]+$/.test(key)) return fill(outcome, problem({ message: wrong }));
+    if (!/^[ -~]+$/.test(key)) return fill(outcome, errorNotice({ message: wrong }));
     try {
       await get("admin/sessions", { limit: 1 }, { key });
-      keepKey(key, { beyondThisTab: stay.checked });
+      keepKey(key, { persist: stay.checked });
       redraw();
     } catch (error) {
       const reasons = { 401: wrong, 403: t("That is a tenant's key. The console needs the admin key.") };
-      fill(outcome, problem({ message: reasons[error.status] ?? error.message }));
+      fill(outcome, errorNotice({ message: reasons[error.status] ?? error.message }));
     }
   }
 

@@ -1,7 +1,7 @@
 // Small pieces that every page uses.
 
 import { fill, h } from "../core/dom.js";
-import { moment, relative } from "../core/format.js";
+import { dateTime, relative } from "../core/format.js";
 
 export const field = (label, control) => h("label.field", h("span", label), control);
 
@@ -24,7 +24,7 @@ export function form(selector, onsubmit, ...children) {
 
 export const heading = (title, ...aside) => h(".heading", h("h2", title), h(".row", aside));
 
-export const when = (iso) => h("time", { datetime: iso, title: moment(iso) }, relative(iso));
+export const timeAgo = (iso) => h("time", { datetime: iso, title: dateTime(iso) }, relative(iso));
 
 export const stat = (label, value, detail) => h(".stat", h("span", label), h("strong", value), h("small", detail));
 

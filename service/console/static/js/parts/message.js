@@ -3,7 +3,7 @@
 import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 
-const FOLD_AT = 900;
+const COLLAPSED_CHARACTERS = 900;
 
 export function speaker({ role, name }) {
   const roles = { user: t("User"), assistant: t("Assistant"), system: t("System"), tool: t("Tool") };
@@ -24,7 +24,7 @@ export function messageBody(message, passages = []) {
   const attached = Array.isArray(message.content) ? message.content.filter((part) => part.type !== "text") : [];
   const calls = [...(message.tool_calls ?? []).map((call) => call.function ?? call), message.function_call];
   return [
-    text ? folded(text, passages, message.role === "tool" ? ".text.mono" : ".text") : null,
+    text ? collapsible(text, passages, message.role === "tool" ? ".text.mono" : ".text") : null,
     attached.length > 0 &&
       h(
         ".row",
@@ -32,13 +32,13 @@ export function messageBody(message, passages = []) {
       ),
     calls
       .filter(Boolean)
-      .map((call) => folded(`${call.name ?? call.type}(${call.arguments ?? ""})`, [], ".text.mono.call")),
+      .map((call) => collapsible(`${call.name ?? call.type}(${call.arguments ?? ""})`, [], ".text.mono.call")),
   ];
 }
 
-export function folded(text, passages = [], selector = ".text") {
+export function collapsible(text, passages = [], selector = ".text") {
   const body = h(selector, { dir: "auto" });
-  const reach = Math.max(FOLD_AT, ...passages.map((passage) => passage.end));
+  const reach = Math.max(COLLAPSED_CHARACTERS, ...passages.map((passage) => passage.end));
   // The service counts in code points, which take up to two of a JavaScript string's units.
   const head = Array.from(text.slice(0, 2 * reach))
     .slice(0, reach)

@@ -8,7 +8,7 @@ export const empty = (title, hint, ...actions) =>
 
 export const notice = (...content) => h(".notice", ...content);
 
-export const problem = (error) => h(".notice.bad", { role: "alert" }, error.message);
+export const errorNotice = (error) => h(".notice.bad", { role: "alert" }, error.message);
 
 const failed = (error, retry) =>
   h(

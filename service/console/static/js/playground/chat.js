@@ -2,14 +2,14 @@
 
 import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
-import { note } from "../core/router.js";
+import { updateQuery } from "../core/router.js";
 import { form } from "../parts/controls.js";
 import { messageBody, speaker } from "../parts/message.js";
-import { empty, problem } from "../parts/states.js";
+import { empty, errorNotice } from "../parts/states.js";
 
 const bubble = (message) => h(".bubble", { "data-role": message.role }, speaker(message), messageBody(message));
 
-export function chat(bench, messages, { onchange, suggestion }) {
+export function chat(state, messages, { onchange, suggestion }) {
   const welcome = empty(
     t("Start a conversation"),
     t("Write a message, or begin with a history that is already too long for its budget."),
@@ -27,12 +27,12 @@ export function chat(bench, messages, { onchange, suggestion }) {
     "aria-label": t("Message"),
     "placeholder": t("Enter sends; Shift+Enter adds a line"),
   };
-  const input = h("textarea.grow", { ...attributes, oninput: () => setDraft(input.value), onkeydown }, bench.draft);
+  const input = h("textarea.grow", { ...attributes, oninput: () => setDraft(input.value), onkeydown }, state.draft);
   let streaming = null;
 
   function setDraft(text) {
     if (input.value !== text) input.value = text;
-    bench.draft = text;
+    state.draft = text;
     onchange();
   }
 
@@ -51,7 +51,7 @@ export function chat(bench, messages, { onchange, suggestion }) {
 
   async function stream(content, reply) {
     const text = reply.querySelector(".text");
-    for await (const [name, data] of bench.send(content, streaming.signal)) {
+    for await (const [name, data] of state.send(content, streaming.signal)) {
       if (name === "error") throw new Error(data.error.message);
       if (name === "delta") keepingEndInView(() => data.content && text.append(data.content));
       if (name === "done") {
@@ -76,7 +76,7 @@ export function chat(bench, messages, { onchange, suggestion }) {
     );
     streaming = new AbortController();
     input.value = "";
-    note({ ask: null });
+    updateQuery({ ask: null });
     welcome.remove();
     fill(outcome);
     fill(button, t("Stop"));
@@ -91,7 +91,7 @@ export function chat(bench, messages, { onchange, suggestion }) {
         asked.remove();
         reply.remove();
         input.value ||= content;
-        if (!stopped) fill(outcome, problem(error));
+        if (!stopped) fill(outcome, errorNotice(error));
       }
     }
     streaming = null;

@@ -6,8 +6,8 @@ import { dialog } from "../parts/actions.js";
 import { budgetBar } from "../parts/budget.js";
 import { historyMap } from "../parts/history-map.js";
 import { promptView } from "../parts/prompt.js";
-import { notice, problem } from "../parts/states.js";
-import { STRATEGIES } from "./bench.js";
+import { notice, errorNotice } from "../parts/states.js";
+import { STRATEGIES } from "./state.js";
 
 const descriptions = () => ({
   tail: t("The newest messages that fit. The system prompt goes first."),
@@ -18,7 +18,7 @@ const descriptions = () => ({
 });
 
 function outcome(strategy, preview) {
-  if (preview.error) return problem(preview.error);
+  if (preview.error) return errorNotice(preview.error);
   const show = () =>
     dialog(t("The prompt under {strategy}", { strategy }), promptView(preview, preview.context), { wide: true });
   return [

@@ -8,22 +8,22 @@ import { action } from "../parts/actions.js";
 import { budgetBar } from "../parts/budget.js";
 import { heading } from "../parts/controls.js";
 import { historyMap } from "../parts/history-map.js";
-import { notice, problem, region, reloadSoon } from "../parts/states.js";
-import { Bench } from "./bench.js";
+import { notice, errorNotice, region, reloadSoon } from "../parts/states.js";
+import { PlaygroundState } from "./state.js";
 import { chat } from "./chat.js";
 import { comparison } from "./comparison.js";
-import { dials } from "./dials.js";
+import { settingsPanel } from "./settings.js";
 import { sampleHistory } from "./sample.js";
 
 export function playgroundPage(query) {
   return region(async () => {
-    const bench = new Bench(query.session ? await readSession(query.session) : null, query);
-    return layout(bench, await bench.latestMessages());
+    const state = new PlaygroundState(query.session ? await readSession(query.session) : null, query);
+    return layout(state, await state.latestMessages());
   });
 }
 
-function layout(bench, messages) {
-  const previews = region((signal) => bench.previews(signal), draw);
+function layout(state, messages) {
+  const previews = region((signal) => state.previews(signal), draw);
   const live = h(".sections.live");
   const refresh = debounced(() => previews.isConnected && previews.reload(), 120);
   const inspect = h("a.button", { hidden: true }, t("Inspect this session"));
@@ -34,23 +34,23 @@ function layout(bench, messages) {
   );
 
   function draw(result) {
-    const own = result?.previews[bench.strategy];
+    const own = result?.previews[state.strategy];
     const report = own?.context;
     if (result?.pending) reloadSoon(previews);
-    inspect.hidden = !bench.session;
-    inspect.href = link(`sessions/${bench.session?.id}`);
-    borrowed.hidden = !bench.isBorrowed;
+    inspect.hidden = !state.session;
+    inspect.href = link(`sessions/${state.session?.id}`);
+    borrowed.hidden = !state.isForeign;
     if (report) fill(live, budgetBar(report), historyMap(report));
-    else fill(live, own ? problem(own.error) : h("p.hint", t("The budget appears with the first message.")));
-    return comparison(result, bench.strategy);
+    else fill(live, own ? errorNotice(own.error) : h("p.hint", t("The budget appears with the first message.")));
+    return comparison(result, state.strategy);
   }
 
   async function loadSample() {
-    await bench.startWith(sampleHistory());
+    await state.startWith(sampleHistory());
     redraw();
   }
 
-  borrowed.hidden = !bench.isBorrowed;
+  borrowed.hidden = !state.isForeign;
   const sample = action(t("Load a sample history"), loadSample, { kind: ".primary" });
   return [
     h(
@@ -61,8 +61,8 @@ function layout(bench, messages) {
     borrowed,
     h(
       ".bench",
-      chat(bench, messages, { onchange: refresh, suggestion: sample }),
-      h("section.card.padded.sections", heading(t("Next prompt")), live, dials(bench, refresh)),
+      chat(state, messages, { onchange: refresh, suggestion: sample }),
+      h("section.card.padded.sections", heading(t("Next prompt")), live, settingsPanel(state, refresh)),
     ),
     h("section.compare", heading(t("Five strategies, one history")), previews),
   ];

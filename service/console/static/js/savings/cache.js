@@ -6,7 +6,7 @@ import { number, share } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { link } from "../core/router.js";
 import { action, dialog, toast } from "../parts/actions.js";
-import { heading, stat, when } from "../parts/controls.js";
+import { heading, stat, timeAgo } from "../parts/controls.js";
 import { empty } from "../parts/states.js";
 import { paged, table } from "../parts/table.js";
 
@@ -42,7 +42,7 @@ export function cacheView() {
     [t("Tenant"), (entry) => entry.tenant, ".clip.extra"],
     [t("Match"), (entry) => h("span.chip", entry.semantic ? "semantic" : "exact"), ".extra"],
     [t("Hits"), (entry) => number(entry.hits), ".num"],
-    [t("Expires"), (entry) => when(entry.expires_at), ".num.muted.extra"],
+    [t("Expires"), (entry) => timeAgo(entry.expires_at), ".num.muted.extra"],
     [
       t("Actions"),
       (entry) =>

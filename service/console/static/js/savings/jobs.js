@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { number, shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { link } from "../core/router.js";
-import { heading, stat, when } from "../parts/controls.js";
+import { heading, stat, timeAgo } from "../parts/controls.js";
 import { empty, reloadSoon } from "../parts/states.js";
 import { paged, table } from "../parts/table.js";
 
@@ -27,8 +27,8 @@ function columns() {
     [t("State"), (job) => h("span.badge", { "data-tone": TONES[job.state] }, states[job.state])],
     [t("Last error"), (job) => job.error, ".wrap.muted"],
     [t("Failures"), (job) => number(job.failures), ".num.extra"],
-    [t("Owed since"), (job) => when(job.owed_at), ".num.muted.extra"],
-    [t("Next try"), (job) => job.state === "failed" && when(job.due_at), ".num.muted.extra"],
+    [t("Owed since"), (job) => timeAgo(job.owed_at), ".num.muted.extra"],
+    [t("Next try"), (job) => job.state === "failed" && timeAgo(job.due_at), ".num.muted.extra"],
   ];
 }
 

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
-import { note } from "../core/router.js";
+import { updateQuery } from "../core/router.js";
 import { tabbed } from "../parts/controls.js";
 import { cacheView } from "./cache.js";
 import { jobsView } from "./jobs.js";
@@ -18,7 +18,7 @@ export function savingsPage(query) {
     h(".page-head", h("h1", t("Savings"))),
     h(
       ".savings",
-      tabbed(tabs, query.tab, (tab) => note({ tab })),
+      tabbed(tabs, query.tab, (tab) => updateQuery({ tab })),
     ),
   ];
 }

@@ -4,7 +4,7 @@ import { get } from "../core/api.js";
 import { debounced, h } from "../core/dom.js";
 import { compact, money, number, share, utcDay } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { link, note, place } from "../core/router.js";
+import { link, updateQuery, currentRoute } from "../core/router.js";
 import { heading, select, stat } from "../parts/controls.js";
 import { empty, notice, region } from "../parts/states.js";
 import { table } from "../parts/table.js";
@@ -72,7 +72,7 @@ function byDay(rows) {
 }
 
 export function usageView() {
-  const { days, unit, tenant } = place().query;
+  const { days, unit, tenant } = currentRoute().query;
   const choices = { days: PERIODS.includes(Number(days)) ? days : 30, unit, tenant };
 
   async function load(signal) {
@@ -109,7 +109,7 @@ export function usageView() {
   const reload = debounced(report.reload);
   const set = (name) => (value) => {
     choices[name] = value.trim();
-    note(choices);
+    updateQuery(choices);
     reload();
   };
   return h(

@@ -1,12 +1,12 @@
 // A session's settings, as they stand now.
 
 import { h } from "../core/dom.js";
-import { moment } from "../core/format.js";
+import { dateTime } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { link } from "../core/router.js";
 import { surfaceNames } from "../pages/sessions.js";
 import { heading } from "../parts/controls.js";
-import { folded } from "../parts/message.js";
+import { collapsible } from "../parts/message.js";
 
 const facts = (pairs) =>
   h(
@@ -29,7 +29,7 @@ export function details(session) {
     [t("User"), sharing("user")],
     [t("Model"), sharing("model")],
     ["API", surfaceNames()[session.surface]],
-    [t("Created"), moment(session.created_at)],
+    [t("Created"), dateTime(session.created_at)],
     [t("Forked from"), parent],
   ];
   const settings = [
@@ -40,7 +40,7 @@ export function details(session) {
   return h(
     ".sections",
     facts(origin.filter(([, value]) => value)),
-    session.system ? h("section", heading(t("System prompt")), folded(session.system)) : null,
+    session.system ? h("section", heading(t("System prompt")), collapsible(session.system)) : null,
     Object.keys(session.metadata).length > 0 && h("section", heading(t("Metadata")), facts(raw(session.metadata))),
     h("section", heading(t("Settings")), facts(settings)),
   );

@@ -1,12 +1,12 @@
-// One message of the transcript, marked with its fate in the chosen turn.
+// One message of the transcript, marked with its mark in the chosen turn.
 
-import { about } from "../core/api.js";
+import { sessionApi } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
-import { moment } from "../core/format.js";
+import { dateTime } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { note, redraw } from "../core/router.js";
+import { updateQuery, redraw } from "../core/router.js";
 import { action, dialog, toast } from "../parts/actions.js";
-import { badge, explain, fateOf, passagesOf } from "../parts/fates.js";
+import { badge, explain, markOf, passagesOf } from "../parts/marks.js";
 import { messageBody, speaker, textOf } from "../parts/message.js";
 import { fork } from "./header.js";
 
@@ -25,7 +25,7 @@ export class Entry {
     this.draw();
   }
 
-  /** An open entry gives the reason for its fate, and what can be done to it. */
+  /** An open entry gives the reason for its mark, and what can be done to it. */
   setOpen(open) {
     this.#open = open;
     this.draw();
@@ -37,8 +37,8 @@ export class Entry {
 
   draw() {
     const [message, { turn }] = [this.#message, this.#chosen];
-    const fate = turn.context && fateOf(turn, this.seq);
-    this.element.dataset.tone = fate ?? "later";
+    const mark = turn.context && markOf(turn, this.seq);
+    this.element.dataset.tone = mark ?? "later";
     this.element.classList.toggle("open", this.#open);
     fill(
       this.element,
@@ -48,12 +48,12 @@ export class Entry {
         speaker(message),
         h("span.hint.grow", `#${this.seq} · ${t("{n} token|{n} tokens", { n: message.tokens })}`),
         message.status === "incomplete" && h("span.chip", t("Incomplete")),
-        message.pinned && fate !== "pinned" && h("span.chip", t("Pinned now")),
+        message.pinned && mark !== "pinned" && h("span.chip", t("Pinned now")),
         turn.context?.clipped.includes(this.seq) && h("span.chip", t("Clipped")),
-        fate && badge(fate),
+        mark && badge(mark),
       ),
-      messageBody(message, fate === "recalled" ? passagesOf(turn.context, this.seq) : []),
-      this.#open && h(".why", fate && h("p", explain(turn, this.seq)), this.#actions()),
+      messageBody(message, mark === "recalled" ? passagesOf(turn.context, this.seq) : []),
+      this.#open && h(".why", mark && h("p", explain(turn, this.seq)), this.#actions()),
     );
   }
 
@@ -61,7 +61,7 @@ export class Entry {
     const onHead = target.closest(".entry-head");
     if (!onHead && (target.closest("button, .why") || !getSelection().isCollapsed)) return;
     this.setOpen(!this.#open);
-    note({ message: this.#open ? this.seq : null });
+    updateQuery({ message: this.#open ? this.seq : null });
   }
 
   #actions() {
@@ -72,12 +72,12 @@ export class Entry {
       action(t("Examine its turn"), () => this.#chosen.at(this.seq), { "data-key": "examine" }),
       action(t("Fork from here"), () => fork(this.#session, this.seq)),
       action(t("Erase"), () => this.#erase(), { kind: ".risky" }),
-      h("span.hint", moment(created_at)),
+      h("span.hint", dateTime(created_at)),
     );
   }
 
   async #pin(pinned) {
-    this.#message = await about(this.#session).own("PATCH", `/messages/${this.#message.id}`, { body: { pinned } });
+    this.#message = await sessionApi(this.#session).own("PATCH", `/messages/${this.#message.id}`, { body: { pinned } });
     this.draw();
     toast(pinned ? t("Pinned. It will be in every prompt from now on.") : t("Unpinned"));
     await this.#chosen.sessionChanged();
@@ -92,7 +92,7 @@ export class Entry {
       ),
     ];
     if (!(await dialog(t("Erase message #{seq}?", { seq: String(this.seq) }), content, { yes: t("Erase") }))) return;
-    await about(this.#session).own("DELETE", `/messages/${this.#message.id}`);
+    await sessionApi(this.#session).own("DELETE", `/messages/${this.#message.id}`);
     toast(t("Erased"));
     // Anything on the page may quote it.
     redraw();

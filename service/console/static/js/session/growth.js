@@ -1,8 +1,8 @@
 // Each turn's prompt against what the whole history would have cost.
 
-import { about } from "../core/api.js";
+import { sessionApi } from "../core/api.js";
 import { debounced, fill, h, percent, svg } from "../core/dom.js";
-import { moment, number, share } from "../core/format.js";
+import { dateTime, number, share } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { toast } from "../parts/actions.js";
 import { heading } from "../parts/controls.js";
@@ -11,7 +11,7 @@ import { region } from "../parts/states.js";
 
 export function growth(session, chosen) {
   return region(
-    (signal) => about(session).admin("GET", "/growth", { signal }),
+    (signal) => sessionApi(session).admin("GET", "/growth", { signal }),
     ({ points, turns }) =>
       h(
         "section",
@@ -82,6 +82,6 @@ function chart(points, chosen) {
     series("full_history_tokens", "overhead"),
     series("prompt_tokens", "recent"),
   );
-  const ends = [points[0], points[last]].map((end) => `#${end.seq} · ${moment(end.created_at)}`);
+  const ends = [points[0], points[last]].map((end) => `#${end.seq} · ${dateTime(end.created_at)}`);
   return [readout, plot({ top, ends }, drawing, cursor, slider)];
 }

@@ -1,6 +1,6 @@
 // Who and what a session is, and what can be done to all of it.
 
-import { about } from "../core/api.js";
+import { sessionApi } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
@@ -8,7 +8,7 @@ import { go, link } from "../core/router.js";
 import { action, copyButton, dialog, toast } from "../parts/actions.js";
 
 export async function fork(session, through_seq) {
-  const made = await about(session).own("POST", "/fork", { body: { through_seq } });
+  const made = await sessionApi(session).own("POST", "/fork", { body: { through_seq } });
   toast(t("Forked. This is the new session."));
   go(`sessions/${made.id}`);
 }
@@ -18,7 +18,7 @@ async function erase(session) {
     "Its messages, summaries and cache entries are erased for good. Messages that a fork shares stay with that fork.",
   );
   if (!(await dialog(t("Erase this session?"), h("p", warning), { yes: t("Erase") }))) return;
-  await about(session).own("DELETE", "");
+  await sessionApi(session).own("DELETE", "");
   toast(t("Erased"));
   go("sessions");
 }

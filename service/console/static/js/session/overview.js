@@ -4,12 +4,12 @@ import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 import { budgetBar } from "../parts/budget.js";
 import { heading } from "../parts/controls.js";
-import { countOf, fateRanges, whyLeftOut } from "../parts/fates.js";
+import { countOf, markRanges, whyLeftOut } from "../parts/marks.js";
 import { historyMap } from "../parts/history-map.js";
-import { notice, problem } from "../parts/states.js";
+import { notice, errorNotice } from "../parts/states.js";
 
 function verdict(report) {
-  const ranges = fateRanges(report);
+  const ranges = markRanges(report);
   const [lost, summarised] = [countOf(ranges.left_out), countOf(ranges.summarised)];
   if (lost) {
     const title = t("{n} message was left out of the prompt|{n} messages were left out of the prompt", { n: lost });
@@ -53,7 +53,7 @@ export function overview(chosen, showMessage) {
   const element = h(".sections");
   function draw() {
     const { context: report, error } = chosen.turn;
-    if (error) return fill(element, problem(error));
+    if (error) return fill(element, errorNotice(error));
     const [tone, title, cause] = verdict(report);
     return fill(
       element,

@@ -3,16 +3,16 @@
 import { readSession } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
-import { link, note } from "../core/router.js";
+import { link, updateQuery } from "../core/router.js";
 import { tabbed } from "../parts/controls.js";
 import { empty, region } from "../parts/states.js";
 import { details } from "./details.js";
-import { finder } from "./finder.js";
+import { searchBox } from "./search.js";
 import { growth } from "./growth.js";
 import { header } from "./header.js";
 import { overview } from "./overview.js";
 import { sentPrompt } from "./sent-prompt.js";
-import { stepper } from "./stepper.js";
+import { turnPicker } from "./turn-picker.js";
 import { summaries } from "./summaries.js";
 import { Transcript } from "./transcript.js";
 import { ChosenTurn } from "./turn.js";
@@ -33,7 +33,7 @@ export function sessionPage(id, query) {
 function layout(session, chosen, query) {
   const transcript = new Transcript(session, chosen, Number(query.message) || null);
   const showMessage = (seq) => {
-    note({ message: seq });
+    updateQuery({ message: seq });
     transcript.element.scrollIntoView({ block: "nearest" });
     return transcript.show(seq, { single: true });
   };
@@ -47,7 +47,7 @@ function layout(session, chosen, query) {
       details: [t("Details"), () => details(session)],
     },
     query.tab,
-    (tab) => note({ tab }),
+    (tab) => updateQuery({ tab }),
   );
   chosen.watch(() => tabs.current() === "prompt" && tabs.refresh());
   return [
@@ -55,11 +55,11 @@ function layout(session, chosen, query) {
     h(
       ".split",
       // First in the order of the Tab key, since the transcript may have no end in reach.
-      h("section.card.inspector", { "aria-label": t("Chosen turn") }, stepper(chosen), tabs),
+      h("section.card.inspector", { "aria-label": t("Chosen turn") }, turnPicker(chosen), tabs),
       h(
         "section.card.conversation",
         { "aria-label": t("Transcript") },
-        finder(session, chosen, showMessage),
+        searchBox(session, chosen, showMessage),
         transcript.element,
       ),
     ),

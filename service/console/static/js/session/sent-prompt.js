@@ -1,10 +1,10 @@
 // The prompt of the chosen turn, and whether it is still exactly what was sent.
 
-import { about } from "../core/api.js";
+import { sessionApi } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 import { promptView } from "../parts/prompt.js";
-import { problem, region } from "../parts/states.js";
+import { errorNotice, region } from "../parts/states.js";
 
 const caveatTexts = () => ({
   erased: t("Messages that it held have been erased."),
@@ -34,10 +34,10 @@ function fidelity({ exact, caveats }, turn) {
 }
 
 export function sentPrompt(session, { turn, isPreview }) {
-  if (turn.error) return problem(turn.error);
+  if (turn.error) return errorNotice(turn.error);
   if (isPreview) return promptView(turn, turn.context);
   return region(
-    (signal) => about(session).admin("GET", `/turns/${turn.seq}/prompt`, { signal }),
+    (signal) => sessionApi(session).admin("GET", `/turns/${turn.seq}/prompt`, { signal }),
     (prompt) => h(".sections", fidelity(prompt, turn), promptView(prompt, turn.context)),
   );
 }

@@ -1,15 +1,15 @@
 // The versions of a session's summary: read, compare, correct and rebuild.
 
-import { about, get } from "../core/api.js";
+import { sessionApi, get } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
-import { moment } from "../core/format.js";
+import { dateTime } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { action, dialog, toast } from "../parts/actions.js";
 import { empty, notice, region, reloadSoon } from "../parts/states.js";
 import { diff } from "./diff.js";
 
 export function summaries(session, chosen) {
-  const api = about(session);
+  const api = sessionApi(session);
   let wanted = chosen.turn.context?.summary_version ?? Infinity;
   let comparing = true;
   let wasPending = false;
@@ -86,7 +86,7 @@ export function summaries(session, chosen) {
               sources[shown.source],
               `#1–${shown.through_seq}`,
               t("{n} token|{n} tokens", { n: shown.tokens }),
-              moment(shown.created_at),
+              dateTime(shown.created_at),
             ].join(" · "),
           ),
         ),

@@ -1,15 +1,15 @@
 // A window on the log that moves as it is scrolled, so that a long session costs no more than a short one.
 
-import { about } from "../core/api.js";
+import { sessionApi } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 import { toast } from "../parts/actions.js";
-import { empty, problem } from "../parts/states.js";
+import { empty, errorNotice } from "../parts/states.js";
 import { Entry } from "./entry.js";
 
 const PAGE = 40;
-const MOST_ENTRIES = 200;
-const NEAR_EDGE = 600;
+const MAX_ENTRIES = 200;
+const NEAR_EDGE_PIXELS = 600;
 
 export class Transcript {
   #session;
@@ -58,7 +58,7 @@ export class Transcript {
   async #loadAround(seq) {
     const pivot = Math.max(0, Math.min(Math.trunc(seq), this.#session.last_seq));
     try {
-      const pages = await this.#alone(Promise.all([this.#page("desc", pivot + 1), this.#page("asc", pivot)]));
+      const pages = await this.#latestOnly(Promise.all([this.#page("desc", pivot + 1), this.#page("asc", pivot)]));
       if (!pages) return false;
       const [before, after] = pages;
       this.#entries = [...before.entries.reverse(), ...after.entries];
@@ -71,18 +71,26 @@ export class Transcript {
     } catch (error) {
       this.#entries = [];
       this.#more = {};
-      fill(this.#list, h("li.state", problem(error), h("button", { onclick: () => this.show(seq) }, t("Try again"))));
+      fill(
+        this.#list,
+        h("li.state", errorNotice(error), h("button", { onclick: () => this.show(seq) }, t("Try again"))),
+      );
       return false;
     }
   }
 
   async #extend() {
     const { scrollTop, scrollHeight, clientHeight } = this.element;
-    const near = { desc: scrollTop < NEAR_EDGE, asc: scrollHeight - scrollTop - clientHeight < NEAR_EDGE };
+    const near = {
+      desc: scrollTop < NEAR_EDGE_PIXELS,
+      asc: scrollHeight - scrollTop - clientHeight < NEAR_EDGE_PIXELS,
+    };
     const order = ["desc", "asc"].find((side) => near[side] && this.#more[side]);
     if (!order || this.#loading) return;
     const edge = this.#entries.at(order === "desc" ? 0 : -1);
-    const page = await this.#alone(this.#page(order, edge.seq)).catch((error) => toast(error.message, { bad: true }));
+    const page = await this.#latestOnly(this.#page(order, edge.seq)).catch((error) =>
+      toast(error.message, { bad: true }),
+    );
     if (!page) return;
     const before = edge.element.offsetTop - this.element.scrollTop;
     this.#more[order] = page.more;
@@ -92,7 +100,7 @@ export class Transcript {
 
   /** Adds entries at one end, and drops any surplus from the other. */
   #add(order, added) {
-    const surplus = Math.max(0, this.#entries.length + added.length - MOST_ENTRIES);
+    const surplus = Math.max(0, this.#entries.length + added.length - MAX_ENTRIES);
     const dropped = this.#entries.splice(order === "desc" ? this.#entries.length - surplus : 0, surplus);
     for (const entry of dropped) entry.element.remove();
     if (surplus) this.#more[order === "desc" ? "asc" : "desc"] = true;
@@ -106,7 +114,7 @@ export class Transcript {
   }
 
   /** The result, or null if a later load has overtaken this one. */
-  async #alone(loading) {
+  async #latestOnly(loading) {
     this.#loading = loading;
     this.element.setAttribute("aria-busy", "true");
     try {
@@ -121,7 +129,7 @@ export class Transcript {
   }
 
   async #page(order, after) {
-    const page = await about(this.#session).own("GET", "/messages", { query: { order, after, limit: PAGE } });
+    const page = await sessionApi(this.#session).own("GET", "/messages", { query: { order, after, limit: PAGE } });
     return {
       more: page.has_more,
       entries: page.data.map((message) => new Entry(this.#session, this.#chosen, message)),

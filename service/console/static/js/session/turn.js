@@ -1,7 +1,7 @@
 // The turn that the page is about: a past one, or a preview of the next.
 
-import { about } from "../core/api.js";
-import { note } from "../core/router.js";
+import { sessionApi } from "../core/api.js";
+import { updateQuery } from "../core/router.js";
 
 export class ChosenTurn {
   /** Has `seq` if it is a past turn, `messages` if it is a preview, and only `error` if no preview can be built. */
@@ -13,7 +13,7 @@ export class ChosenTurn {
   #latest = 0;
 
   constructor(session) {
-    this.#api = about(session);
+    this.#api = sessionApi(session);
   }
 
   get isPreview() {
@@ -60,7 +60,7 @@ export class ChosenTurn {
     const turn = await find();
     if (turn && mine === this.#latest) {
       this.turn = turn;
-      note({ turn: turn.seq ?? "next", ask: turn.seq ? null : this.question });
+      updateQuery({ turn: turn.seq ?? "next", ask: turn.seq ? null : this.question });
       for (const watcher of this.#watchers) watcher();
     }
     return Boolean(turn);

@@ -3,7 +3,7 @@
 import { h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 
-export const fateNames = () => ({
+export const markNames = () => ({
   verbatim: t("Verbatim"),
   pinned: t("Pinned"),
   recalled: t("Recalled"),
@@ -17,8 +17,8 @@ const holds = (ranges, seq) => ranges.some(([first, last]) => first <= seq && se
 
 export const passagesOf = (report, seq) => report.recalled.filter((each) => !each.foreign && each.seq === seq);
 
-/** The seqs of each fate as ranges. No seq is in two, so that the counts add up to the history. */
-export function fateRanges(report) {
+/** The seqs of each mark as ranges. No seq is in two, so that the counts add up to the history. */
+export function markRanges(report) {
   const own = report.recalled.filter((each) => !each.foreign).map((each) => each.seq);
   const recalled = [...new Set(own)].filter((seq) => !report.pinned.includes(seq));
   const singles = [...report.pinned, ...recalled].sort((a, b) => a - b);
@@ -48,20 +48,20 @@ function without(ranges, seqs) {
 export const countOf = (ranges) => ranges.reduce((sum, [first, last]) => sum + last - first + 1, 0);
 
 /** `turn` is a past turn, or a preview, which has a `context` and no `seq`. */
-export function fateOf(turn, seq) {
+export function markOf(turn, seq) {
   const report = turn.context;
   if (seq === turn.seq) return "reply";
   if (report.pinned.includes(seq)) return "pinned";
   if (passagesOf(report, seq).length) return "recalled";
-  return ["verbatim", "summarised", "left_out"].find((fate) => holds(report[fate], seq)) ?? "later";
+  return ["verbatim", "summarised", "left_out"].find((mark) => holds(report[mark], seq)) ?? "later";
 }
 
-export const badge = (fate) => h("span.badge", { "data-tone": fate }, fateNames()[fate]);
+export const badge = (mark) => h("span.badge", { "data-tone": mark }, markNames()[mark]);
 
 export function explain(turn, seq) {
   const report = turn.context;
   const clipped = report.clipped.includes(seq) || report.excerpted.includes(seq);
-  switch (fateOf(turn, seq)) {
+  switch (markOf(turn, seq)) {
     case "reply":
       return t("This is the reply of the chosen turn.");
     case "later":

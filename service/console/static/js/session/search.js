@@ -4,13 +4,13 @@ import { call } from "../core/api.js";
 import { debounced, fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 import { form } from "../parts/controls.js";
-import { badge, explain, fateOf } from "../parts/fates.js";
+import { badge, explain, markOf } from "../parts/marks.js";
 import { speaker } from "../parts/message.js";
 import { empty, region } from "../parts/states.js";
 
 const MATCHES = 8;
 
-export function finder(session, chosen, showMessage) {
+export function searchBox(session, chosen, showMessage) {
   const label = t("What did it forget? Search, or go to #number");
   const results = h(".matches");
   const input = h("input.grow", {
@@ -35,7 +35,7 @@ export function finder(session, chosen, showMessage) {
         "span.row",
         speaker(found),
         h("span.hint.grow", `#${found.seq}`),
-        turn.context && badge(fateOf(turn, found.seq)),
+        turn.context && badge(markOf(turn, found.seq)),
       ),
       h("span.excerpt", found.passage.text),
       turn.context && h("span.hint", explain(turn, found.seq)),

@@ -2,29 +2,29 @@
 
 import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
-import { note } from "../core/router.js";
+import { updateQuery } from "../core/router.js";
 import { field, select } from "../parts/controls.js";
-import { STRATEGIES } from "./bench.js";
+import { STRATEGIES } from "./state.js";
 
-export function dials(bench, onchange) {
+export function settingsPanel(state, onchange) {
   const set = (name, value) => {
-    bench[name] = value;
-    note({ strategy: bench.strategy, budget: bench.budget });
+    state[name] = value;
+    updateQuery({ strategy: state.strategy, budget: state.budget });
     onchange();
   };
   const label = h("span");
   const slide = (event) => {
-    set("budget", bench.budgets[event.target.value]);
+    set("budget", state.budgets[event.target.value]);
     describe();
   };
   const slider = h("input", {
     type: "range",
-    max: bench.budgets.length - 1,
-    value: bench.budgets.indexOf(bench.budget),
+    max: state.budgets.length - 1,
+    value: state.budgets.indexOf(state.budget),
     oninput: slide,
   });
   function describe() {
-    const text = t("Budget: {n} tokens", { n: bench.budget });
+    const text = t("Budget: {n} tokens", { n: state.budget });
     fill(label, text);
     slider.setAttribute("aria-valuetext", text);
   }
@@ -36,14 +36,14 @@ export function dials(bench, onchange) {
       t("Strategy"),
       select(
         STRATEGIES.map((name) => [name, name]),
-        bench.strategy,
+        state.strategy,
         (value) => set("strategy", value),
       ),
     ),
     field(
       t("Model"),
       h("input", {
-        value: bench.model,
+        value: state.model,
         placeholder: t("The default"),
         onchange: (event) => set("model", event.target.value.trim()),
       }),
@@ -52,7 +52,7 @@ export function dials(bench, onchange) {
       ".whole",
       field(
         t("System prompt"),
-        h("textarea", { rows: 2, onchange: (event) => set("system", event.target.value) }, bench.system),
+        h("textarea", { rows: 2, onchange: (event) => set("system", event.target.value) }, state.system),
       ),
     ),
   );

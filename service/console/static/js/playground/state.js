@@ -1,7 +1,7 @@
 // The playground's session and settings. It writes only to sessions that it made, and forks any other first.
 
-import { about, call, events } from "../core/api.js";
-import { note } from "../core/router.js";
+import { sessionApi, call, events } from "../core/api.js";
+import { updateQuery } from "../core/router.js";
 
 export const STRATEGIES = ["tail", "system_first", "window", "summary", "memory"];
 const BUDGETS = [100, 150, 200, 250, 300, 400, 500, 600, 800, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 16000, 32000];
@@ -10,7 +10,7 @@ const DEFAULT_BUDGET = 600;
 const MARK = { source: "playground" };
 const SHOWN_MESSAGES = 60;
 
-export class Bench {
+export class PlaygroundState {
   /** Null until there is something to store. */
   session;
   /** The message being typed, which the previews take as the new turn. */
@@ -29,13 +29,15 @@ export class Bench {
     this.model = session?.model ?? "";
   }
 
-  get isBorrowed() {
+  get isForeign() {
     return Boolean(this.session) && this.session.metadata.source !== MARK.source;
   }
 
   async latestMessages() {
     if (!this.session) return [];
-    const page = await about(this.session).own("GET", "/messages", { query: { order: "desc", limit: SHOWN_MESSAGES } });
+    const page = await sessionApi(this.session).own("GET", "/messages", {
+      query: { order: "desc", limit: SHOWN_MESSAGES },
+    });
     return page.data.reverse();
   }
 
@@ -43,15 +45,15 @@ export class Bench {
     this.budget = budget;
     this.system ||= system;
     await this.#own();
-    await about(this.session).own("POST", "/messages", { body: { messages } });
-    note({ ask: question, budget });
+    await sessionApi(this.session).own("POST", "/messages", { body: { messages } });
+    updateQuery({ ask: question, budget });
   }
 
   /** What each strategy would send now, and whether a summary is still being written. */
   async previews(signal) {
     if (!this.session) return null;
-    const api = about(this.session);
-    if (!this.isBorrowed) await this.#save();
+    const api = sessionApi(this.session);
+    if (!this.isForeign) await this.#save();
     const { pending } = await api.admin("GET", "/summary", { signal });
     const preview = async (strategy) => {
       const body = this.#turn(strategy, this.draft.trim() || undefined);
@@ -84,10 +86,10 @@ export class Bench {
   }
 
   async #own() {
-    if (this.isBorrowed) this.session = await about(this.session).own("POST", "/fork");
+    if (this.isForeign) this.session = await sessionApi(this.session).own("POST", "/fork");
     this.session ??= await call("POST", "v1/sessions", { body: { model: this.model || null } });
     await this.#save();
-    note({ session: this.session.id });
+    updateQuery({ session: this.session.id });
   }
 
   async #save() {
@@ -95,6 +97,6 @@ export class Bench {
     const { metadata, system, context } = this.session;
     const same = metadata.source === MARK.source && system === body.system;
     if (same && Object.entries(body.context).every(([key, value]) => context[key] === value)) return;
-    this.session = await about(this.session).own("PATCH", "", { body });
+    this.session = await sessionApi(this.session).own("PATCH", "", { body });
   }
 }

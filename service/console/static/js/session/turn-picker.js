@@ -1,12 +1,12 @@
 // Names the chosen turn, and steps to its neighbours.
 
 import { fill, h } from "../core/dom.js";
-import { moment } from "../core/format.js";
+import { dateTime } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { action, toast } from "../parts/actions.js";
 import { form } from "../parts/controls.js";
 
-export function stepper(chosen) {
+export function turnPicker(chosen) {
   const element = h(".stepper");
   const earlier = async () => (await chosen.earlier()) || toast(t("There is no earlier turn."));
   const later = () => chosen.isPreview || chosen.later();
@@ -30,7 +30,9 @@ export function stepper(chosen) {
   function draw() {
     const { turn, isPreview } = chosen;
     const title = isPreview ? t("Next turn") : t("Turn ending at #{seq}", { seq: turn.id });
-    const detail = isPreview ? t("A preview: nothing is sent or stored") : `${moment(turn.created_at)} · ${turn.model}`;
+    const detail = isPreview
+      ? t("A preview: nothing is sent or stored")
+      : `${dateTime(turn.created_at)} · ${turn.model}`;
     fill(
       element,
       h(
