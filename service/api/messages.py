@@ -13,6 +13,7 @@ from service.conversation.errors import InvalidRequest
 from service.conversation.messages import StoredMessage, locate
 from service.conversation.sessions import MAX_PINS, Pin, Session
 from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata
+from service.inspection.room import check_pin
 from service.storage.log import no_message
 from service.storage.paging import Paging
 from service.turns.counting import recounted
@@ -107,6 +108,8 @@ async def change_message(request: ApiRequest, session_id: str, message_id: str, 
             pins.append(Pin(message.seq, "manual"))
         return {"pins": tuple(sorted(pins, key=lambda pin: pin.seq))}
 
+    if body.pinned:
+        await check_pin(services, session, message)
     if body.pinned is not None:
         session = await services.sessions.change(session, edit)
     if labels:

@@ -11,6 +11,7 @@ from service.conversation.sessions import is_id
 from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
 from service.storage.schema import sessions
+from service.storage.text_search import contains
 
 SessionSort = Literal["created_at", "updated_at"]
 
@@ -32,7 +33,7 @@ async def list_rows(
     """A page of living sessions, with one more row if more follow."""
     conditions = [sessions.c[name] == value for name, value in equal.items() if value is not None]
     if search:
-        conditions.append(or_(*(cast(sessions.c[name], Text).icontains(search, autoescape=True) for name in _SEARCHED)))
+        conditions.append(or_(*(contains(sessions.c[name], search) for name in _SEARCHED)))
     conditions += [_may_hold(key, value) for key, value in metadata.items()]
     keys, rising = _ORDER[sort], paging.order == "asc"
     query = select(*columns).where(~sessions.c.deleted, *conditions).limit(paging.limit + 1)

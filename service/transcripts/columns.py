@@ -1,6 +1,7 @@
 """What a table's columns, or a message's fields, are called; and whether one of the rest tells conversations apart."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -40,23 +41,25 @@ def find_columns(names: Iterable[str], session_column: str | None = None) -> dic
 
 @lru_cache(maxsize=256)
 def _find_columns(names: tuple[str, ...], session_column: str | None) -> dict[str, str]:
-    known = sorted(((_MEANINGS[_plain(name)], name) for name in names if _plain(name) in _MEANINGS), reverse=True)
+    known = sorted(
+        ((_MEANINGS[plain_name(name)], name) for name in names if plain_name(name) in _MEANINGS), reverse=True
+    )
     found = {meaning: name for (meaning, _), name in known}
     if session_column:
         found.pop("session", None)
         if session_column == ONE_CONVERSATION:
             found.pop("user", None)  # Several people may speak in it.
-        if chosen := next((name for name in names if _plain(name) == _plain(session_column)), None):
+        if chosen := next((name for name in names if plain_name(name) == plain_name(session_column)), None):
             found["session"] = chosen
     return found
 
 
 def is_id(name: str) -> bool:
-    return _plain(name).endswith(_ID_ENDINGS)
+    return plain_name(name).endswith(_ID_ENDINGS)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
+def plain_name(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).lower()
 
 
 @dataclass(slots=True)

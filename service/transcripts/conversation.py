@@ -1,10 +1,11 @@
 """One conversation of a file, on its way into the spool: what all formats have in common."""
 
+import re
 from datetime import datetime
 from typing import Any
 
 from service.conversation.options import Options
-from service.transcripts.columns import find_columns
+from service.transcripts.columns import find_columns, plain_name
 from service.transcripts.dates import Dates
 from service.transcripts.records import BadLine, Fields, SessionRecord
 from service.transcripts.source import quoted
@@ -23,6 +24,7 @@ _ROLES = {
     for name in (role, *names)
 }
 _LABELS = {"id": "source_id", "conversation_id": "source_id", "title": "title", "model": "source_model"}
+_MAX_TITLE_CHARACTERS = 256
 _PLAIN = {"role", "content", "created_at"}
 
 
@@ -40,7 +42,7 @@ class Conversation:
 
     def add(self, line: int, message: Fields) -> None:
         role = message.get("role")
-        known = _ROLES.get(role.strip().lower()) if isinstance(role, str) else None
+        known = _ROLES.get(plain_name(role)) if isinstance(role, str) else None
         if known is None:
             cause = f"{quoted(role)} is no role" if role else "a message needs a role"
             raise BadLine(line, f"{cause}. Use user, assistant, system or tool.")
@@ -91,6 +93,8 @@ class Conversation:
                 head[key] = str(value) if key == "user" and type(value) is int else value
             else:
                 self.spool.note(f"Left out: the field {quoted(key)} of a conversation")
+        if title := " ".join(re.findall(r"[^\x00-\x20]+", str(labels.get("title", "")))):
+            head["title"] = title[:_MAX_TITLE_CHARACTERS]
         return head | {"metadata": labels | head.get("metadata", {})}
 
 

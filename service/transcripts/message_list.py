@@ -12,7 +12,7 @@ from service.transcripts.spool import Spool
 _READ_BY_NAME: tuple[str, ...] = ("session", "user", "date", "created_at")
 _KEPT = {"role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio", "annotations"}
 _KEPT |= {"reasoning_content", "reasoning_details", "extra_content", "created_at", "pinned"}
-"""Whatever is kept is sent to the provider, which may refuse an application's own fields or bill for them."""
+"""Any other field would be sent to the provider, which may refuse it or bill for it."""
 
 
 class MessageList:
@@ -69,6 +69,7 @@ class MessageList:
 
     def _without_app_fields(self, message: Fields) -> Fields:
         kept = _KEPT | ({"status"} if message.get("status") in ("complete", "incomplete") else set())
+        kept |= {"metadata"} if isinstance(message.get("metadata"), dict) else set()
         others = {key: value for key, value in message.items() if key not in kept}
         for key in others:
             self._spool.note(f"Left out: the field {quoted(key)} of a message")
