@@ -15,7 +15,7 @@ from service.context.shares import Shares
 from service.conversation.settings import Settings
 from service.erasure.eraser import Eraser
 from service.histories.branches import Branches
-from service.histories.recognition import Histories
+from service.histories.histories import Histories
 from service.jobs.queue import Queue
 from service.jobs.store import Jobs, Kind
 from service.jobs.worker import Handler, Worker
@@ -78,7 +78,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         stack.push_async_callback(cache.aclose)
         recent = RecentMessageCache(settings, log)
         composer = Composer(settings, models, recent, summaries, memory)
-        committer = Committer(summariser, memory, recent, queue)
+        committer = Committer(summariser, memory, recent, queue, sessions)
         leases = Leases(settings, database, sessions)
         eraser = Eraser(database, redis_client)
         turns = Turns(
@@ -124,7 +124,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             cache=cache,
             composer=composer,
             turns=turns,
-            histories=Histories(database, branches),
+            histories=Histories(database, sessions, log, eraser, branches),
             worker=Worker(settings, jobs, queue, sessions, handlers, periodic),
         )
         await stack.enter_async_context(_in_background(models.warm()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from service.cache.responses import ResponseCache
 from service.conversation.settings import Settings
 from service.erasure.eraser import Eraser
-from service.histories.recognition import Histories
+from service.histories.histories import Histories
 from service.jobs.queue import Queue
 from service.jobs.store import Jobs
 from service.jobs.worker import Worker

@@ -8,10 +8,12 @@ from pydantic import BaseModel, Field
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, NewestFirst, OldestFirst, Page, make_router, numeric_cursor, page_of
+from service.api.sessions import SideBranches
 from service.api.shapes import Seq, SessionOut, examples, show_session, show_sessions
 from service.conversation.errors import Conflict
 from service.conversation.sessions import Session, Summary, Surface, now
 from service.conversation.shapes import ClosedShape, Name
+from service.histories.side_branches import IS_SIDE_BRANCH
 from service.jobs.store import enqueue
 from service.services import Services
 from service.storage.session_lists import SessionSort
@@ -86,10 +88,14 @@ async def list_all_sessions(
     user: Name | None = None,
     model: Name | None = None,
     surface: Surface | None = None,
+    side_branches: SideBranches = False,
     sort: SessionSort = "created_at",
 ) -> Json:
     services = request.services
-    found = await services.sessions.page(tenant, paging, sort=sort, search=q, user=user, model=model, surface=surface)
+    without = None if side_branches else IS_SIDE_BRANCH
+    found = await services.sessions.page(
+        tenant, paging, sort=sort, search=q, user=user, model=model, surface=surface, without=without
+    )
     return page_of(await show_sessions(request, found), paging)
 
 

@@ -14,6 +14,7 @@ from service.conversation.errors import Conflict, InvalidRequest
 from service.conversation.options import Options, overlay
 from service.conversation.sessions import Session
 from service.conversation.shapes import ClosedShape, Metadata, Name
+from service.histories.side_branches import IS_SIDE_BRANCH
 from service.jobs.store import enqueue
 from service.storage.paging import Paging
 from service.storage.session_lists import SessionSort
@@ -21,6 +22,10 @@ from service.storage.sessions import blank_session
 from service.storage.writes import Stale, Write
 
 router = make_router("Sessions", "/v1")
+
+SideBranches = Annotated[
+    bool, Query(description="Also list the retries and side calls of clients that resend their history.")
+]
 
 
 class SessionIn(Options):
@@ -127,12 +132,14 @@ async def list_sessions(
     sort: Annotated[SessionSort, Query(description="`updated_at` is the last activity.")] = "created_at",
     external_id: Name | None = None,
     paused: bool | None = None,
+    side_branches: SideBranches = False,
 ) -> Json:
     given = request.query_params.items()
     found = await request.services.sessions.page(
         request.caller.tenant,
         paging,
         sort=sort,
+        without=None if side_branches or external_id else IS_SIDE_BRANCH,
         metadata={name[len("metadata[") : -1]: value for name, value in given if name.startswith("metadata[")},
         user=request.own_user(user),
         external_id=external_id,
@@ -173,7 +180,7 @@ async def change_session(request: ApiRequest, session_id: str, body: SessionIn) 
 @router.delete("/sessions/{session_id}", response_model=Deleted, openapi_extra=open_to_users())
 async def erase_session(request: ApiRequest, session_id: str) -> Json:
     """Erase the session and all that was made from it. Messages that a fork shares stay with that fork."""
-    await request.services.eraser.erase_session(await request.own_session(session_id))
+    await request.services.histories.erase(await request.own_session(session_id))
     return Json({"id": session_id, "deleted": True})
 
 
@@ -186,6 +193,7 @@ async def erase_session(request: ApiRequest, session_id: str) -> Json:
 async def fork_session(request: ApiRequest, session_id: str, body: ForkIn | None = None) -> Json:
     """Branch off after any message, without copying. To edit and regenerate, fork before that message."""
     parent = await request.own_session(session_id)
+    await request.services.sessions.touch(parent)
     through = parent.last_seq if body is None or body.through_seq is None else body.through_seq
     return await _create_once(request, lambda writes: request.services.sessions.fork(parent, through, also=writes))
 

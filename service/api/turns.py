@@ -35,6 +35,7 @@ class TurnIn(Options):
     )
     background: str | None = Field(None, description="Text for this turn alone. It is never stored.")
     expected_seq: Seq | None = Field(None, description="A 409 unless this is the session's last message.")
+    user: Name | None = Field(None, description="Becomes the session's, if it has none. The provider gets it too.")
     stream: bool = False
     model: Name | None = Field(None, description="For this turn alone.")
     system: str | None = Field(None, description="For this turn alone.")
@@ -53,7 +54,7 @@ class TurnIn(Options):
         if self.content is not None:
             said = self.model_dump(include={"content", "name"}, exclude_unset=True, exclude_none=True)
             new = [NewMessage({"role": "user", **said})]
-        params, output_cap = split_params((self.model_extra or {}) | {"tools": self.tools or None})
+        params, output_cap = split_params((self.model_extra or {}) | {"tools": self.tools or None, "user": self.user})
         return TurnRequest(
             messages=new,
             params=params,
@@ -62,6 +63,7 @@ class TurnIn(Options):
             system=self.system,
             background=self.background or None,
             options=self.layer(),
+            user=self.user,
             expected_seq=self.expected_seq,
             idempotency=idempotency,
         )

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from service.conversation.chapters import Chapter, joined, joined_tokens
+from service.conversation.errors import InvalidRequest
 from service.conversation.messages import StoredMessage
 
 DEFAULT_TENANT = "default"
@@ -104,13 +105,22 @@ class Session:
     version: int = 0
     """Rises with every change to history or settings. A turn commits only on the version that it read."""
     epoch: int = 0
-    """Rises with every erase. Whatever was derived under an older epoch is stale."""
+    """Rises with every erase from its log. Whatever was derived under an older epoch is stale."""
     summary_version: int = 0
     """0 while there is no summary."""
     summary_through: int = 0
     summary_covered_tokens: int = 0
     created_at: datetime = field(default_factory=now)
     updated_at: datetime = field(default_factory=now)
+
+    def check_user(self, user: str | None) -> None:
+        """Refuse a request that names another user than the session's."""
+        if user and self.user not in (None, user):
+            raise InvalidRequest(
+                "This history belongs to another `user`. Start a new one for this user.",
+                code="user_mismatch",
+                param="user",
+            )
 
     def with_messages(self, new: Sequence[StoredMessage], pins: tuple[Pin, ...]) -> "Session":
         """The session as it will be once `new` is committed."""

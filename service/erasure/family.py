@@ -20,7 +20,7 @@ from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
 from service.erasure.summaries import erase_from_summary
 from service.erasure.tables import copies
-from service.jobs.store import enqueue
+from service.jobs.store import enqueue, restart_after_erase
 from service.storage.database import Database
 from service.storage.log import to_message
 from service.storage.schema import messages, metadata, replays, sessions, turns
@@ -181,6 +181,7 @@ class Family:
         """Change the member's row, and void all that was derived from its log or is being so."""
         raised = {"epoch": sessions.c.epoch + 1, "version": sessions.c.version + 1}
         await self._connection.execute(update(sessions).where(sessions.c.id == member.id).values(changes | raised))
+        await self._connection.execute(restart_after_erase([member.id]))
         await self._database.write_in(self._connection, enqueue(member, "index"))
         self.changed.add(member.id)
 

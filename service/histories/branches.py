@@ -1,12 +1,14 @@
 """Turns that name a place in a history instead of a session.
 
 At the end of a free session the turn extends it. Anywhere else it branches, so it never waits for another turn and
-never sees one. A turn with no place gets a new session, which commits with it.
+never sees one. It also branches to name a user: what it continues may be a primer for many, and stays without an
+owner. A turn with no place gets a new session, which commits with it.
 """
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from service.conversation.errors import Conflict, NotFound, Unavailable
 from service.conversation.messages import StoredMessage
@@ -70,7 +72,7 @@ class Branches:
             lease: Lease | None
             if place is None:
                 lease = NewSessionLease(self._database, await self._blank(caller, surface, request))
-            elif not (lease := await self._claim_end(stack, caller, surface, place)):
+            elif not (lease := await self._claim_end(stack, caller, surface, place, request)):
                 branch = await stack.enter_async_context(self.stored(caller, surface, place, request))
                 lease = await stack.enter_async_context(self._leases.hold(caller.tenant, branch.id))
             yield lease
@@ -83,8 +85,14 @@ class Branches:
         if place is None:
             session = await self._sessions.create(await self._blank(caller, surface, request))
         else:
-            parent = await self._session_of(caller, place)
-            session = await self._sessions.fork(parent, place.seq, surface=surface, user=parent.user or request.user)
+            parent = await self._session_of(caller, place, request)
+            own: dict[str, Any] = {"user": parent.user or request.user}
+            if surface == "chat" or not place.seq:
+                own["system"] = _system(surface, request)
+            if not place.seq:
+                model = await self._models.name(request.model)
+                own |= {"metadata": {}, "title": None, "paused": False, "options": request.options, "model": model}
+            session = await self._sessions.fork(parent, place.seq, surface=surface, **own)
         try:
             if place and place.epoch not in (None, session.epoch):
                 raise PlaceGone
@@ -101,14 +109,18 @@ class Branches:
         """A session that ends at `place`, only to be read."""
         if place is None:
             yield await self._blank(caller, surface, request)
-        elif (session := await self._session_of(caller, place)).last_seq == place.seq:
+        elif (session := await self._session_of(caller, place, request)).last_seq == place.seq:
             yield session
         else:
             async with self.stored(caller, surface, place, request) as branch:
                 yield branch
             await self._eraser.erase_session(branch)
 
-    async def _claim_end(self, stack: AsyncExitStack, caller: Caller, surface: Surface, place: Place) -> Lease | None:
+    async def _claim_end(
+        self, stack: AsyncExitStack, caller: Caller, surface: Surface, place: Place, request: TurnRequest
+    ) -> Lease | None:
+        if not place.seq:
+            return None
         async with AsyncExitStack() as attempt:
             try:
                 lease = await attempt.enter_async_context(self._leases.hold(caller.tenant, place.session_id))
@@ -117,16 +129,21 @@ class Branches:
             session = lease.session
             if (session.last_seq, session.surface) != (place.seq, surface) or place.epoch not in (None, session.epoch):
                 return None
+            if request.user not in (None, session.user):
+                return None
             stack.push_async_exit(attempt.pop_all())
             return lease
 
-    async def _session_of(self, caller: Caller, place: Place) -> Session:
+    async def _session_of(self, caller: Caller, place: Place, request: TurnRequest) -> Session:
         try:
             session = await self._sessions.get(caller.tenant, place.session_id)
         except NotFound:
             raise PlaceGone from None
         if place.epoch not in (None, session.epoch) or place.seq > session.last_seq:
             raise PlaceGone
+        session.check_user(request.user)
+        if place.epoch is None and place.seq:
+            await self._sessions.touch(session)  # A client holds its id, so it must not expire while in use.
         return session
 
     async def _blank(self, caller: Caller, surface: Surface, request: TurnRequest) -> Session:
@@ -134,8 +151,12 @@ class Branches:
             caller.tenant,
             await self._models.name(request.model),
             surface=surface,
-            # A response's instructions are kept with the response, so that deleting it erases them.
-            system=(request.system or None) if surface == "chat" else None,
+            system=_system(surface, request),
             user=request.user,
             options=request.options,
         )
+
+
+def _system(surface: Surface, request: TurnRequest) -> str | None:
+    """A response's instructions are kept with the response instead, so that deleting it erases them."""
+    return (request.system or None) if surface == "chat" else None

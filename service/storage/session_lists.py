@@ -29,9 +29,12 @@ async def list_rows(
     equal: Mapping[str, object],
     search: str | None,
     metadata: Mapping[str, str],
+    without: ColumnElement[bool] | None,
 ) -> list[AnyRow]:
     """A page of living sessions, with one more row if more follow."""
     conditions = [sessions.c[name] == value for name, value in equal.items() if value is not None]
+    if without is not None:
+        conditions.append(~without)
     if search:
         conditions.append(or_(*(contains(sessions.c[name], search) for name in _SEARCHED)))
     conditions += [_may_hold(key, value) for key, value in metadata.items()]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import ColumnElement, bindparam, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import InvalidRequest, NotFound
@@ -75,17 +75,22 @@ class Sessions:
         *,
         sort: SessionSort = "created_at",
         search: str | None = None,
+        without: ColumnElement[bool] | None = None,
         metadata: Mapping[str, str] | None = None,
         **equal: str | bool | None,
     ) -> list[Session]:
         """`search` looks in the ids, title, user and metadata. `metadata` filters by key, and `equal` by column."""
         rows = await list_rows(
-            self._database, SESSION_COLUMNS, paging, sort, equal | {"tenant": tenant}, search, metadata or {}
+            self._database, SESSION_COLUMNS, paging, sort, equal | {"tenant": tenant}, search, metadata or {}, without
         )
         return [to_session(row) for row in rows]
 
     async def titles(self, listed: Sequence[Session]) -> list[str | None]:
         return await titles_of(self._database, listed)
+
+    async def touch(self, session: Session) -> None:
+        """Count it as used, which puts off its expiry."""
+        await self._database.execute(update(sessions).where(sessions.c.id == session.id).values(updated_at=now()))
 
     async def change(self, session: Session, edit: Callable[[Session], dict[str, Any]], *also: Write) -> Session:
         """Set the columns that `edit` gives for the session as it stands, without waiting for a running turn."""
@@ -96,7 +101,7 @@ class Sessions:
                 raise no_session(session.id)
             session = to_session(row)
             changes = {name: value for name, value in edit(session).items() if value != getattr(session, name)}
-            # These shape no prompt, so they need not fail a turn that is under way.
+            # These shape no prompt, so a turn that is under way need not read the row again.
             if changes.keys() - {"metadata", "title", "external_id", "paused"}:
                 changes["version"] = session.version + 1
             if changes:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from service.context.shares import Shares
+from service.conversation.errors import NotFound
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import Pin, Session
@@ -10,7 +11,8 @@ from service.jobs.queue import Queue
 from service.jobs.store import enqueue
 from service.recall.memory import Memory
 from service.storage.leases import Lease
-from service.storage.writes import Write
+from service.storage.sessions import Sessions
+from service.storage.writes import Stale, Write
 from service.summaries.summariser import Summariser
 from service.turns.recent_messages import RecentMessageCache
 
@@ -18,7 +20,10 @@ from service.turns.recent_messages import RecentMessageCache
 class Committer:
     """Stores messages, enqueues the jobs that they make due, and notifies the worker."""
 
-    def __init__(self, summariser: Summariser, memory: Memory, recent: RecentMessageCache, queue: Queue) -> None:
+    def __init__(
+        self, summariser: Summariser, memory: Memory, recent: RecentMessageCache, queue: Queue, sessions: Sessions
+    ) -> None:
+        self._sessions = sessions
         self._summariser = summariser
         self._memory = memory
         self._recent = recent
@@ -33,15 +38,36 @@ class Committer:
         writes: Sequence[Write],
         *,
         shares: Shares | None = None,
+        summarise: bool = True,
         cache_job: bool = False,
     ) -> Session:
         before = lease.session
         after = before.with_messages(new, pins)
-        summary = await self._summariser.owed(after, options, shares)
+        summary = await self._summariser.owed(after, options, shares) if summarise else None
         index = enqueue(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
         cache = enqueue(after, "cache") if cache_job else None
-        await lease.commit(after, new, *writes, *filter(None, (summary, index, cache)))
+        after = await self._store(lease, new, pins, [*writes, *filter(None, (summary, index, cache))])
         self._recent.extend(after, new)
         if summary or index or cache:
             self._queue.notify()
         return after
+
+    async def _store(
+        self, lease: Lease, new: Sequence[StoredMessage], pins: tuple[Pin, ...], writes: Sequence[Write]
+    ) -> Session:
+        """Commit on top of any change of settings or pins since the claim. Only an erase undoes the messages."""
+        while True:
+            before = lease.session
+            after = before.with_messages(new, pins)
+            try:
+                await lease.commit(after, new, *writes)
+                return after
+            except Stale as stale:
+                try:
+                    now = await self._sessions.get(before.tenant, before.id)
+                except NotFound:
+                    raise stale from None
+                if now.version == before.version or (now.epoch, now.last_seq) != (before.epoch, before.last_seq):
+                    raise
+            dropped, added = set(before.pins) - set(pins), [pin for pin in pins if pin not in before.pins]
+            lease.session, pins = now, (*(pin for pin in now.pins if pin not in dropped), *added)

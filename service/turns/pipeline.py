@@ -124,6 +124,7 @@ class Turns:
                 draft.options.context,
                 [*own, *writes],
                 shares=draft.prompt.shares,
+                summarise=turn.request.summarise,
                 cache_job=turn.outcome.needs_job,
             )
         except Stale:
@@ -185,6 +186,7 @@ class Turns:
 
     async def _answer(self, caller: Caller, session: Session, request: TurnRequest, listener: Listener) -> AnsweredTurn:
         began = time.perf_counter()
+        session.check_user(request.user)
         draft, generation, outcome, fallbacks = await self._ask(caller, session, request, listener)
         upstream_seconds = time.perf_counter() - generation.made_at
         reply, report, hit = outcome.reply, draft.prompt.report, outcome.report["hit"]

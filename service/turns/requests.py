@@ -32,9 +32,11 @@ class TurnRequest:
     background: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     user: str | None = None
-    """Becomes the session's, if it has none."""
+    """Becomes the session's, if it has none. Another than the session's is refused."""
     expected_seq: int | None = None
     keep_unsummarised: bool = False
+    summarise: bool = True
+    """False leaves any summary that is due to the session's next turn, where there may be none."""
     idempotency: Idempotency | None = None
     stream_id: str | None = None
     """Of a detached turn. It is kept in the turn's record, so that a client which resumes finds the stored reply."""

@@ -1,0 +1,1 @@
+from tests.openai.conftest import client  # noqa: F401 (a fixture)
