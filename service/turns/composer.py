@@ -29,7 +29,7 @@ from service.tokens.counter import TokenCounter
 from service.turns.counting import numbered
 from service.turns.recent_messages import RecentMessageCache
 from service.turns.requests import TurnRequest
-from service.turns.tool_calls import check_results, join_parallel_calls
+from service.turns.tool_calls import arranged
 
 MIN_RECENT_TOKENS = 2000
 """Even a tiny budget reads this much, to see how long replies run and what a follow-up refers to."""
@@ -84,8 +84,7 @@ class Composer:
         earlier = await self._earlier(session, request.earlier, counter) if request.earlier else []
         new = await numbered(session.id, session.last_seq + len(earlier), request.messages, counter)
         arrived = earlier + new
-        recent, asked = join_parallel_calls(loaded.messages + earlier), join_parallel_calls(new)
-        check_results(recent, asked)
+        recent, asked = arranged(loaded.messages + earlier, new, counter)
         pins = pins_after(session, arrived, context, request.pin_instructions)
         known = loaded.pinned | {message.seq: message for message in earlier}
 

@@ -1,52 +1,111 @@
-"""Tool calls and their results, arranged as a provider wants them. No I/O."""
+"""Tool calls and their results, arranged as a provider wants them. No I/O.
 
-from collections.abc import Sequence
+The log keeps messages as they came. A provider wants each reply in one message, and each result right after its call.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from typing import Any
 
 from service.conversation.errors import InvalidRequest
-from service.conversation.messages import RESULT_ROLES, Message, StoredMessage
+from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, Message, StoredMessage, text_of
+from service.tokens.counter import TokenCounter
+
+CALL_EXTRAS = "call_extras"
+"""Under a message's private field: the `extra_content` of its reply's calls, by call id."""
 
 
-def joined_reply(first: Message, second: Message) -> Message | None:
-    """The one reply that two adjacent messages are parts of, if they are: its text, and calls made in parallel."""
-    if first["role"] != "assistant" or second["role"] != "assistant":
-        return None
-    if first.get("content") is not None and not (second.get("tool_calls") and not second.get("content")):
-        return None
-    joined = first | second | {"content": first.get("content") or second.get("content")}
-    if calls := [*(first.get("tool_calls") or ()), *(second.get("tool_calls") or ())]:
-        joined["tool_calls"] = calls
-    return joined
+def reply_runs(bodies: Sequence[Message]) -> Iterator[slice]:
+    """Each stretch of messages that are the parts of one reply: its reasoning, its text and its parallel calls."""
+    start, has_text, has_calls = 0, False, False
+    for at, body in enumerate(bodies):
+        is_part = body["role"] == "assistant" and "function_call" not in body
+        says = is_part and bool(body.get("content") or body.get("refusal"))
+        if not is_part or (says and has_text and not has_calls):
+            if at - start > 1:
+                yield slice(start, at)
+            start, has_text, has_calls = at + (not is_part), False, False
+        if is_part:
+            has_text, has_calls = has_text or says, has_calls or "tool_calls" in body
+    if len(bodies) - start > 1:
+        yield slice(start, len(bodies))
 
 
-def join_parallel_calls(messages: list[StoredMessage]) -> list[StoredMessage]:
-    """A client may store each call as a message of its own, but a provider wants parallel calls in one."""
-    joined: list[StoredMessage] = []
-    for message in messages:
-        parallel = "tool_calls" in message.body and joined and "tool_calls" in joined[-1].body
-        if parallel and (body := joined_reply(joined[-1].body, message.body)):
-            joined[-1] = replace(joined[-1], body=body, tokens=joined[-1].tokens + message.tokens)
+def join_reply(parts: Sequence[Message]) -> Message:
+    """The one message that a run of parts stands for."""
+    joined: Message = {key: value for part in parts for key, value in part.items() if key != PRIVATE_FIELD}
+    said = [part for part in parts if part.get("content")]
+    joined["content"] = "".join(map(text_of, said)) if len(said) > 1 else said[0]["content"] if said else None
+    private: dict[str, Any] = {}
+    for key, value in (item for part in parts for item in part.get(PRIVATE_FIELD, {}).items()):
+        if isinstance(value, dict):
+            private.setdefault(key, {}).update(value)
         else:
-            joined.append(message)
-    return joined
+            private.setdefault(key, value)
+    extras = private.pop(CALL_EXTRAS, {})
+    if calls := [call for part in parts for call in part.get("tool_calls") or ()]:
+        joined["tool_calls"] = [
+            call | {"extra_content": extras[call["id"]]} if call["id"] in extras else call for call in calls
+        ]
+    return joined | {PRIVATE_FIELD: private} if private else joined
 
 
-def check_results(recent: Sequence[StoredMessage], new: Sequence[StoredMessage]) -> None:
-    """Refuse a new tool result that answers no open call. The builder would have to leave it out in silence."""
-    if not any(message.role == "tool" for message in new):
-        return
-    start = next((i for i in reversed(range(len(recent))) if recent[i].role not in RESULT_ROLES), 0)
-    waiting: list[str] = []
-    for message in chain(recent[start:], new):
-        if message.role not in RESULT_ROLES:
-            waiting = [call.get("id") for call in message.body.get("tool_calls") or ()]
-        elif message.body.get("tool_call_id") in waiting:
-            waiting.remove(message.body["tool_call_id"])
-        elif message.role == "tool" and message.seq >= new[0].seq:
+def arranged(
+    recent: Sequence[StoredMessage], new: Sequence[StoredMessage], counter: TokenCounter
+) -> tuple[list[StoredMessage], list[StoredMessage]]:
+    """`recent` and `new` for a prompt. A new result that answers no open call is refused, rather than left out."""
+    log = [*recent, *new]
+    for run in reversed(list(reply_runs([message.body for message in log]))):
+        parts = log[run]
+        body, tokens = join_reply([part.body for part in parts]), sum(part.tokens for part in parts)
+        log[run] = [replace(parts[0], body=body, tokens=tokens)]
+    first_new = new[0].seq if new else None
+    log = _with_calls_at_their_results(log, first_new, counter)
+    cut = len(log) if first_new is None else bisect_left(log, first_new, key=lambda message: message.seq)
+    return log[:cut], log[cut:]
+
+
+def _with_calls_at_their_results(
+    log: list[StoredMessage], first_new: int | None, counter: TokenCounter
+) -> list[StoredMessage]:
+    """Where others spoke between a call and its result, the call moves down to the result and takes its seq."""
+    placed: list[StoredMessage] = []
+    unanswered: dict[str, list[tuple[int, dict[str, Any]]]] = {}
+    calls_at: dict[int, list[dict[str, Any]]] = {}
+    """The new calls of each message that gains or loses some."""
+    answering = None
+    for message in log:
+        body = message.body
+        if body["role"] not in RESULT_ROLES:
+            answering = len(placed) if "tool_calls" in body else None
+            for call in body.get("tool_calls") or ():
+                unanswered.setdefault(call["id"], []).append((len(placed), call))
+        elif waiting := unanswered.get(body.get("tool_call_id", "")):
+            made_at, call = waiting.pop()
+            if made_at != answering:
+                maker = placed[made_at]
+                if answering is None:
+                    answering = len(placed)
+                    placed.append(
+                        replace(maker, seq=message.seq, body=maker.body | {"content": None, "tool_calls": []})
+                    )
+                calls_at.setdefault(made_at, list(maker.body["tool_calls"])).remove(call)
+                calls_at.setdefault(answering, list(placed[answering].body["tool_calls"])).append(call)
+        elif body["role"] == "tool" and first_new is not None and message.seq >= first_new:
             raise InvalidRequest(
-                f"The tool result for `{message.body['tool_call_id'][:100]}` answers no open call. Results must "
-                "follow the assistant message that made the call, one for each.",
+                f"The tool result for `{body['tool_call_id'][:100]}` answers no open call. Each result must come "
+                "after the assistant message that made its call, once.",
                 code="no_matching_tool_call",
                 param="messages",
             )
+        placed.append(message)
+    for at in sorted(calls_at, reverse=True):
+        message, calls = placed[at], calls_at[at]
+        body = message.body | {"tool_calls": calls}
+        if len(calls) < len(message.body["tool_calls"]):
+            # Signed reasoning may be sent only once, and has gone with the call.
+            body = {key: value for key, value in body.items() if key != "reasoning_details" and value != []}
+        stays = calls or body.get("content")
+        placed[at : at + 1] = [replace(message, body=body, tokens=counter.message(body))] if stays else []
+    return placed

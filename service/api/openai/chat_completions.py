@@ -28,19 +28,20 @@ from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.messages import NewMessage, body_of, text_of
 from service.conversation.replies import Chunk
-from service.conversation.shapes import MessageIn, Name, OpenShape
-from service.histories.recognition import Resent
+from service.conversation.shapes import ListOf, MessageIn, Name, OpenShape
+from service.histories.overlap import without_held
+from service.histories.recognition import READING_COST, Resent
 from service.turns.requests import Answer, Listener, Opening, TurnRequest, split_params
 
 router = make_router("OpenAI: Chat Completions", "/v1")
 
-_MESSAGES = TypeAdapter(list[MessageIn])
+_MESSAGES = TypeAdapter(ListOf[MessageIn])
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 _SESSION_HEADER = {
     "name": "X-Session-Id",
     "in": "header",
     "schema": {"type": "string"},
-    "description": "A session to continue. `messages` then holds only what is new.",
+    "description": "A session to continue. Of `messages`, only what it lacks is added.",
 }
 
 
@@ -55,7 +56,8 @@ class ChatIn(OpenShape):
 
     messages: Annotated[list[SkipValidation[MessageIn]], Field(min_length=1)]
     model: Name | None = Field(None, description="By default, the session's or the server's.")
-    tools: list[dict[str, Any]] | None = None
+    tools: ListOf[dict[str, Any]] | None = None
+    store: bool | None = Field(None, description="False keeps nothing but the usage. The provider gets it too.")
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     user: User = None
@@ -68,19 +70,16 @@ class ChatIn(OpenShape):
     def to_request(self, system: str | None) -> TurnRequest:
         """All but the messages."""
         own = {"tools": self.tools, "user": self.user, "safety_identifier": self.safety_identifier}
-        params, output_cap = split_params((self.model_extra or {}) | {name: own[name] for name in own if own[name]})
-        options = self.longtalk or NO_OPTIONS
-        return TurnRequest(
-            messages=(),
-            params=params,
-            output_cap=output_cap,
-            model=self.model,
-            system=system,
-            background=options.background or None,
-            options=options.layer() if self.longtalk else {},
-            user=self.user or self.safety_identifier or None,
-            expected_seq=options.expected_seq,
+        given = {name: value for name, value in own.items() if value} | {"store": self.store}
+        params, output_cap = split_params((self.model_extra or {}) | given)
+        turn = (self.longtalk or NO_OPTIONS).to_request(
+            self.model, self.user or self.safety_identifier, params, output_cap
         )
+        return replace(turn, system=system)
+
+    @property
+    def stores(self) -> bool:
+        return (self.longtalk or NO_OPTIONS).stores(self.store)
 
 
 class Choice(BaseModel):
@@ -101,7 +100,8 @@ class ChatOut(BaseModel):
 
 
 class _Chat(ReportingPresenter):
-    def __init__(self, *, include_usage: bool) -> None:
+    def __init__(self, *, include_usage: bool, stored: bool) -> None:
+        self.stored = stored
         self._include_usage = include_usage
         self._frame = b""
 
@@ -114,7 +114,12 @@ class _Chat(ReportingPresenter):
         message = {"refusal": None} | body_of(answer["message"])
         choice = {"index": 0, "message": message, "logprobs": _logprobs(answer["logprobs"])}
         choices = [choice | {"finish_reason": _finish_reason(answer)}]
-        body = {"object": "chat.completion", "choices": choices, "usage": _usage(answer), "longtalk": report_of(answer)}
+        body = {
+            "object": "chat.completion",
+            "choices": choices,
+            "usage": _usage(answer),
+            "longtalk": report_of(answer, stored=self.stored),
+        }
         return self.reported(self._head | {"created": written_at(answer)} | body, answer)
 
     def deltas(self, chunks: list[Chunk]) -> bytes:
@@ -130,7 +135,7 @@ class _Chat(ReportingPresenter):
     def done(self, answer: Answer) -> bytes:
         first = self._first()
         choice = {"index": 0, "delta": {}, "logprobs": None, "finish_reason": _finish_reason(answer)}
-        last = self._event(choices=[choice], longtalk=report_of(answer))
+        last = self._event(choices=[choice], longtalk=report_of(answer, stored=self.stored))
         usage = self._event(choices=[], usage=_usage(answer)) if self._include_usage else b""
         return first + last + usage + b"data: [DONE]\n\n"
 
@@ -169,9 +174,9 @@ async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answ
     turn = body.to_request(system)
 
     if session_id := session_id_of(request.headers.get("x-session-id", "")):
-        messages = await offload_if_large(len(body.messages) * 100, lambda: body.read(start))
+        messages = await offload_if_large(len(body.messages) * READING_COST, lambda: body.read(start))
         turn = replace(turn, messages=messages, idempotency=request.idempotency(session_id))
-        return await services.turns.run(caller, session_id, turn, listener)
+        return await _on_session(request, session_id, turn, listener, stores=body.stores)
 
     (body.longtalk or NO_OPTIONS).check_unnamed()
     dialogue = body.messages[start:]
@@ -179,6 +184,9 @@ async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answ
     resent = Resent("chat", dialogue, last_reply, lambda at: body.read(start + at))
     model = await services.models.name(body.model)
     turn = replace(turn, model=model, system=system or "", idempotency=request.idempotency("chat"))
+    if not body.stores:
+        async with services.histories.borrow(caller, "chat", resent, turn) as borrowed:
+            return await services.turns.run_unstored(caller, *borrowed, listener)
 
     async def take_turn() -> Answer:
         async with services.histories.hold(caller, "chat", resent, turn) as held:
@@ -186,6 +194,22 @@ async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answ
             return await services.turns.commit(held.lease, answered, *held.insert_checkpoints(answered.messages))
 
     return await services.turns.once(turn.idempotency, listener, take_turn)
+
+
+async def _on_session(
+    request: ApiRequest, session_id: str, turn: TurnRequest, listener: Listener, *, stores: bool
+) -> Answer:
+    caller, turns, log = request.caller, request.services.turns, request.services.log
+    if not stores:
+        session = await request.own_session(session_id)
+        return await turns.run_unstored(caller, session, await without_held(log, session, turn), listener)
+    async with turns.leases.hold(caller.tenant, session_id) as lease:
+
+        async def take_turn() -> Answer:
+            new = await without_held(log, lease.session, turn)
+            return await turns.commit(lease, await turns.answer(caller, lease, new, listener))
+
+        return await turns.once(turn.idempotency, listener, take_turn)
 
 
 @router.post(
@@ -202,5 +226,5 @@ async def create_chat_completion(request: ApiRequest, body: ChatIn) -> TurnRespo
                 raise NotFound(error.message, code=error.code, param=error.param) from None
             raise
 
-    presenter = _Chat(include_usage=bool(body.stream_options and body.stream_options.include_usage))
+    presenter = _Chat(include_usage=bool(body.stream_options and body.stream_options.include_usage), stored=body.stores)
     return TurnResponse(request, run, presenter, stream=bool(body.stream))

@@ -14,7 +14,7 @@ from service.conversation.errors import InvalidRequest
 from service.conversation.options import Options
 from service.conversation.shapes import Name
 from service.turns.composer import INSTRUCTION_ROLES
-from service.turns.requests import Answer, Opening
+from service.turns.requests import Answer, Opening, TurnRequest
 
 T = TypeVar("T")
 
@@ -28,13 +28,33 @@ Labels = Annotated[
 
 
 class TurnOptions(Options):
+    """Longtalk's own options for one turn."""
+
+    store: bool | None = Field(None, description="Whether Longtalk stores the turn. By default, as `store` says.")
     background: str | None = Field(None, description="Text for this turn alone. It is never stored.")
     expected_seq: Seq | None = Field(
         None, description="With a session or conversation: a 409 unless this is its last message."
     )
 
+    def stores(self, store: bool | None) -> bool:
+        """Whether the turn is stored, given the request's own `store`."""
+        return store is not False if self.store is None else self.store
+
+    def to_request(self, model: str | None, user: str | None, params: dict[str, Any], cap: int | None) -> TurnRequest:
+        """A turn with no messages yet."""
+        return TurnRequest(
+            messages=(),
+            params=params,
+            output_cap=cap,
+            model=model,
+            background=self.background or None,
+            options={} if self is NO_OPTIONS else self.layer(),
+            user=user or None,
+            expected_seq=self.expected_seq,
+        )
+
     def check_unnamed(self) -> None:
-        """For a turn that names no session."""
+        """Refuse what needs a session, in a turn that names none."""
         if self.expected_seq is not None:
             raise InvalidRequest(
                 "`longtalk.expected_seq` needs X-Session-Id or a `conversation`.", param="longtalk.expected_seq"
@@ -51,6 +71,9 @@ class Report(BaseModel):
     usage_estimated: bool
     cache: dict[str, Any]
     early_stop: dict[str, Any] | None
+    fallback: dict[str, Any] | None = Field(
+        description="What was asked for and why it failed, if another model answered."
+    )
     context: dict[str, Any]
 
 
@@ -62,6 +85,7 @@ def report_of(answer: Answer, *, stored: bool = True) -> dict[str, Any]:
         "usage_estimated": answer["usage"]["estimated"],
         "cache": answer["cache"],
         "early_stop": answer["early_stop"],
+        "fallback": answer.get("fallback"),
         "context": answer["context"],
     }
 
@@ -71,13 +95,17 @@ def written_at(answer: Answer) -> int:
 
 
 class ReportingPresenter(Presenter):
-    opening: Opening
+    """A presenter that reports the prompt's size in headers."""
+
+    opening: Opening | None = None
     stored = True
 
     def begin(self, opening: Opening) -> None:
         self.opening = opening
 
     def stream_headers(self) -> dict[str, str]:
+        if not self.opening:  # It is still waiting for its session.
+            return {}
         context = self.opening.context
         return ({"x-session-id": self.opening.session_id} if self.stored else {}) | {
             "x-longtalk-prompt-tokens": str(context["prompt_tokens"]),

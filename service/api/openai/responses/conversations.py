@@ -1,7 +1,7 @@
 """OpenAI's Conversations. `conv_X` is the session `sess_X`, and its items are that session's messages."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, SkipValidation
@@ -12,12 +12,13 @@ from service.api.openai.responses.item_log import (
     dereferenced,
     find_item,
     find_items,
-    insert_item_ids,
+    insert_item_rows,
     one_message_each,
     page_items,
     unheld,
+    user_of_items,
 )
-from service.api.openai.responses.items_in import ITEMS, Item, ItemIn
+from service.api.openai.responses.items_in import ITEMS, Item, ItemIn, kind_of
 from service.api.openai.responses.items_out import ItemOut, items_of
 from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
 from service.api.shapes import MAX_MESSAGES, Deleted, examples
@@ -91,13 +92,24 @@ async def hold_conversation(request: ApiRequest, session_id: str) -> AsyncIterat
         raise
 
 
+async def adopt_conversation(request: ApiRequest, session_id: str, user: str) -> None:
+    """Give `user` a conversation that has none. A client that keeps its history there names the user only in turns."""
+    with suppress(NotFound):
+        session = await request.own_session(session_id)
+        if session.surface == "conversations" and not session.user:
+            await request.services.sessions.change(session, lambda now: {"user": now.user or user})
+
+
 def _view(session: Session) -> dict[str, Any]:
     made = {"created_at": int(session.created_at.timestamp()), "metadata": session.metadata}
     return {"id": "conv_" + session.id.removeprefix("sess_"), "object": "conversation", **made}
 
 
-async def _read(request: ApiRequest, entries: list[Any]) -> list[Item]:
-    return checked(ITEMS, await dereferenced(request, entries), "items", 0, None)
+async def _read(request: ApiRequest, entries: list[Any], user: str | None) -> tuple[list[Item], set[str], str | None]:
+    """The items, the ids of those given by reference, and the user. What a user's response wrote stays that user's."""
+    entries, copied = await dereferenced(request, entries, list(map(kind_of, entries)))
+    items = checked(ITEMS, entries, "items", 0, None)
+    return items, copied, await user_of_items(request, (item.id for item in items), user)
 
 
 @router.post("", response_model=ConversationOut)
@@ -108,16 +120,17 @@ async def create_conversation(request: ApiRequest, body: ConversationIn | None =
         model = await services.models.name(options.model)
     except Misconfigured:
         model = ""  # The server has no default, so the first response settles it.
-    values = {"user": options.user, "metadata": body.metadata or {}, "options": options.layer()}
+    items, copied, user = await _read(request, body.items or [], options.user)
+    values = {"user": user, "metadata": body.metadata or {}, "options": options.layer()}
     session = blank_session(request.caller.tenant, model, surface="conversations", **values)
-    messages = one_message_each(session.id, unheld(await _read(request, body.items or []), ()))
+    messages = one_message_each(session.id, unheld(items, ()), copied)
 
     async def create() -> dict[str, Any]:
         writes = services.idempotency.insert_answer(asked, session, _view(session))
         if messages:
             lease, new = NewSessionLease(services.database, session), await services.turns.number(session, messages)
             await services.turns.commit_messages(
-                lease, new, *writes, *insert_item_ids(session, new), pin_instructions=True
+                lease, new, *writes, *insert_item_rows(session, new), pin_instructions=True
             )
         else:
             await services.sessions.create(session, *writes)
@@ -149,19 +162,23 @@ async def erase_conversation(request: ApiRequest, conversation_id: str) -> Json:
 async def add_items(request: ApiRequest, conversation_id: str, body: ItemsIn) -> Json:
     """Store items without calling a model. One whose id the conversation holds is not stored again."""
     services, session = request.services, await own_conversation(request, conversation_id)
-    asked, items = request.idempotency(session.id), await _read(request, body.items)
+    asked = request.idempotency(session.id)
+    items, copied, user = await _read(request, body.items, session.user)
     held = await find_items(services, session, [item.id for item in items if item.id])
     shown = {name: found.item for name, found in held.items()}
 
     async def store() -> list[dict[str, Any]]:
         async with services.turns.leases.hold(session.tenant, session.id) as lease:
+            if user and not lease.session.user:
+                lease.session = await services.sessions.change(lease.session, lambda now: {"user": now.user or user})
+            lease.session.check_user(user)
             new = await services.turns.number(lease.session, messages)
             views = [message.view() for message in new]
-            writes = [*services.idempotency.insert_answer(asked, session, views), *insert_item_ids(session, new)]
+            writes = [*services.idempotency.insert_answer(asked, session, views), *insert_item_rows(session, new)]
             await services.turns.commit_messages(lease, new, *writes, pin_instructions=True)
         return views
 
-    if messages := one_message_each(session.id, unheld(items, held)):
+    if messages := one_message_each(session.id, unheld(items, held), copied):
         views, _ = await services.idempotency.once(asked, store)
         shown |= {item["id"]: item for view in views for item in items_of(view)}
     return page_of(list(shown.values()), Paging(len(shown)))

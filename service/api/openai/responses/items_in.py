@@ -1,25 +1,30 @@
 """The items of Responses and Conversations, read as messages."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Discriminator, Tag, TypeAdapter, model_validator
+import orjson
+from pydantic import BaseModel, Discriminator, PrivateAttr, Tag, TypeAdapter, model_validator
 
-from service.conversation.messages import Message, NewMessage
-from service.turns.tool_calls import joined_reply
+from service.api.openai.responses.items_out import DECLARED, SHOWN_AS, SOURCE
+from service.api.openai.responses.reasoning import reasoning_fields
+from service.api.openai.responses.tools import (
+    TOOL_SEARCH,
+    Toolbox,
+    ToolIn,
+    custom_arguments,
+    declaration,
+    function_name,
+)
+from service.api.openai.responses.unions import only_types
+from service.conversation.messages import PRIVATE_FIELD, Message, NewMessage
+from service.conversation.shapes import ListOf, Parts
+from service.turns.tool_calls import join_reply, reply_runs
 
-
-def only_types(what: str, *supported: str) -> BeforeValidator:
-    """Refuses by name any other `type` of OpenAI's."""
-
-    def check(given: Any) -> Any:
-        kind = given.get("type") if isinstance(given, dict) else None
-        if isinstance(kind, str) and kind not in supported:
-            raise ValueError(f"{what} of type `{kind[:100]}` is not supported; use {', '.join(supported)}")
-        return given
-
-    return BeforeValidator(check)
-
+MODEL_ITEMS = frozenset({"reasoning", "function_call", "custom_tool_call", "tool_search_call"})
+"""The types that only a model writes."""
+TOOL_ITEMS = frozenset({"additional_tools", "tool_search_output"})
+"""The types that add `tools` to the request's."""
 
 _PART_NEEDS = {
     "input_text": "text",
@@ -56,7 +61,7 @@ class PartIn(BaseModel):
         return {"type": "text", "text": self.refusal if self.type == "refusal" else self.text}
 
 
-Content = str | list[Annotated[PartIn, only_types("content", *_PART_NEEDS)]]
+Content = str | Parts[Annotated[PartIn, only_types("content", *_PART_NEEDS)]]
 
 
 def _chat_content(content: Content) -> str | list[dict[str, Any]]:
@@ -72,61 +77,153 @@ class MessageItem(BaseModel):
     id: str | None = None
     role: Literal["user", "assistant", "system", "developer"]
     content: Content
+    phase: str | None = None
 
     def to_chat(self) -> Message:
-        return {"role": self.role, "content": _chat_content(self.content)}
+        phase = {"phase": self.phase} if self.phase and self.role == "assistant" else {}
+        return {"role": self.role, "content": _chat_content(self.content), **phase}
 
 
-class CallItem(BaseModel):
-    type: Literal["function_call"]
+class ReasoningPart(BaseModel):
+    text: str = ""
+
+
+class ReasoningItem(BaseModel):
+    type: Literal["reasoning"]
+    id: str | None = None
+    summary: Parts[ReasoningPart] | None = None
+    content: Parts[ReasoningPart] | None = None
+    encrypted_content: str | None = None
+    _fields: Message = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _decode(self) -> Self:
+        text = "\n\n".join(part.text for part in self.content or self.summary or ())
+        self._fields = reasoning_fields(self.encrypted_content, text)
+        return self
+
+    def to_chat(self) -> Message:
+        """Empty where it holds nothing that a model could read."""
+        return self._fields and {"role": "assistant", "content": None, **self._fields}
+
+
+class _Call(BaseModel):
     id: str | None = None
     call_id: str
+    namespace: str | None = None
+
+    def _as_reply(self, kind: str, name: str, arguments: str) -> Message:
+        function = {"name": function_name(name, self.namespace), "arguments": arguments}
+        call = {"id": self.call_id, "type": "function", "function": function}
+        declared = declaration(kind, name, self.namespace)
+        private = {PRIVATE_FIELD: {DECLARED: {function["name"]: declared}}} if declared else {}
+        return {"role": "assistant", "content": None, "tool_calls": [call], **private}
+
+
+class FunctionCallItem(_Call):
+    type: Literal["function_call"]
     name: str
     arguments: str
 
     def to_chat(self) -> Message:
-        call = {"id": self.call_id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
-        return {"role": "assistant", "content": None, "tool_calls": [call]}
+        return self._as_reply("function", self.name, self.arguments)
+
+
+class CustomCallItem(_Call):
+    type: Literal["custom_tool_call"]
+    name: str
+    input: str
+
+    def to_chat(self) -> Message:
+        return self._as_reply("custom", self.name, custom_arguments(self.input))
+
+
+class SearchCallItem(_Call):
+    type: Literal["tool_search_call"]
+    arguments: dict[str, Any]
+
+    def to_chat(self) -> Message:
+        return self._as_reply(TOOL_SEARCH, TOOL_SEARCH, orjson.dumps(self.arguments).decode())
 
 
 class OutputItem(BaseModel):
-    type: Literal["function_call_output"]
+    type: Literal["function_call_output", "custom_tool_call_output"]
     id: str | None = None
     call_id: str
     output: Content
 
     def to_chat(self) -> Message:
-        return {"role": "tool", "tool_call_id": self.call_id, "content": _chat_content(self.output)}
+        private = {} if self.type == "function_call_output" else {PRIVATE_FIELD: {SHOWN_AS: {"type": self.type}}}
+        return {"role": "tool", "tool_call_id": self.call_id, "content": _chat_content(self.output), **private}
 
 
-def kind_of(entry: Any) -> Any:
+class ToolsItem(BaseModel):
+    """Tools for the model to use from here on. They join the request's own."""
+
+    type: Literal["additional_tools", "tool_search_output"]
+    id: str | None = None
+    call_id: str | None = None
+    tools: ListOf[ToolIn]
+
+    def to_chat(self) -> Message:
+        """Empty where it answers no call."""
+        if self.call_id is None:
+            return {}
+        found = Toolbox()
+        found.add(self.tools)
+        content = f"Tools now available: {', '.join(found.functions) or 'none'}."
+        return {"role": "tool", "tool_call_id": self.call_id, "content": content}
+
+
+def kind_of(entry: Any) -> str:
+    """The type of an entry that has not been validated."""
     if not isinstance(entry, dict):
         return "message"
-    return entry.get("type") or ("item_reference" if entry.keys() <= {"id", "type"} else "message")
+    return str(entry.get("type") or ("item_reference" if entry.keys() <= {"id", "type"} else "message"))
 
 
-Item = MessageItem | CallItem | OutputItem
+Item = MessageItem | ReasoningItem | FunctionCallItem | CustomCallItem | SearchCallItem | OutputItem | ToolsItem
+_TAGS = {
+    "message": "[message]",
+    "reasoning": "[reasoning]",
+    "function_call": "[function call]",
+    "custom_tool_call": "[custom call]",
+    "tool_search_call": "[search call]",
+    **dict.fromkeys(("function_call_output", "custom_tool_call_output"), "[output]"),
+    **dict.fromkeys(sorted(TOOL_ITEMS), "[tools]"),
+}
+"""An error's path leaves out steps in brackets."""
 ItemIn = Annotated[
     Annotated[MessageItem, Tag("[message]")]
-    | Annotated[CallItem, Tag("[function_call]")]
-    | Annotated[OutputItem, Tag("[function_call_output]")],
-    # An error's path leaves out steps in brackets.
+    | Annotated[ReasoningItem, Tag("[reasoning]")]
+    | Annotated[FunctionCallItem, Tag("[function call]")]
+    | Annotated[CustomCallItem, Tag("[custom call]")]
+    | Annotated[SearchCallItem, Tag("[search call]")]
+    | Annotated[OutputItem, Tag("[output]")]
+    | Annotated[ToolsItem, Tag("[tools]")],
     Discriminator(
-        lambda entry: f"[{kind_of(entry)}]",
+        lambda entry: _TAGS.get(kind_of(entry)),
         custom_error_type="item_type",
         custom_error_message="an item needs a `role` or a `type`",
     ),
-    only_types("an item", "message", "function_call", "function_call_output"),
+    only_types("an item", *_TAGS),
 ]
-ITEMS = TypeAdapter[list[Item]](list[ItemIn])
+ITEMS = TypeAdapter[list[Item]](ListOf[ItemIn])
 
 
-def to_messages(items: Sequence[Item]) -> list[NewMessage]:
-    """The text and calls of one reply are one message again, as the model wrote them."""
-    bodies: list[Message] = []
-    for body in (item.to_chat() for item in items):
-        if bodies and (joined := joined_reply(bodies[-1], body)):
-            bodies[-1] = joined
-        else:
-            bodies.append(body)
+def with_private(body: Message, **fields: Any) -> Message:
+    return body | {PRIVATE_FIELD: body.get(PRIVATE_FIELD, {}) | fields}
+
+
+def message_of(item: Item, copied: Collection[str]) -> Message:
+    """Empty where the item makes no message. `copied` has the ids of the items that were given by reference."""
+    body = item.to_chat()
+    return with_private(body, **{SOURCE: item.id}) if body and item.id in copied else body
+
+
+def to_messages(items: Sequence[Item], copied: Collection[str]) -> list[NewMessage]:
+    """The reasoning, text and calls of one reply are one message again, as the model wrote them."""
+    bodies = [body for item in items if (body := message_of(item, copied))]
+    for run in reversed(list(reply_runs(bodies))):
+        bodies[run] = [join_reply(bodies[run])]
     return [NewMessage(body) for body in bodies]

@@ -3,55 +3,90 @@
 import re
 from typing import Any
 
+import orjson
 from pydantic import Field
 
-from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, text_of
+from service.api.openai.responses.reasoning import reasoning_item, reasoning_state, reasoning_text
+from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, calls_of, text_of
 from service.conversation.shapes import OpenShape
 
 View = dict[str, Any]
 
-_ID = re.compile(r"(?:msg|fc|fco)_([0-9a-f]{32})_([0-9]{1,9})(?:_[0-9]+)?")
+# What these routes keep under a message's private field.
+GIVEN_ID = "id"
+"""The id that a conversation's item came with."""
+DECLARED = "tools"
+"""What each function that a reply calls was declared as, where that was not a plain function."""
+SHOWN_AS = "item"
+"""The fields of a result's item, where that is not a `function_call_output`."""
+SOURCE = "source"
+"""The id of the item that a message was copied from."""
+
+_ID = re.compile(r"(?:msg|rs|fc|fco|ctc|tsc)_([0-9a-f]{32})_([0-9]{1,9})(?:_[0-9]+)?")
 
 
 class ItemOut(OpenShape):
     id: str
-    type: str = Field(description="`message`, `function_call` or `function_call_output`, in OpenAI's shape.")
+    type: str = Field(description="`message`, `reasoning`, or a call or its output, in OpenAI's shape.")
 
 
-def locate_item(item_id: str) -> tuple[str, int] | None:
-    """The owner and seq of its message, if the id was made here."""
-    found = _ID.fullmatch(item_id)
+def locate_item(name: str) -> tuple[str, int] | None:
+    """The owner and seq of an item's message, if its id was made here."""
+    found = _ID.fullmatch(name)
     return (f"sess_{found[1]}", int(found[2])) if found else None
 
 
-def call_item_id(message_id: str, place: int) -> str:
-    return f"fc{message_id.removeprefix('msg')}_{place}"
+def item_id(prefix: str, message_id: str, place: int | None = None) -> str:
+    return prefix + message_id.removeprefix("msg") + ("" if place is None else f"_{place}")
 
 
 def items_of(message: View, logprobs: list[dict[str, Any]] | None = None) -> list[View]:
     """At least one item for a message as clients read it."""
-    role, name = message["role"], message["id"]
+    role, name, private = message["role"], message["id"], message.get(PRIVATE_FIELD, {})
     items: list[View] = []
-    calls = message.get("tool_calls") or ()
+    if role == "assistant" and (state := reasoning_state(message)):
+        items.append(reasoning_item(item_id("rs", name), state, reasoning_text(message)))
+    calls = [call for call in calls_of(message) if call.id is not None]
     if role in RESULT_ROLES:
         content, call_id = message.get("content") or "", message.get("tool_call_id") or message.get("name")
         output = content if isinstance(content, str) else [_input_part(part) for part in content]
-        result = {"id": f"fco{name.removeprefix('msg')}", "type": "function_call_output", "call_id": call_id}
-        items.append(result | {"output": output, "status": "completed"})
-    elif message.get("content") or message.get("refusal") or not calls:
+        result = {"id": item_id("fco", name), "type": "function_call_output", "call_id": call_id, "output": output}
+        items.append(result | {"status": "completed"} | private.get(SHOWN_AS, {}))
+    elif message.get("content") or message.get("refusal") or not (calls or (items and message.get("content") is None)):
         parts = _output_parts(message, logprobs) if role == "assistant" else _input_parts(message["content"])
         status = "incomplete" if message["status"] == "incomplete" else "completed"
-        items.append({"id": name, "type": "message", "role": role, "content": parts, "status": status})
-    items += [call_item(call_item_id(name, place), call) for place, call in enumerate(calls)]
-    if given := message.get(PRIVATE_FIELD, {}).get("id"):
+        phase = {"phase": message["phase"]} if message.get("phase") else {}
+        items.append({"id": name, "type": "message", "role": role, "content": parts, "status": status, **phase})
+    for place, call in enumerate(calls):
+        items.append(call_item(item_id("fc", name, place), *call, private.get(DECLARED, {}).get(call.name)))
+    if given := private.get(GIVEN_ID):
         items[0]["id"] = given
     return items
 
 
-def call_item(item_id: str, call: dict[str, Any]) -> View:
-    function = call.get("function") or {}
-    said = {"name": function.get("name", ""), "arguments": function.get("arguments", "")}
-    return {"id": item_id, "type": "function_call", "call_id": call["id"], **said, "status": "completed"}
+def call_item(name: str, call_id: str | None, function: str, arguments: str, declared: dict[str, str] | None) -> View:
+    item = {"id": name, "call_id": call_id, "name": function, "status": "completed"} | (declared or {})
+    if item.get("type") == "custom":
+        given = _parsed(arguments).get("input")
+        text = given if isinstance(given, str) else arguments
+        return item | {"id": "ctc" + name.removeprefix("fc"), "type": "custom_tool_call", "input": text}
+    if item.get("type") == "tool_search":
+        own = {"type": "tool_search_call", "execution": "client", "arguments": _parsed(arguments)}
+        return {"id": "tsc" + name.removeprefix("fc"), "call_id": call_id, "status": "completed", **own}
+    return item | {"type": "function_call", "arguments": arguments}
+
+
+def _parsed(arguments: str) -> dict[str, Any]:
+    try:
+        value = orjson.loads(arguments)
+    except orjson.JSONDecodeError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def part_text(part: View) -> tuple[str, str]:
+    """The message field that an output part shows, and its text."""
+    return ("refusal", part["refusal"]) if part["type"] == "refusal" else ("content", part["text"])
 
 
 def output_part(field: str, text: str, logprobs: list[dict[str, Any]] | None = None) -> View:

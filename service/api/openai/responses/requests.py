@@ -5,57 +5,81 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, SkipValidation, StrictInt
 
 from service.api.openai.common import NO_OPTIONS, Labels, TurnOptions, User
-from service.api.openai.responses.items_in import ItemIn, only_types
+from service.api.openai.responses.items_in import ItemIn
+from service.api.openai.responses.tools import Toolbox, ToolIn, function_name
+from service.api.openai.responses.unions import only_types
 from service.api.shapes import examples
 from service.conversation.errors import InvalidRequest
-from service.conversation.shapes import ClosedShape, Name, OpenShape
+from service.conversation.shapes import ListOf, Name, OpenShape
 from service.turns.requests import TurnRequest
 
 _LOGPROBS = "message.output_text.logprobs"
-# Images are always shown, and no reasoning item is ever made.
-_INCLUDABLE = (_LOGPROBS, "message.input_image.image_url", "reasoning.encrypted_content")
 _SAME_NAMES = {
     "temperature",
     "top_p",
     "top_logprobs",
+    "presence_penalty",
+    "frequency_penalty",
     "user",
     "safety_identifier",
     "service_tier",
     "prompt_cache_key",
     "prompt_cache_retention",
 }
-_ECHOED = _SAME_NAMES | {"instructions", "previous_response_id", "max_output_tokens", "reasoning", "text", "metadata"}
+_PASSED = frozenset(
+    {"seed", "stop", "logit_bias", "top_k", "min_p", "repetition_penalty"}
+    | {"thinking", "enable_thinking", "thinking_budget", "chat_template_kwargs"}
+)
+"""Not OpenAI's, but they shape the reply at the providers that have them."""
+_REFUSED = {
+    "prompt": "Longtalk stores no prompt templates; send `instructions`",
+    "moderation": "Longtalk does not moderate",
+    "messages": "send `input`",
+    "functions": "send `tools`",
+    "max_tokens": "send `max_output_tokens`",
+    "max_completion_tokens": "send `max_output_tokens`",
+    "response_format": "send `text.format`",
+    "reasoning_effort": "send `reasoning.effort`",
+}
+"""To ignore one of these would change the result."""
+MOST_IGNORED = 50
+"""Names in `longtalk.ignored`; no real client sends so many unknown fields."""
+_ECHOED = _SAME_NAMES | {"instructions", "previous_response_id", "max_output_tokens", "max_tool_calls", "metadata"}
+_ECHOED |= {"reasoning", "text", "tools", "tool_choice", "parallel_tool_calls", "store"}
 _DEFAULTS: dict[str, Any] = {
-    "instructions": None,
-    "previous_response_id": None,
-    "max_output_tokens": None,
-    "temperature": None,
-    "top_p": None,
+    **dict.fromkeys(("instructions", "previous_response_id", "max_output_tokens", "max_tool_calls", "reasoning")),
+    **dict.fromkeys(("safety_identifier", "prompt_cache_key")),
+    "temperature": 1,
+    "top_p": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "top_logprobs": 0,
     "metadata": {},
-    "text": {"format": {"type": "text"}},
+    "text": {},
     "tools": [],
     "tool_choice": "auto",
     "parallel_tool_calls": True,
     "truncation": "auto",
+    "service_tier": "default",
     "background": False,
     "store": True,
 }
+_FUNCTION_DEFAULTS = dict.fromkeys(("description", "parameters", "strict"))
 
 
-class FunctionTool(ClosedShape):
-    type: Literal["function"]
+class NamedChoice(BaseModel):
+    type: Literal["function", "custom"]
     name: str
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-    strict: bool | None = None
+    namespace: str | None = None
 
 
-class FunctionChoice(ClosedShape):
-    type: Literal["function"]
-    name: str
+class AllowedChoice(BaseModel):
+    type: Literal["allowed_tools"]
+    mode: Literal["none", "auto", "required"] = "auto"
+    tools: ListOf[Annotated[NamedChoice, only_types("an allowed tool", "function", "custom")]]
 
 
-class TextFormat(ClosedShape):
+class TextFormat(BaseModel):
     type: Literal["text", "json_object", "json_schema"]
     name: str | None = None
     description: str | None = None
@@ -63,26 +87,31 @@ class TextFormat(ClosedShape):
     strict: bool | None = None
 
 
-class Text(ClosedShape):
+class Text(BaseModel):
     format: TextFormat | None = None
     verbosity: str | None = None
 
 
-class Reasoning(ClosedShape):
+class Reasoning(BaseModel):
     effort: str | None = None
-    summary: Literal["auto"] | None = Field(None, description="No summary of the reasoning is ever made.")
+    summary: Literal["auto", "concise", "detailed", "none"] | None = Field(
+        None, description="For providers that summarise their reasoning. Others show it whole, or not at all."
+    )
+    mode: Literal["standard"] | None = None
+
+
+class CacheHints(BaseModel):
+    """Longtalk places the provider's cache markers itself."""
+
+    prewarm: Literal[False] | None = None
 
 
 class ConversationName(BaseModel):
     id: Name
 
 
-class EventOptions(ClosedShape):
-    include_obfuscation: Literal[False] | None = None
-
-
 class ResponseIn(OpenShape):
-    """Any other field is refused by name, unless it is null."""
+    """Another field is ignored and named in `longtalk.ignored`, unless that would change the result."""
 
     model_config = examples({"input": "Where is my order?"})
 
@@ -93,11 +122,15 @@ class ResponseIn(OpenShape):
     previous_response_id: Name | None = None
     store: bool | None = Field(None, description="False keeps nothing but the usage.")
     stream: bool | None = None
-    stream_options: EventOptions | None = None
-    tools: list[Annotated[FunctionTool, only_types("a tool", "function")]] | None = None
+    stream_options: dict[str, Any] | None = Field(None, description="Events are never padded.")
+    tools: ListOf[ToolIn] | None = None
     tool_choice: Annotated[
-        Literal["none", "auto", "required"] | FunctionChoice | None, only_types("a tool choice", "function")
+        Literal["none", "auto", "required"] | NamedChoice | AllowedChoice | None,
+        only_types("a tool choice", "function", "custom", "allowed_tools"),
     ] = None
+    max_tool_calls: Annotated[StrictInt, Field(ge=0, le=10**9)] | None = Field(
+        None, description="It limits hosted tools, of which there are none."
+    )
     parallel_tool_calls: bool | None = None
     text: Text | None = None
     reasoning: Reasoning | None = None
@@ -105,13 +138,16 @@ class ResponseIn(OpenShape):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     top_logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
-    include: list[str] | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    include: ListOf[str] | None = None
     metadata: Labels | None = None
     user: User = None
     safety_identifier: User = None
     service_tier: str | None = None
     prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None
+    prompt_cache_options: CacheHints | None = None
     truncation: Literal["auto"] | None = Field(None, description="History is always fitted to the budget.")
     background: Literal[False] | None = None
     longtalk: TurnOptions | None = None
@@ -120,64 +156,92 @@ class ResponseIn(OpenShape):
     def conversation_id(self) -> str | None:
         return self.conversation.id if isinstance(self.conversation, ConversationName) else self.conversation
 
-    def to_request(self) -> TurnRequest:
+    @property
+    def stores(self) -> bool:
+        return (self.longtalk or NO_OPTIONS).stores(self.store)
+
+    def to_request(self, toolbox: Toolbox) -> TurnRequest:
         """All but the messages and the system prompt."""
         self._check()
-        options = self.longtalk or NO_OPTIONS
-        return TurnRequest(
-            messages=(),
-            params=self._params(),
-            output_cap=self.max_output_tokens,
-            model=self.model,
-            background=options.background or None,
-            options=options.layer() if self.longtalk else {},
-            user=self.user or self.safety_identifier or None,
-            expected_seq=options.expected_seq,
-        )
+        options, user = self.longtalk or NO_OPTIONS, self.user or self.safety_identifier
+        return options.to_request(self.model, user, self._params(toolbox), self.max_output_tokens)
 
-    def echo(self) -> dict[str, Any]:
-        """What a response repeats of its request, where that is not the default."""
-        shown = _ECHOED | {"tools", "tool_choice", "parallel_tool_calls", "store"}
-        echo = self.model_dump(include=shown & self.model_fields_set, exclude_none=True, by_alias=True)
-        return echo | {"conversation": {"id": self.conversation_id}} if self.conversation else echo
+    def echo(self, toolbox: Toolbox) -> dict[str, Any]:
+        """What a response repeats of its request, where that is not the default, and what was `ignored` of it."""
+        echo = self.model_dump(include=_ECHOED & self.model_fields_set, exclude_none=True, by_alias=True)
+        if self.tools:
+            echo["tools"] = [tool for tool in echo["tools"] if f"tools.{tool['type']}" not in toolbox.left_out]
+        if not self.stores or "store" in echo:
+            echo["store"] = self.stores
+        if self.conversation:
+            echo["conversation"] = {"id": self.conversation_id}
+        unknown = (name[:100] for name, value in self._extra.items() if value is not None and name not in _PASSED)
+        ignored = [*toolbox.left_out, *unknown]
+        return echo | {"ignored": ignored[:MOST_IGNORED]} if ignored else echo
+
+    @property
+    def _extra(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
     def _check(self) -> None:
-        for name, value in (self.model_extra or {}).items():
-            if value is not None:
-                raise InvalidRequest(
-                    f"`{name[:100]}` is not supported.", code="unsupported_parameter", param=name[:100]
-                )
-        for name in self.include or ():
-            if name not in _INCLUDABLE:
-                raise InvalidRequest(f"`include`: `{name[:100]}` is not supported.", param="include")
+        for name in (name for name in _REFUSED if self._extra.get(name) is not None):
+            raise InvalidRequest(
+                f"`{name}` is not supported: {_REFUSED[name]}.", code="unsupported_parameter", param=name
+            )
         if self.conversation and self.previous_response_id:
             raise InvalidRequest("Give `conversation` or `previous_response_id`, not both.", param="conversation")
         if not self.conversation:
             (self.longtalk or NO_OPTIONS).check_unnamed()
 
-    def _params(self) -> dict[str, Any]:
+    def _params(self, toolbox: Toolbox) -> dict[str, Any]:
         params = {name: getattr(self, name) for name in sorted(_SAME_NAMES & self.model_fields_set)}
-        if self.top_logprobs is not None or _LOGPROBS in (self.include or ()):
+        params |= {name: self._extra[name] for name in sorted(_PASSED & self._extra.keys())}
+        if self.top_logprobs or _LOGPROBS in (self.include or ()):
             params["logprobs"] = True
-        # Chat Completions refuses these two where there are no tools, and Responses does not.
-        if self.tools:
-            params["tools"] = [_nested(tool) for tool in self.tools]
-            params["parallel_tool_calls"] = self.parallel_tool_calls
-        if self.tools or self.tool_choice not in ("none", "auto"):
-            choice = self.tool_choice
-            params["tool_choice"] = _nested(choice) if isinstance(choice, FunctionChoice) else choice
+        else:
+            params.pop("top_logprobs", None)  # Clients send 0 for none, which a provider refuses alone.
+        params |= self._tool_params(toolbox)
         if self.text:
             params["verbosity"] = self.text.verbosity
             if (shape := self.text.format) and shape.type != "text":
-                params["response_format"] = _nested(shape) if shape.type == "json_schema" else {"type": shape.type}
+                schema = shape.model_dump(exclude={"type"}, exclude_none=True, by_alias=True)
+                params["response_format"] = {"type": shape.type} | (
+                    {shape.type: schema} if shape.type == "json_schema" else {}
+                )
         if self.reasoning:
             params["reasoning_effort"] = self.reasoning.effort
+            params["reasoning_summary"] = None if self.reasoning.summary == "none" else self.reasoning.summary
         return {name: value for name, value in params.items() if value not in (None, "")}
+
+    def _tool_params(self, toolbox: Toolbox) -> dict[str, Any]:
+        functions, choice = toolbox.functions, self.tool_choice
+        if toolbox.left_out and not functions:
+            raise InvalidRequest("`web_search` is not supported: Longtalk hosts no tools.", param="tools")
+        chosen: Any = choice
+        if isinstance(choice, AllowedChoice):
+            allowed = {function_name(tool.name, tool.namespace) for tool in choice.tools}
+            functions, chosen = {name: functions[name] for name in functions if name in allowed}, choice.mode
+        elif isinstance(choice, NamedChoice):
+            chosen = {"type": "function", "function": {"name": function_name(choice.name, choice.namespace)}}
+        if not functions:
+            # Chat Completions refuses these where there are no tools, and Responses does not.
+            return {} if chosen in ("none", "auto") else {"tool_choice": chosen}
+        return {
+            "tools": list(functions.values()),
+            "parallel_tool_calls": self.parallel_tool_calls,
+            "tool_choice": chosen,
+        }
 
 
 def with_defaults(echo: dict[str, Any]) -> dict[str, Any]:
-    return _DEFAULTS | echo
-
-
-def _nested(shape: FunctionTool | FunctionChoice | TextFormat) -> dict[str, Any]:
-    return {"type": shape.type, shape.type: shape.model_dump(exclude={"type"}, exclude_none=True, by_alias=True)}
+    """All the fields that a response must have."""
+    shown = _DEFAULTS | echo
+    shown.pop("ignored", None)
+    shown["tools"] = [_FUNCTION_DEFAULTS | tool if tool["type"] == "function" else tool for tool in shown["tools"]]
+    shape = shown["text"].get("format", {"type": "text"})
+    shape = {"description": None, "strict": False} | shape if shape["type"] == "json_schema" else shape
+    shown["text"] = shown["text"] | {"format": shape}
+    if (reasoning := shown["reasoning"]) is not None:
+        summary = reasoning.get("summary")
+        shown["reasoning"] = {"effort": reasoning.get("effort"), "summary": None if summary == "none" else summary}
+    return shown

@@ -12,9 +12,9 @@ from service.api.json_response import Json
 from service.api.openai.common import EVENT_STREAM
 from service.api.openai.responses.answers import ResponseOut, ResponsePresenter, response_view, usage_of
 from service.api.openai.responses.compaction import compact
-from service.api.openai.responses.conversations import hold_conversation
-from service.api.openai.responses.inputs import compaction_id, continuation
-from service.api.openai.responses.item_log import insert_item_ids, page_items
+from service.api.openai.responses.conversations import adopt_conversation, hold_conversation
+from service.api.openai.responses.inputs import Continuation, compaction_id, continuation
+from service.api.openai.responses.item_log import insert_item_rows, page_items
 from service.api.openai.responses.items_out import ItemOut, View
 from service.api.openai.responses.requests import ResponseIn
 from service.api.openai.responses.store import ResponseStore, StoredResponse, insert_response
@@ -25,7 +25,7 @@ from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest, OverBudget
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, new_id
-from service.histories.recognition import HeldTurn
+from service.histories.histories import HeldTurn
 from service.storage.idempotency import Idempotency
 from service.turns.requests import Answer, Listener, usage_view
 
@@ -55,26 +55,33 @@ async def create_response(request: ApiRequest, body: ResponseIn) -> TurnResponse
     asked = request.idempotency(session_id_of(body.conversation_id) if body.conversation_id else "responses")
     # A replay must give the first answer's id.
     nonce = hashlib.sha256(asked.key.encode()).hexdigest()[:8] if asked else secrets.token_hex(4)
-    echo = body.echo()
-    run = partial(_answer, request, body, asked, nonce, echo)
-    return TurnResponse(request, run, ResponsePresenter(nonce, echo), stream=bool(body.stream))
+    going_on = await continuation(request, body)
+    echo = body.echo(going_on.toolbox)
+    run = partial(_answer, request, going_on, asked, nonce, echo)
+    return TurnResponse(request, run, ResponsePresenter(nonce, echo, going_on.toolbox), stream=bool(body.stream))
 
 
 async def _answer(
-    request: ApiRequest, body: ResponseIn, asked: Idempotency | None, nonce: str, echo: View, listener: Listener
+    request: ApiRequest, going_on: Continuation, asked: Idempotency | None, nonce: str, echo: View, listener: Listener
 ) -> Answer:
-    services, caller, going_on = request.services, request.caller, await continuation(request, body)
+    services, caller = request.services, request.caller
     turns, history, turn = services.turns, going_on.history, replace(going_on.turn, idempotency=asked)
 
     async def take_turn(held: HeldTurn) -> Answer:
-        session, answered = held.lease.session, await turns.answer(caller, held.lease, held.request, listener)
-        stored = answered.messages
+        session = held.lease.session
+        if turn.user and going_on.read_from and going_on.read_from != session.id:
+            await adopt_conversation(request, going_on.read_from, turn.user)
+        answered = await turns.answer(caller, held.lease, held.request, listener)
+        *asked_with, reply = answered.messages
+        stored = [*asked_with, replace(reply, body=going_on.toolbox.annotated(reply.body))]
         response = StoredResponse(session.id, stored[-1].seq, stored[0].seq, going_on.system)
         row = insert_response(session.tenant, response, nonce, echo | {"logprobs": answered.answer["logprobs"]})
-        rows = [row, *insert_item_ids(session, stored), *held.insert_checkpoints(stored)]
-        return await turns.commit(held.lease, answered, *rows)
+        rows = [row, *insert_item_rows(session, stored), *held.insert_checkpoints(stored)]
+        return await turns.commit(held.lease, replace(answered, messages=stored), *rows)
 
-    if body.store is False:
+    if not echo.get("store", True):
+        if turn.user and going_on.read_from:
+            await adopt_conversation(request, going_on.read_from, turn.user)
         async with services.histories.borrow(caller, "responses", await going_on.stored_history(request), turn) as at:
             return await turns.run_unstored(caller, *at, listener)
     if isinstance(history, str):
@@ -110,7 +117,7 @@ async def count_input_tokens(request: ApiRequest, body: ResponseIn) -> Json:
 @router.post("/responses/compact", response_model=CompactedOut)
 async def compact_input(request: ApiRequest, body: ResponseIn) -> Json:
     """Store and summarise a history, and give one item that stands for it in later input."""
-    if body.store is False:
+    if not body.stores:
         raise InvalidRequest("Compacting stores the history, so `store` cannot be false.", param="store")
     services, going_on = request.services, await continuation(request, body)
     await services.allowances.check_quota(request.grant)
