@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from service.api.json_response import Json
+from service.api.permissions import may_read, open_to_users
 from service.api.routing import ApiRequest, Page, make_router, page_of, session_id_of
 from service.api.shapes import MessageOut, examples, public
 from service.conversation.messages import Passage, quotable_text
@@ -48,7 +49,7 @@ def _view(found: Passage, session_id: str | None) -> dict[str, Any]:
     return public(message.view()) | place
 
 
-@router.post("/search", response_model=Page[FoundOut])
+@router.post("/search", response_model=Page[FoundOut], openapi_extra=open_to_users("query", "session", "user", "limit"))
 async def search(request: ApiRequest, body: SearchIn) -> Json:
     """Matching messages, best first, by the search that recall uses. For more, raise `limit`."""
     memory = request.services.memory
@@ -58,4 +59,5 @@ async def search(request: ApiRequest, body: SearchIn) -> Json:
         )
     else:
         found = await memory.search_user(request.caller.tenant, body.user, body.query, body.limit + 1)
-    return page_of([_view(each, body.session) for each in found], Paging(body.limit))
+    readable = (each for each in found if may_read(request.user_grant, each.message.role))
+    return page_of([_view(each, body.session) for each in readable], Paging(body.limit))

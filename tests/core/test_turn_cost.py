@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.service import Client
+
 pytestmark = pytest.mark.on("postgres")
 
 STRATEGIES = ("window", "summary", "memory")
@@ -42,6 +44,19 @@ async def test_a_warm_turn_is_two_statements(start, monkeypatch, strategy):
     await api.turn(session, "Where did parcel 17 go?")
     assert len(seen) == 2
     assert None not in seen
+
+
+async def test_a_user_token_adds_no_statement_to_a_warm_turn(start, monkeypatch):
+    # A token and its user's spending are read at most once a second, which a slow machine could pass.
+    for module in ("storage.user_tokens", "usage.allowances"):
+        monkeypatch.setattr(f"service.{module}.TTLCache", lambda **_: {})
+    api = await start(worker=False)
+    async with Client(api.url, (await api.ok("POST", "/v1/users/ada/tokens"))["token"]) as ada:
+        session = await ada.session()
+        await ada.turn(session, "Hello.")
+        seen = record_statements(api, monkeypatch)
+        await ada.turn(session, "Hello again.")
+    assert len(seen) == 2
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -71,6 +71,9 @@ async def test_another_users_token_gets_nothing_from_any_route_whatever_its_perm
 
         assert [each["user"] for each in (await eve.ok("GET", "/v1/sessions"))["data"]] == ["eve"]
         assert await status_of(eve, "/v1/sessions?user=ada") == 403
+        for scope, status in (({"user": "ada"}, 403), ({"session": ids["session_id"]}, 404)):
+            assert (await eve.post("/v1/search", json={"query": "vault"} | scope)).status_code == status
+            assert (await ada.ok("POST", "/v1/search", {"query": "vault"} | scope))["data"]
         assert await status_of(eve, f"/v1/sessions/{await api.session()}") == 404
         assert await status_of(eve, f"/v1/sessions/{ids['session_id'].replace('sess_', 'conv_')}") == 404
         assert (await eve.post("/v1/sessions", json={"user": "ada"})).status_code == 403
