@@ -1,22 +1,26 @@
 """Turns, and the prompt that a turn would send."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+from starlette.responses import Response
 
 from service.api.json_response import Json
 from service.api.permissions import open_to_users
 from service.api.routing import ApiRequest, make_router
 from service.api.shapes import MAX_MESSAGES, MessageOut, Seq, examples
-from service.api.turn_response import Presenter, TurnResponse, sse
+from service.api.turn_events import NativePresenter
+from service.api.turn_response import TurnResponse
+from service.api.turn_streams import detach_or_join
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import NewMessage
 from service.conversation.options import Options
-from service.conversation.replies import Chunk
 from service.conversation.shapes import ContentPart, ListOf, MessageIn, Name, Parts
 from service.providers.formatters import render
 from service.storage.idempotency import Idempotency
-from service.turns.requests import Answer, TurnRequest, split_params
+from service.turns.requests import TurnRequest, split_params
 
 router = make_router("Turns", "/v1/sessions/{session_id}")
 
@@ -37,6 +41,7 @@ class TurnIn(Options):
     expected_seq: Seq | None = Field(None, description="A 409 unless this is the session's last message.")
     user: Name | None = Field(None, description="Becomes the session's, if it has none. The provider gets it too.")
     stream: bool = False
+    detach: bool = Field(False, description="With `stream`: run to the end whatever becomes of the connection.")
     model: Name | None = Field(None, description="For this turn alone.")
     system: str | None = Field(None, description="For this turn alone.")
     tools: ListOf[dict[str, Any]] | None = None
@@ -47,6 +52,8 @@ class TurnIn(Options):
             raise ValueError("give `content` or `messages`, not both")
         if self.content in ("", []):
             raise ValueError("`content` is empty")
+        if self.detach and not self.stream:
+            raise ValueError("`detach` needs `stream`")
         return self
 
     def to_request(self, idempotency: Idempotency | None = None) -> TurnRequest:
@@ -97,38 +104,25 @@ class ContextOut(BaseModel):
     context: dict[str, Any]
 
 
-class _Native(Presenter):
-    def plain(self, answer: Answer) -> Json:
-        return Json(answer)
-
-    def deltas(self, chunks: list[Chunk]) -> bytes:
-        deltas = ({key: value for key, value in chunk.delta.items() if value and key != "role"} for chunk in chunks)
-        return b"".join(sse("delta", delta) for delta in deltas if delta)
-
-    def done(self, answer: Answer) -> bytes:
-        return sse("done", answer)
-
-    def failed(self, body: dict[str, Any]) -> bytes:
-        return sse("error", body)
-
-
 @router.post(
     "/turns",
     response_model=TurnOut,
     responses={200: {"content": {"text/event-stream": {}}}},
     openapi_extra=open_to_users(*_USER_FIELDS),
 )
-async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> TurnResponse:
+async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> Response:
     """Send the new message and get the reply. Both are stored, or neither. An `Idempotency-Key` makes a retry safe.
 
-    With `stream`, the answer is `delta` events and then one `done` or `error` event.
+    With `stream`, the answer is `delta` events and then one `done` or `error` event. With `detach` too, each has
+    an id, from which `/stream` resumes.
     """
     if body.content is None and body.messages is None:
         raise InvalidRequest("A turn needs `content` or `messages`.", param="content")
-    turn, turns = body.to_request(request.idempotency(session_id)), request.services.turns
-    return TurnResponse(
-        request, lambda listener: turns.run(request.caller, session_id, turn, listener), _Native(), stream=body.stream
-    )
+    turn, run = body.to_request(request.idempotency(session_id)), partial(request.services.turns.run, request.caller)
+    if not body.detach:
+        return TurnResponse(request, partial(run, session_id, turn), NativePresenter(), stream=body.stream)
+    turn = replace(turn, stream_id=(stream_id := request.running.new_stream_id()))
+    return await detach_or_join(request, session_id, turn.idempotency, stream_id, partial(run, session_id, turn))
 
 
 @router.post(

@@ -98,7 +98,7 @@ async def eventually(check, seconds=40):
             await asyncio.sleep(0.01)
 
 
-class _Server(uvicorn.Server):
+class Server(uvicorn.Server):
     def capture_signals(self):
         return nullcontext()
 
@@ -109,7 +109,7 @@ async def running(settings, *, worker=True):
     config = uvicorn.Config(
         create_app(settings, worker=worker), log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1
     )
-    server = _Server(config)
+    server = Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
