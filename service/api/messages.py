@@ -58,7 +58,7 @@ async def append_messages(request: ApiRequest, session_id: str, body: MessagesIn
     views = await request.services.turns.append(
         request.caller.tenant,
         session_id,
-        [message.to_new() for message in body.messages],
+        await request.offload(lambda: [message.to_new() for message in body.messages]),
         expected_seq=body.expected_seq,
         idempotency=request.idempotency(session_id),
     )

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
 import orjson
@@ -69,6 +70,10 @@ class ApiRequest(Request):
         """What FastAPI validates. It takes a model that is already validated as it is."""
         return self._validated or self.parsed
 
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Run `work`, whose cost grows with the body, in a thread if the body is large."""
+        return work() if len(self._raw) <= _INLINE_JSON_BYTES else await asyncio.to_thread(work)
+
     async def own_session(self, session_id: str) -> Session:
         """The session with this id, if it is the caller's. Another tenant's or user's is not found."""
         session = await self.services.sessions.get(self.caller.tenant, session_id)
@@ -109,11 +114,9 @@ class ApiRequest(Request):
         """Read and parse the body, within its limits. A large one is also validated, off the event loop."""
         settings = self.services.settings
         self._raw = await read_body(self, settings.max_body_bytes)
-        if len(self._raw) <= _INLINE_JSON_BYTES:
-            self.parsed = parse_body(self._raw, settings)
-        else:
-            self.parsed = await asyncio.to_thread(parse_body, self._raw, settings)
-            self._validated = await asyncio.to_thread(validate_body, shape, self.parsed)
+        self.parsed = await self.offload(lambda: parse_body(self._raw, settings))
+        if len(self._raw) > _INLINE_JSON_BYTES:
+            self._validated = await self.offload(lambda: validate_body(shape, self.parsed))
 
 
 def session_id_of(given: str) -> str:
@@ -148,7 +151,7 @@ class Route(APIRoute):
             if shape:
                 await request.read_json(shape)
                 if user and token_rule:
-                    permissions.check_body(user, token_rule, request.parsed)
+                    await request.offload(partial(permissions.check_body, user, token_rule, request.parsed))
             return await handle(request)
 
         return handler

@@ -13,7 +13,6 @@ from service.conversation.messages import PRIVATE_FIELD
 from service.conversation.options import CacheOptions, ContextOptions, EarlyStopOptions
 from service.conversation.sessions import Session, Surface
 from service.conversation.settings import Settings
-from service.conversation.shapes import ClosedShape as ClosedShape
 from service.conversation.shapes import OpenShape
 
 MAX_MESSAGES = 1000

@@ -118,7 +118,8 @@ async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> Respo
     """
     if body.content is None and body.messages is None:
         raise InvalidRequest("A turn needs `content` or `messages`.", param="content")
-    turn, run = body.to_request(request.idempotency(session_id)), partial(request.services.turns.run, request.caller)
+    turn = await request.offload(lambda: body.to_request(request.idempotency(session_id)))
+    run = partial(request.services.turns.run, request.caller)
     if not body.detach:
         return TurnResponse(request, partial(run, session_id, turn), NativePresenter(), stream=body.stream)
     turn = replace(turn, stream_id=(stream_id := request.running.new_stream_id()))
@@ -131,7 +132,8 @@ async def take_turn(request: ApiRequest, session_id: str, body: TurnIn) -> Respo
 async def preview_context(request: ApiRequest, session_id: str, body: ContextIn | None = None) -> Json:
     """The prompt that this turn would send. It stores nothing, and calls no chat model."""
     body = body or ContextIn()
-    draft = await request.services.composer.compose(await request.own_session(session_id), body.to_request())
+    turn = await request.offload(body.to_request)
+    draft = await request.services.composer.compose(await request.own_session(session_id), turn)
     prompt = draft.prompt
     shaped = render(body.format, prompt.messages) if body.format else {"messages": draft.model.format(prompt.messages)}
     return Json(shaped | {"prompt_tokens": prompt.tokens, "context": prompt.report})

@@ -4,7 +4,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 import orjson
+from pydantic_core import from_json
 from sqlalchemy import DateTime, Dialect, Text, TypeDecorator
+
+_LARGE_JSON_CHARS = 1_000_000
 
 Id = Text().with_variant(Text(collation="C"), "postgresql")
 """Compared byte by byte, which is quicker and keeps ids in the order of their creation."""
@@ -20,7 +23,10 @@ class JsonText(TypeDecorator[Any]):
         return None if value is None else orjson.dumps(value).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else orjson.loads(value)
+        if value is None:
+            return None
+        # orjson reserves twelve times its input, which several readers of one large image cannot all get under a cap.
+        return orjson.loads(value) if len(value) < _LARGE_JSON_CHARS else from_json(value)
 
 
 class Moment(TypeDecorator[datetime]):

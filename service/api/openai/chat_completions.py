@@ -24,13 +24,12 @@ from service.api.openai.common import (
 from service.api.routing import ApiRequest, make_router, session_id_of
 from service.api.shapes import examples
 from service.api.turn_response import TurnResponse, sse
-from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.messages import NewMessage, body_of, text_of
 from service.conversation.replies import Chunk
 from service.conversation.shapes import ListOf, MessageIn, Name, OpenShape
 from service.histories.overlap import without_held
-from service.histories.recognition import READING_COST, Resent
+from service.histories.recognition import Resent
 from service.turns.requests import Answer, Listener, Opening, TurnRequest, split_params
 
 router = make_router("OpenAI: Chat Completions", "/v1")
@@ -170,11 +169,12 @@ def _usage(answer: Answer) -> dict[str, Any]:
 async def _answer(request: ApiRequest, body: ChatIn, listener: Listener) -> Answer:
     services, caller = request.services, request.caller
     start = count_instructions(body.messages)
-    system = "\n\n".join(text_of(message.body) for message in body.read(0, start)) if start else None
+    opening = await request.offload(lambda: body.read(0, start)) if start else []
+    system = "\n\n".join(text_of(message.body) for message in opening) if start else None
     turn = body.to_request(system)
 
     if session_id := session_id_of(request.headers.get("x-session-id", "")):
-        messages = await offload_if_large(len(body.messages) * READING_COST, lambda: body.read(start))
+        messages = await request.offload(lambda: body.read(start))
         turn = replace(turn, messages=messages, idempotency=request.idempotency(session_id))
         return await _on_session(request, session_id, turn, listener, stores=body.stores)
 

@@ -108,7 +108,7 @@ def _view(session: Session) -> dict[str, Any]:
 async def _read(request: ApiRequest, entries: list[Any], user: str | None) -> tuple[list[Item], set[str], str | None]:
     """The items, the ids of those given by reference, and the user. What a user's response wrote stays that user's."""
     entries, copied = await dereferenced(request, entries, list(map(kind_of, entries)))
-    items = checked(ITEMS, entries, "items", 0, None)
+    items = await request.offload(lambda: checked(ITEMS, entries, "items", 0, None))
     return items, copied, await user_of_items(request, (item.id for item in items), user)
 
 
@@ -123,7 +123,7 @@ async def create_conversation(request: ApiRequest, body: ConversationIn | None =
     items, copied, user = await _read(request, body.items or [], options.user)
     values = {"user": user, "metadata": body.metadata or {}, "options": options.layer()}
     session = blank_session(request.caller.tenant, model, surface="conversations", **values)
-    messages = one_message_each(session.id, unheld(items, ()), copied)
+    messages = await request.offload(lambda: one_message_each(session.id, unheld(items, ()), copied))
 
     async def create() -> dict[str, Any]:
         writes = services.idempotency.insert_answer(asked, session, _view(session))
@@ -178,7 +178,7 @@ async def add_items(request: ApiRequest, conversation_id: str, body: ItemsIn) ->
             await services.turns.commit_messages(lease, new, *writes, pin_instructions=True)
         return views
 
-    if messages := one_message_each(session.id, unheld(items, held), copied):
+    if messages := await request.offload(lambda: one_message_each(session.id, unheld(items, held), copied)):
         views, _ = await services.idempotency.once(asked, store)
         shown |= {item["id"]: item for view in views for item in items_of(view)}
     return page_of(list(shown.values()), Paging(len(shown)))

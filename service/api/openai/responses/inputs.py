@@ -13,12 +13,11 @@ from service.api.openai.responses.requests import ResponseIn
 from service.api.openai.responses.store import ResponseStore
 from service.api.openai.responses.tools import Toolbox
 from service.api.routing import ApiRequest, session_id_of
-from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import NewMessage, text_of
 from service.conversation.sessions import Session
 from service.histories.branches import Place
-from service.histories.recognition import READING_COST, Resent
+from service.histories.recognition import Resent
 from service.turns.requests import TurnRequest
 
 _COMPACTION = re.compile(r"cmp_([0-9a-f]{32})_([0-9]{1,9})")
@@ -55,7 +54,7 @@ async def continuation(request: ApiRequest, body: ResponseIn) -> Continuation:
     kinds = list(map(kind_of, entries))
     entries, copied = await dereferenced(request, entries, kinds)
     if not TOOL_ITEMS.isdisjoint(kinds):
-        await offload_if_large(len(entries) * READING_COST, lambda: _add_tools(toolbox, entries, kinds))
+        await request.offload(lambda: _add_tools(toolbox, entries, kinds))
     turn = body.to_request(toolbox)
     if copied:
         turn = replace(turn, user=await user_of_items(request, copied, turn.user))
@@ -64,13 +63,14 @@ async def continuation(request: ApiRequest, body: ResponseIn) -> Continuation:
         session_id = session_id_of(body.conversation_id)
         if not entries and not (await own_conversation(request, body.conversation_id)).last_seq:
             raise _no_input()
-        messages = one_message_each(session_id, await _new_items(request, session_id, None, entries), copied)
+        added = await _new_items(request, session_id, None, entries)
+        messages = await request.offload(lambda: one_message_each(session_id, added, copied))
         return Continuation(
             replace(turn, messages=messages, system=body.instructions, pin_instructions=True), session_id, toolbox
         )
 
     start = max(count_instructions(entries), 0)
-    opening = to_messages(checked(ITEMS, entries, "input", 0, start), ())
+    opening = await request.offload(lambda: to_messages(checked(ITEMS, entries, "input", 0, start), ()))
     system = "\n\n".join(text_of(message.body) for message in opening) or None
     history: Place | Resent
     if body.previous_response_id:
@@ -78,7 +78,8 @@ async def continuation(request: ApiRequest, body: ResponseIn) -> Continuation:
         previous = await responses.get(request.caller.tenant, body.previous_response_id, "previous_response_id")
         # Instructions that repeat the chain's own are not said twice. Others are part of the dialogue.
         items = await _new_items(request, previous.session_id, previous.seq, entries)
-        turn = replace(turn, messages=to_messages(items[start if system == previous.system else 0 :], copied))
+        new = items[start if system == previous.system else 0 :]
+        turn = replace(turn, messages=await request.offload(lambda: to_messages(new, copied)))
         history, system = Place(previous.session_id, previous.seq), previous.system
     else:
         history = _resent(entries, kinds, start, copied)
@@ -102,7 +103,7 @@ def _read_from(entries: list[Any]) -> str | None:
 
 
 async def _new_items(request: ApiRequest, session_id: str, through: int | None, entries: list[Any]) -> list[Item]:
-    items = await offload_if_large(len(entries) * READING_COST, lambda: checked(ITEMS, entries, "input", 0, None))
+    items = await request.offload(lambda: checked(ITEMS, entries, "input", 0, None))
     if not (ids := [item.id for item in items if item.id]):
         return items
     session = await request.own_session(session_id)
