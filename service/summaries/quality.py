@@ -1,6 +1,5 @@
 """Whether a reply is a summary, judged by what it keeps of its input, so that a refusal fails in any language."""
 
-from service.conversation.settings.summaries import SUMMARY_PROMPT
 from service.search.terms import terms_of, words_of
 
 RICH = 24
@@ -22,7 +21,7 @@ def _all_terms(text: str) -> set[int]:
     return {term for word in words_of(text) if len(word) > 1 for term in terms_of("", [word])[:1]}
 
 
-_INSTRUCTED = _all_terms(SUMMARY_PROMPT.partition(".")[0] + " dialogue summarise summarize user assistant")
+_INSTRUCTED = _all_terms("summary summaries summarise summarize merge conversation new dialogue user assistant")
 
 
 def loses_too_much(reply: str, *, replaced: str, read: str, earlier: set[int], standard: int, is_long: bool) -> bool:

@@ -11,7 +11,8 @@ from service.conversation.sessions import Session, new_id
 from service.storage.log import MessageLog
 from service.summaries.dialogue import Line, batches_within, to_lines
 from service.summaries.outline import Outline
-from service.summaries.writer import SHORTEST, SummaryWriter, Task
+from service.summaries.prompts import Task
+from service.summaries.writer import SHORTEST, SummaryWriter
 from service.tokens.counter import TokenCounter
 
 _LEAST_SHRINKING = 2

@@ -6,11 +6,9 @@ found the messages that the model will not read, and goes on without them.
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 
-from service.context.frames import frame
-from service.conversation.chapters import SEPARATOR
 from service.conversation.errors import InvalidRequest, Misconfigured, OverBudget, UpstreamTimeout
 from service.conversation.messages import Message
 from service.conversation.sessions import Session
@@ -18,8 +16,9 @@ from service.conversation.settings import Settings
 from service.providers.model import Model
 from service.search.splitting import size_of, split
 from service.summaries import quality
-from service.summaries.dialogue import Line, divide, render
+from service.summaries.dialogue import Line, divide
 from service.summaries.drafts import Drafts
+from service.summaries.prompts import MOST_REPEATED, Task, material, prompt_for
 from service.usage.model_calls import ModelCalls
 from service.usage.own_replies import UnusableReply, answer_of
 
@@ -27,8 +26,8 @@ SHORTEST = 24
 """Tokens. The model is never asked for less, nor given less to read."""
 LONGEST_READ = 16_000
 """Tokens of dialogue in one call. Models lose detail in longer input, whatever their window."""
-_FILL = 0.9
-"""The part of a call's room that a batch is planned to fill. Text grows a little when it is made into lines."""
+_FILL = 1 / (1 + MOST_REPEATED)
+"""The part of a call's room that a batch is planned to fill. The rest is for the user's words, which are repeated."""
 _LONG_REPLY = 100
 """Tokens. Refusals are shorter."""
 _PARTS = 4
@@ -38,20 +37,6 @@ _MOST_REFUSALS = 20
 _HARMLESS = "My order 48213 has not arrived. Please send another to 12 Harbour Street, Leeds, before Friday."
 
 _Refused = (UnusableReply, InvalidRequest)
-
-
-@dataclass(frozen=True, slots=True)
-class Task:
-    """What one call is given beside its lines."""
-
-    length: int
-    """The most tokens of the summary."""
-    previous: str = ""
-    """The summary that the lines are added to."""
-    correction: str = ""
-    """An operator's text about other messages."""
-    is_merge: bool = False
-    """The lines are summaries, which the reply replaces."""
 
 
 class SummaryWriter:
@@ -89,7 +74,7 @@ class SummaryWriter:
 
     def room(self, task: Task) -> int:
         """Tokens of dialogue that one call can read, beside a previous summary of the task's length."""
-        room = int(_FILL * self._room_beside(replace(task, previous=""))) - task.length
+        room = int(_FILL * (self._room_beside(replace(task, previous="")) - task.length))
         if room < SHORTEST:
             raise Misconfigured(
                 f"The window of {self._model.name} ({self._model.window} tokens) leaves no room to summarise. "
@@ -115,10 +100,10 @@ class SummaryWriter:
             return None
 
     async def _read(self, task: Task, lines: Sequence[Line], left_out: list[tuple[int, int]] | None) -> str:
-        text = SEPARATOR.join(line.text for line in lines) if task.is_merge else render(lines)
+        text = material(task, lines)
         room = max(min(self._room_beside(task), int(LONGEST_READ / _FILL)), SHORTEST)
         tokens = await asyncio.to_thread(self._model.counter.text, text)
-        parts = divide(lines, int(tokens / (_FILL * room)) + 1) if tokens > room else []
+        parts = divide(lines, tokens // room + 2) if tokens > room else []
         if len(parts) < 2:
             try:
                 return await self._write(task, text)
@@ -147,7 +132,8 @@ class SummaryWriter:
     async def _check_model(self, task: Task, refusal: Exception) -> None:
         """Raises unless the model summarises other text. If it refuses everything, no message is to blame."""
         sample = self._model.counter.clip(self._earlier, task.length) if len(self._earlier_terms) > 1 else _HARMLESS
-        text, bare = render([Line(0, date.today(), "user", sample)]), Task(task.length)
+        bare = Task(task.length)
+        text = material(bare, [Line(0, date.today(), "user", sample)])
         reply = await self._ask(bare, text)
         if isinstance(refusal, _Lossy):
             self._judge(bare, text, reply)
@@ -202,15 +188,7 @@ class SummaryWriter:
         return limit - model.counter.prompt(self._prompt(task, ""), {})
 
     def _prompt(self, task: Task, text: str) -> list[Message]:
-        asked = f"{task.length} tokens (about {task.length * 2 // 3} words)"
-        given = {"corrected_facts": task.correction, "previous_summary": task.previous}
-        parts = [frame(tag, each) for tag, each in given.items() if each]
-        parts.append(frame("summaries_to_merge" if task.is_merge else "new_dialogue", text))
-        parts.append(f"Write the {'updated ' if task.previous else ''}summary, in at most {asked}.")
-        return [
-            {"role": "system", "content": self._settings.summary_prompt.replace("{length}", asked)},
-            {"role": "user", "content": "\n".join(parts)},
-        ]
+        return prompt_for(self._settings.summary_prompt, task, text)
 
 
 class _RefusedBefore(UnusableReply):
