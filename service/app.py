@@ -19,6 +19,8 @@ from service.histories.histories import Histories
 from service.jobs.queue import Queue
 from service.jobs.store import Jobs, Kind
 from service.jobs.worker import Handler, Worker
+from service.profiles.extractor import Extractor
+from service.profiles.profiles import Profiles
 from service.providers.embedders import make_embedder
 from service.providers.models import Models
 from service.recall.memory import Memory
@@ -77,8 +79,9 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         cache = ResponseCache(settings, database, models, embedder, calls)
         stack.push_async_callback(cache.aclose)
         recent = RecentMessageCache(settings, log)
+        profiles, extractor = Profiles(settings, database), Extractor(settings, database, log, models, calls)
         composer = Composer(settings, models, recent, summaries, memory)
-        committer = Committer(summariser, memory, recent, queue, sessions)
+        committer = Committer(summariser, memory, profiles, recent, queue, sessions)
         leases = Leases(settings, database, sessions)
         eraser = Eraser(database, redis_client)
         turns = Turns(
@@ -91,6 +94,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
                 session, Shares(**run.payload) if run.payload else None, run.failures
             ),
             "rebuild": lambda session, run: summariser.rebuild(session, run.failures, **run.payload or {}),
+            "profile": lambda session, run: extractor.extract(session, run.failures, **run.payload or {}),
             "recount": lambda session, _: recount_totals(database, log, models, session),
             "index": lambda session, _: memory.index(session),
             "cache": lambda session, _: cache.work(session),
@@ -100,6 +104,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             idempotency.expire,
             partial(eraser.erase_expired, settings),
             memory.maintain,
+            profiles.progress.enqueue_quiet,
             cache.maintain,
         )
         services = Services(
@@ -121,6 +126,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             summaries=summaries,
             summariser=summariser,
             memory=memory,
+            profiles=profiles,
             cache=cache,
             composer=composer,
             turns=turns,

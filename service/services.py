@@ -9,6 +9,7 @@ from service.histories.histories import Histories
 from service.jobs.queue import Queue
 from service.jobs.store import Jobs
 from service.jobs.worker import Worker
+from service.profiles.profiles import Profiles
 from service.providers.embedders import Embedder
 from service.providers.models import Models
 from service.recall.memory import Memory
@@ -48,6 +49,7 @@ class Services:
     summaries: SummaryStore
     summariser: Summariser
     memory: Memory
+    profiles: Profiles
     cache: ResponseCache
     composer: Composer
     turns: Turns

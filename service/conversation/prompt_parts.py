@@ -17,6 +17,15 @@ class Part:
     """Whether it counts against `max_history_tokens`."""
 
 
+@dataclass(frozen=True, slots=True)
+class ProfilePart:
+    """The entries of a user's profile that fit its share of a prompt."""
+
+    message: Message
+    tokens: int
+    ids: tuple[str, ...]
+
+
 PARTS: dict[PartName, Part] = {
     "system": Part("rarely", is_history=False),
     "pinned": Part("rarely", is_history=True),

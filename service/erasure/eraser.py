@@ -10,6 +10,7 @@ from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Surface, now
 from service.conversation.settings import Settings
 from service.erasure.family import Family
+from service.storage.activity import reset_activity
 from service.storage.database import Database
 from service.storage.redis_client import RedisClient
 from service.storage.schema import messages, metadata, sessions, usage
@@ -78,6 +79,10 @@ class Eraser:
         async with self._database.transaction() as connection:
             family = await Family(self._database, connection, root_id).lock()
             yield family
+            resets = reset_activity([family.members[each] for each in family.changed])
+            await self._database.write_in(connection, *resets)
+        if resets:  # Again, for a reader that came between the reset and its commit.
+            await self._database.write(*resets)
         for session_id in family.changed:
             # If Redis is down a key stays until it expires, but its epoch is stale and it is never used.
             keys = [self._redis.key(session_id, name) for name in REDIS_TEXT_KEYS]

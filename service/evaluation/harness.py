@@ -18,6 +18,7 @@ from service.conversation.sessions import DEFAULT_TENANT, Session
 from service.conversation.settings import Settings
 from service.conversation.settings.providers import ModelEntry, ProviderEntry
 from service.jobs.store import enqueue
+from service.profiles.choosing import INSTRUCTIONS as PROFILE_INSTRUCTIONS
 from service.services import Services
 from service.storage.paging import Paging
 from service.storage.sessions import blank_session
@@ -51,6 +52,8 @@ class Script:
             asked = _LENGTH_ASKED.search(text_of(body["messages"][0]))
             tokens = int(asked[1]) if asked else self._summary_tokens
             message = {"role": "assistant", "content": O200K.clip(_FILLER * tokens, tokens)}
+        if text_of(body["messages"][0]) == PROFILE_INSTRUCTIONS:
+            message = {"role": "assistant", "content": "none"}
         reason = "tool_calls" if message.get("tool_calls") else "stop"
         return web.json_response({"choices": [{"index": 0, "message": message, "finish_reason": reason}]})
 

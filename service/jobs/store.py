@@ -15,7 +15,7 @@ from service.storage.schema import jobs
 from service.storage.writes import Binder, Write, hold_epoch
 from service.usage.payer import NO_KEY, current_payer
 
-Kind = Literal["summary", "rebuild", "recount", "index", "cache"]
+Kind = Literal["summary", "rebuild", "recount", "index", "cache", "profile"]
 
 NEVER = 1e11
 """The `due_at` of a job that has given up, in seconds since 1970."""

@@ -18,6 +18,7 @@ from service.recall.passages import Batch, analyse_offloaded
 from service.recall.store import TERMS, Segment, Store
 from service.recall.vectors import PassageVectors, finish_in_thread
 from service.search.vectors import unpack
+from service.storage.activity import Activity
 
 Key = tuple[str, ...]
 """A session's id, or a tenant and a user."""
@@ -82,7 +83,9 @@ class Corpus:
         self.sources: dict[str, Source] = {}
         self.numbered: list[Source] = []
         self.stamp: tuple[Any, ...] = ()
-        """Of the user's other sessions, when they were last read."""
+        """Changes with the user's sessions, but for the one whose turn it is."""
+        self.activity: Sequence[Activity] = ()
+        """The user's, when their sessions were last read."""
         self.epochs: dict[str, int] = {}
         """Of each session that it has admitted."""
         self.newest: Session | None = None

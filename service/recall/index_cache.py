@@ -12,6 +12,7 @@ from service.conversation.sessions import Session
 from service.recall.corpus import Corpus, Key
 from service.recall.store import Store
 from service.recall.texts import Place, Texts, estimated_bytes, words_alone
+from service.storage.activity import Activity, changed_since
 
 _READ_AHEAD = 1000
 """Messages. A turn that has to read texts reads so many more, until all are at hand."""
@@ -63,22 +64,39 @@ class IndexCache:
         """`session` is the one whose turn it is. It may not be stored yet."""
         key, own = (tenant, user), [session] if session else []
         but = session.id if session else ""
-        stamp = await self._store.stamp_of(tenant, user, but)
+        activity = await self._store.activity_of(tenant, user)
         corpus = self._corpus(key) or self._renew(key)
         async with corpus.lock:
-            if stamp == corpus.stamp and all(map(corpus.admit, own)):
-                await self._catch_up(corpus, recent, seconds)
-                return corpus
-        everyone = [*await self._store.sessions_of(tenant, user, but), *own]
+            if (changed := changed_since(corpus.activity, activity)) is not None:
+                at_hand = {each.id: each.updated_at.timestamp() for each in own}
+                unread = [each.session_id for each in changed if each.changed_at > at_hand.get(each.session_id, 0)]
+                others = await self._store.sessions_with_ids(unread)
+                if await self._admit(corpus, [*others, *own], activity, but, recent, seconds):
+                    return corpus
+        everyone = [*await self._store.sessions_of(tenant, user), *own]
         while True:
             async with corpus.lock:
                 if corpus.is_within(everyone):
-                    # Rows read at different moments can differ in epoch; then the next turn reads them again.
-                    admitted = [corpus.admit(each) for each in everyone]
-                    corpus.stamp = stamp if all(admitted) else ()
-                    await self._catch_up(corpus, recent, seconds)
+                    await self._admit(corpus, everyone, activity, but, recent, seconds)
                     return corpus
             corpus = self._renew(key)
+
+    async def _admit(
+        self,
+        corpus: Corpus,
+        sessions: Sequence[Session],
+        activity: Sequence[Activity],
+        but: str,
+        recent: Sequence[StoredMessage],
+        seconds: float,
+    ) -> bool:
+        """Index these of a user's sessions, which were read after `activity`. False if one has had an erase."""
+        if not all(map(corpus.admit, sessions)):
+            return False
+        corpus.activity = activity
+        corpus.stamp = (but, len(corpus.epochs), *[each for each in activity if each.session_id != but])
+        await self._catch_up(corpus, recent, seconds)
+        return True
 
     def resize(self, corpus: Corpus) -> None:
         """Account for a corpus that has grown."""

@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequen
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from sqlalchemy import Row, UpdateBase, bindparam, delete, exists, func, or_, select
+from sqlalchemy import Row, UpdateBase, bindparam, delete, exists, or_, select
 
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
 from service.jobs.store import enqueue
 from service.recall.passages import FORMAT
 from service.recall.tables import segments
+from service.storage.activity import Activity, newest_activity
 from service.storage.database import Database
 from service.storage.log import to_message
 from service.storage.schema import messages, sessions
@@ -42,9 +43,8 @@ class Segment:
 _SEGMENTS = select(*(segments.c[field.name] for field in fields(Segment))).where(segments.c.kind == bindparam("kind"))
 _LAST = _SEGMENTS.where(segments.c.session_id == bindparam("owner")).order_by(segments.c.through_seq.desc()).limit(1)
 _USERS = (sessions.c.tenant == bindparam("tenant"), sessions.c.user == bindparam("user"), LIVE)
-_OTHERS = (*_USERS, sessions.c.id != bindparam("but"))
-_OTHER_SESSIONS = select(*SESSION_COLUMNS).where(*_OTHERS).order_by(sessions.c.id)
-_STAMP = select(func.count(), func.max(sessions.c.updated_at), func.sum(sessions.c.version)).where(*_OTHERS)
+_OF_USER = select(*SESSION_COLUMNS).where(*_USERS).order_by(sessions.c.id)
+_WITH_IDS = select(*SESSION_COLUMNS).where(sessions.c.id.in_(bindparam("ids", expanding=True)), LIVE)
 
 
 def _dropping_segment(bind: Binder) -> UpdateBase:
@@ -108,13 +108,15 @@ class Store:
         places = ((messages.c.session_id == owner) & messages.c.seq.in_(own) for owner, own in seqs.items())
         return [to_message(row) for row in await self._database.execute(select(messages).where(or_(*places)))]
 
-    async def sessions_of(self, tenant: str, user: str, but: str) -> list[Session]:
-        rows = await self._database.execute(_OTHER_SESSIONS, tenant=tenant, user=user, but=but)
+    async def sessions_of(self, tenant: str, user: str) -> list[Session]:
+        rows = await self._database.execute(_OF_USER, tenant=tenant, user=user)
         return [to_session(row) for row in rows]
 
-    async def stamp_of(self, tenant: str, user: str, but: str) -> tuple[Any, ...]:
-        """Changes whenever `sessions_of` would."""
-        return (but, *(await self._database.execute(_STAMP, tenant=tenant, user=user, but=but))[0])
+    async def sessions_with_ids(self, ids: Collection[str]) -> list[Session]:
+        return [to_session(row) for row in await self._database.execute(_WITH_IDS, ids=list(ids))] if ids else []
+
+    async def activity_of(self, tenant: str, user: str) -> tuple[Activity, ...]:
+        return await newest_activity(self._database, tenant, user)
 
     async def enqueue_where_behind(self, kind: str, lag: int, *, after_id: str, limit: int) -> str | None:
         """Enqueue a job for sessions with more than `lag` messages past their last segment. Gives a cursor."""

@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.sessions import Pin, Session, Span, Surface, is_id, new_id, now
+from service.storage.activity import reset_activity
 from service.storage.database import AnyRow, Database
 from service.storage.log import MessageLog
 from service.storage.paging import Paging
@@ -106,7 +107,8 @@ class Sessions:
                 changes["version"] = session.version + 1
             if changes:
                 await connection.execute(this.values(changes))
-                await self._database.write_in(connection, *also)
+                joined = reset_activity([replace(session, **changes)]) if "user" in changes else []
+                await self._database.write_in(connection, *also, *joined)
         return replace(session, **changes)
 
     async def fork(

@@ -103,4 +103,4 @@ def _is_setting(key: str, value: Any) -> bool:
         return isinstance(value, str | int | float)
     if key in ("metadata", "summary", *Options.model_fields):
         return isinstance(value, dict)
-    return key in SessionRecord.model_fields
+    return key in SessionRecord.model_fields and key != "profile"

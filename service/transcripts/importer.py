@@ -15,8 +15,10 @@ from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
 from service.jobs.store import enqueue
+from service.profiles.transfer import ImportedProfiles, quoted_in
 from service.providers.model import Model
 from service.services import Services
+from service.storage.activity import reset_activity
 from service.storage.log import insert_messages
 from service.storage.paging import Paging
 from service.storage.sessions import blank_session
@@ -52,6 +54,9 @@ class _Draft:
         self.blank = self.session = session
         self.line = line
         self.options = options
+        self.profile = head.profile
+        self.quoted: set[str] = set()
+        """The ids of the profile's entries whose messages have arrived."""
         self._head = head
         self._counter = counter
         self._is_export = head.last_seq is not None
@@ -70,6 +75,8 @@ class _Draft:
                 pins += given
                 if sum(pin.reason == "manual" for pin in pins) > MAX_PINS or len(pins) > 2 * MAX_PINS:
                     raise BadLine(line, f"a session can have {MAX_PINS} pinned messages")
+        if self.profile:
+            self.quoted |= quoted_in(self.profile, stored)
         if self._summary:
             self._summary.count(stored)
         # An export's pins are complete: noticing again would bring back those that the user took away.
@@ -110,6 +117,8 @@ class Import:
         self._external_ids: set[str] = set()
         self._index_jobs: list[Write] = []
         self._summary_jobs: list[Write] = []
+        self._profiles = ImportedProfiles()
+        self._by_user: dict[str | None, Session] = {}
         self._finished: list[Session] = []
         self._summary_writes: list[Write] = []
 
@@ -128,8 +137,9 @@ class Import:
             if summarise is None:
                 summarise = self._unsummarised <= UNASKED_SUMMARY_TOKENS
             queued = self._summary_jobs if summarise else []
+            resets = reset_activity(list(self._by_user.values()))
             await confirm()
-            await self._stage.publish(*_as_one(self._index_jobs + queued))
+            await self._stage.publish(*_as_one(self._index_jobs + queued), *self._profiles.writes(), *resets)
         except Exception:
             with suppress(Unavailable):
                 await self._stage.discard()
@@ -188,6 +198,12 @@ class Import:
         summary, session = draft.finish(), draft.session
         self._ids.append(session.id)
         self._finished.append(session)
+        self._by_user[session.user] = session
+        if draft.profile:
+            try:
+                self._profiles.add(session, draft.profile, draft.quoted)
+            except InvalidRequest as error:
+                raise BadLine(draft.line, error.message) from None
         if summary:
             self._summary_writes += insert_summary(session, summary, "manual", summary.chapters)
         if self._services.memory.index_due(draft.blank, session.last_seq, draft.options):

@@ -12,6 +12,7 @@ from service.conversation.sessions import Surface
 from service.conversation.settings.limits import LimitSettings
 from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata, Name, Time
 from service.conversation.validation import explain_invalid
+from service.profiles.transfer import ProfileRecord
 from service.summaries.transfer import SummaryRecord
 
 Fields = dict[str, Any]
@@ -46,6 +47,7 @@ class SessionRecord(Options):
     last_seq: Seq | None = Field(None, description="Marks an export: its messages keep their `seq` and `pins`.")
     pins: ListOf[PinRecord] = Field(default_factory=list)
     summary: SummaryRecord | None = None
+    profile: ProfileRecord | None = None
     id: str | None = Field(None, description="Of the exported session. The imported one gets a new id.")
 
 

@@ -9,7 +9,9 @@ from service.conversation.options import ContextOptions
 from service.conversation.sessions import Pin, Session
 from service.jobs.queue import Queue
 from service.jobs.store import enqueue
+from service.profiles.profiles import Profiles
 from service.recall.memory import Memory
+from service.storage.activity import note_change
 from service.storage.leases import Lease
 from service.storage.sessions import Sessions
 from service.storage.writes import Stale, Write
@@ -21,11 +23,18 @@ class Committer:
     """Stores messages, enqueues the jobs that they make due, and notifies the worker."""
 
     def __init__(
-        self, summariser: Summariser, memory: Memory, recent: RecentMessageCache, queue: Queue, sessions: Sessions
+        self,
+        summariser: Summariser,
+        memory: Memory,
+        profiles: Profiles,
+        recent: RecentMessageCache,
+        queue: Queue,
+        sessions: Sessions,
     ) -> None:
         self._sessions = sessions
         self._summariser = summariser
         self._memory = memory
+        self._profiles = profiles
         self._recent = recent
         self._queue = queue
 
@@ -46,7 +55,8 @@ class Committer:
         summary = await self._summariser.owed(after, options, shares) if summarise else None
         index = enqueue(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
         cache = enqueue(after, "cache") if cache_job else None
-        after = await self._store(lease, new, pins, [*writes, *filter(None, (summary, index, cache))])
+        for_user = note_change(after) + self._profiles.writes_for(after, options, at_fold=summary is not None)
+        after = await self._store(lease, new, pins, [*writes, *for_user, *filter(None, (summary, index, cache))])
         self._recent.extend(after, new)
         if summary or index or cache:
             self._queue.notify()

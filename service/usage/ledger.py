@@ -12,7 +12,7 @@ from service.storage.database import Database
 from service.storage.schema import USAGE_COSTS, USAGE_COUNTS, usage
 from service.storage.writes import Binder, Write
 
-CallKind = Literal["chat", "summary", "embedding", "verifier"]
+CallKind = Literal["chat", "summary", "profile", "embedding", "verifier"]
 
 CALLERS_EMBEDDINGS = "embeddings:"
 """With the tenant, this stands for the session of a call to /v1/embeddings. It is not Longtalk's own."""

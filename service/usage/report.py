@@ -25,7 +25,7 @@ Sorting = Literal["id", "tokens"]
 Statement = dict[str, Any]
 
 _CAUSES = ("context", "cache", "early_stop", "embedding")
-_CHARGED_TO = {"summary": "context", "verifier": "cache", "embedding": "embedding"}
+_CHARGED_TO = {"summary": "context", "profile": "context", "verifier": "cache", "embedding": "embedding"}
 """The cause that pays for each of Longtalk's own calls. Embeddings serve recall and the cache alike."""
 
 _SPENT = (
