@@ -14,6 +14,7 @@ from service.conversation.errors import Conflict
 from service.conversation.sessions import Session, Summary, Surface, now
 from service.conversation.shapes import ClosedShape, Name
 from service.histories.side_branches import IS_SIDE_BRANCH
+from service.inspection.room import check_correction
 from service.jobs.store import enqueue
 from service.services import Services
 from service.storage.session_lists import SessionSort
@@ -59,7 +60,7 @@ class CorrectionIn(ClosedShape):
     version: Seq | None = Field(None, description="A 409 unless this is still the current version.")
 
 
-def _summary_fields(summary: Summary | None) -> dict[str, Any]:
+def summary_fields(summary: Summary | None) -> dict[str, Any]:
     numbers = {name: getattr(summary, name, 0) for name in ("through_seq", "version", "tokens", "covered_tokens")}
     chapters = [
         chapter_record(each) | {"tokens": each.tokens, "covered_tokens": each.covered_tokens}
@@ -72,7 +73,7 @@ async def _summary_view(services: Services, session_id: str) -> dict[str, Any]:
     # Asked first, so that `pending: false` never comes with a summary from before the last job.
     pending = await services.jobs.pending(session_id)
     session = await services.sessions.get(None, session_id)
-    return {"id": session.id, **_summary_fields(await services.summaries.fetch(session)), "pending": pending}
+    return {"id": session.id, **summary_fields(await services.summaries.fetch(session)), "pending": pending}
 
 
 async def _any_session(request: ApiRequest, session_id: str) -> Session:
@@ -109,7 +110,7 @@ async def list_summaries(request: ApiRequest, paging: NewestFirst, tenant: Name 
     """The current summary of each session that has one."""
     rows = await request.services.summaries.page(tenant, paging)
     return page_of(
-        [{"id": row.session_id, **_summary_fields(each), "pending": row.pending} for row, each in rows], paging
+        [{"id": row.session_id, **summary_fields(each), "pending": row.pending} for row, each in rows], paging
     )
 
 
@@ -123,7 +124,7 @@ async def list_summary_versions(request: ApiRequest, session_id: str, paging: Ol
     session = await _any_session(request, session_id)
     rows = await request.services.summaries.versions(session, paging, numeric_cursor(paging))
     views = [
-        {"id": str(row.version), **_summary_fields(summary), "source": row.source, "created_at": row.created_at}
+        {"id": str(row.version), **summary_fields(summary), "source": row.source, "created_at": row.created_at}
         for row, summary in rows
     ]
     return page_of(views, paging)
@@ -131,10 +132,11 @@ async def list_summary_versions(request: ApiRequest, session_id: str, paging: Ol
 
 @router.put("/sessions/{session_id}/summary", response_model=SummaryOut)
 async def correct_summary(request: ApiRequest, session_id: str, body: CorrectionIn) -> Json:
-    """Store your own text as the next version. Chapters that it leaves unchanged stay as they are."""
+    """Store your own text as the next version. Unchanged chapters stay. A text that prompts would cut is refused."""
     session = await _any_session(request, session_id)
     if body.version not in (None, session.summary_version):
         raise Conflict(f"The summary is now at version {session.summary_version}.", code="summary_changed")
+    await check_correction(request.services, session, body.text)
     await request.services.summariser.correct(session, body.text, body.through_seq)
     return Json(await _summary_view(request.services, session_id))
 
