@@ -18,6 +18,8 @@ _HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),
 ]
+_LINE_BREAKS = {each.encode(): b"\\u%04x" % ord(each) for each in "\x85\u2028\u2029"}
+"""JSON leaves these raw, but clients that use Python's `splitlines` would split an event at them."""
 _KEEP_ALIVE = b": keep-alive\n\n"
 
 
@@ -54,6 +56,9 @@ class EventStream:
     async def write(self, events: bytes, *, more: bool = True) -> None:
         """Raises `ClientGone` if the client has stopped reading."""
         self._idle, self._over = False, not more
+        if not events.isascii():
+            for raw, escaped in _LINE_BREAKS.items():
+                events = events.replace(raw, escaped)
         if not self.begun:
             self.begun = True
             own = [(name.encode(), value.encode()) for name, value in self._headers().items()]

@@ -4,24 +4,14 @@ from datetime import timedelta
 from sqlalchemy import select, update
 
 from service.conversation.sessions import now
-from service.storage.schema import metadata, sessions
+from service.storage.schema import sessions
+from tests.support.dump import everything_stored
 from tests.support.model import Answer
 from tests.support.service import eventually
 
 SECRET = "zanzibar"
 SMALL = {"max_prompt_tokens": 700}
 FILLER = [f"Ordinary line number {place} about hotels and trains and the weather." for place in range(200)]
-
-
-async def everything_stored(api):
-    rows = [row for table in metadata.sorted_tables for row in await api.services.database.execute(select(table))]
-    redis_client = api.services.redis
-    ids = {value for row in rows for value in row if str(value).startswith("sess_")}
-    copies = [
-        await redis_client.try_call(lambda redis, each=each: redis.get(redis_client.key(each, "summary")))
-        for each in ids
-    ]
-    return str([tuple(row) for row in rows] + copies)
 
 
 def keep_secrets(model):

@@ -28,9 +28,5 @@ async def rows(api, table):
     return (await api.services.database.execute(select(func.count()).select_from(metadata.tables[table])))[0][0]
 
 
-async def everything_stored(api):
-    return str([await api.services.database.execute(select(table)) for table in metadata.sorted_tables])
-
-
 async def sessions(api):
     return (await api.ok("GET", "/v1/sessions", params={"limit": 1000, "order": "asc"}))["data"]

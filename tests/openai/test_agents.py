@@ -237,3 +237,16 @@ async def test_chat_completions_can_opt_out_of_storage(api, model):
         "POST", "/v1/chat/completions", {"messages": [user("Hi")], "store": False, "longtalk": {"store": True}}
     )
     assert (model.requests[-1]["store"], await rows(api, "sessions")) == (False, 2)
+
+
+async def test_no_character_in_a_reply_splits_an_event(api, model):
+    text, session = "a\u2028b\u2029c\x85d", await api.session()
+    model.respond = lambda _: raw_stream({"content": text}, finish_reason="stop")
+    for path, body in [
+        (f"/v1/sessions/{session}/turns", {"content": "Hi"}),
+        ("/v1/chat/completions", {"messages": [user("Hi")]}),
+        ("/v1/responses", {"input": "Hi"}),
+    ]:
+        response = await api.post(path, json=body | {"stream": True})
+        data = [line[6:] for line in response.text.splitlines() if line.startswith("data: {")]
+        assert repr(text) in repr([json.loads(each) for each in data])

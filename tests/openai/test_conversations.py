@@ -4,7 +4,8 @@ import openai
 import pytest
 from agents import Agent, OpenAIConversationsSession, OpenAIResponsesModel, Runner, function_tool
 
-from tests.openai.talk import client_of, everything_stored, rows, said, sessions, user
+from tests.openai.talk import client_of, rows, said, sessions, user
+from tests.support.dump import everything_stored
 from tests.support.model import MODEL, Answer, tool_call
 from tests.support.service import eventually
 

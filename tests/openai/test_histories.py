@@ -5,7 +5,8 @@ import pytest
 
 from service.conversation.sessions import now
 from service.histories.digests import canonical_form
-from tests.openai.talk import assistant, everything_stored, rows, said, sessions, user
+from tests.openai.talk import assistant, rows, said, sessions, user
+from tests.support.dump import everything_stored
 from tests.support.model import MODEL, Answer, Failure, tool_call
 from tests.support.service import eventually
 

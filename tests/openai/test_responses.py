@@ -4,7 +4,8 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from tests.openai.talk import assistant, everything_stored, rows, said, sessions, user
+from tests.openai.talk import assistant, rows, said, sessions, user
+from tests.support.dump import everything_stored
 from tests.support.model import MODEL, Answer, Failure, tool_call
 from tests.support.service import eventually
 

@@ -9,7 +9,7 @@ async def everything_stored(api):
         found = MetaData()
         await connection.run_sync(found.reflect)
         rows = {name: (await connection.execute(select(table))).all() for name, table in found.tables.items()}
-    dump = {name: [tuple(row) for row in each] for name, each in rows.items()}
+    dump = [tuple(row) for each in rows.values() for row in each]
     return str([dump, await api.services.redis.try_call(lambda redis: _keys(redis, api.services.settings))])
 
 
