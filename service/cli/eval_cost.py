@@ -8,37 +8,53 @@ import typer
 
 from service.cli.commands import StrategyName
 from service.conversation.errors import InvalidRequest, Misconfigured
+from service.providers.retirement import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from service.evaluation.cost import Bill, Bills, Pricing
 
 _USUAL_SHORTEST_PREFIX = 1024
+"""Tokens. Most providers cache no shorter prefix."""
+_SMALL_HISTORY = 1000
+"""Tokens. The default cap, which most transcripts are long enough to outgrow."""
 
 
 def cost(
     file: Annotated[
         Path, typer.Argument(exists=True, dir_okay=False, help="JSON Lines, each with `messages`; may be gzipped.")
     ],
-    history: Annotated[int, typer.Option(min=0, max=10_000_000, help="The cap on history, in tokens.")] = 1000,
+    history: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=10_000_000, help="The cap on history, in tokens.", show_default="1000, without --prompt"
+        ),
+    ] = None,
+    prompt: Annotated[int | None, typer.Option(min=1, max=10_000_000, help="The cap on the whole prompt.")] = None,
     strategy: Annotated[list[StrategyName] | None, typer.Option(help="May be repeated.", show_default="all")] = None,
     first: Annotated[
         int | None, typer.Option(min=1, help="Replay only until the history has this many tokens.")
     ] = None,
-    model: Annotated[str, typer.Option(help="Whose tokens and prices count. It is not called.")] = "gpt-4o-mini",
-    cached_price: Annotated[float, typer.Option(min=0, max=1, help="Of cached input, as a part of the full.")] = 0.1,
+    model: Annotated[str, typer.Option(help="Whose tokens and prices count. It is not called.")] = DEFAULT_MODEL,
+    cached_price: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Of cached input, as a part of the full.", show_default="the model's"),
+    ] = None,
 ) -> None:
-    """Replay transcripts under each strategy, and compare tokens and cost with and without a prefix cache."""
+    """Replay transcripts under each strategy, and compare what they cost and which identifiers they forget."""
     import asyncio
     from dataclasses import replace
 
-    bills, pricing = asyncio.run(_run(file, history, list(dict.fromkeys(strategy or StrategyName)), first, model))
-    _print_tokens(bills, history)
-    _print_costs(bills, pricing, replace(pricing, cached_price=cached_price))
+    given = {"max_history_tokens": history, "max_prompt_tokens": prompt}
+    caps = {name: cap for name, cap in given.items() if cap is not None} or {"max_history_tokens": _SMALL_HISTORY}
+    bills, pricing = asyncio.run(replay_file(file, caps, list(dict.fromkeys(strategy or StrategyName)), first, model))
+    _print_tokens(bills, caps)
+    _print_costs(bills, pricing, replace(pricing, is_cached=True, cached_price=cached_price))
+    print_identifiers(bills)
     typer.echo(f"Replies are the transcripts'. Summaries were scripted, at their full length. Prices are {model}'s.")
 
 
-async def _run(
-    file: Path, history: int, strategies: Sequence[StrategyName], first: int | None, model: str
+async def replay_file(
+    file: Path, caps: Mapping[str, int], strategies: Sequence[StrategyName], first: int | None, model: str
 ) -> tuple[Mapping[str, "Bills"], "Pricing"]:
     from collections import defaultdict
     from functools import partial
@@ -47,6 +63,7 @@ async def _run(
     from rich.progress import Progress
 
     from service.app import open_services
+    from service.conversation.options import ContextOptions
     from service.conversation.replies import Usage
     from service.conversation.settings import load_settings
     from service.evaluation import cost
@@ -68,14 +85,15 @@ async def _run(
             task = progress.add_task("Replaying", total=len(strategies) * sum(len(each.exchanges) for each in plans))
             for planned in plans:
                 bills[cost.EVERYTHING].append(cost.send_everything(planned, counter))
-                bills[cost.EVERY_TURN].append(cost.summarise_every_turn(planned, counter, settings, history))
+                bills[cost.EVERY_TURN].append(cost.summarise_every_turn(planned, counter, settings, min(caps.values())))
                 for each in strategies:
                     advance = partial(progress.advance, task)
-                    bills[each.value].append(await cost.replay(harness, planned, each.value, history, advance))
+                    context = ContextOptions.model_validate({"strategy": each.value, "recall_scope": "session", **caps})
+                    bills[each.value].append(await cost.replay(harness, planned, context, advance))
     return bills, cost.Pricing(partial(models.price, model), partial(models.price, summary_model))
 
 
-def _print_tokens(bills: Mapping[str, "Bills"], history: int) -> None:
+def _print_tokens(bills: Mapping[str, "Bills"], caps: Mapping[str, int]) -> None:
     from statistics import mean
 
     from rich.console import Console
@@ -91,7 +109,8 @@ def _print_tokens(bills: Mapping[str, "Bills"], history: int) -> None:
 
     size = f"{len(bills[EVERYTHING]):,} conversations, {sum(map(len, bills[EVERYTHING])):,} turns"
     headings = ("billed", "of them Longtalk's own", "history in the last prompt")
-    table = Table("", *headings, title=f"Tokens: {size}, history capped at {history:,}")
+    capped = ", ".join(f"{name} {cap:,}" for name, cap in caps.items())
+    table = Table("", *headings, title=f"Tokens: {size}, {capped}")
     for name, own in bills.items():
         table.add_row(
             name,
@@ -114,7 +133,7 @@ def _print_costs(bills: Mapping[str, "Bills"], uncached: "Pricing", cached: "Pri
     everything = bills[EVERYTHING]
     pricings = {
         "no prefix cache": uncached,
-        f"any prefix cached, at {cached.cached_price:g} of the price": cached,
+        "any prefix cached": cached,
         f"only prefixes from {_USUAL_SHORTEST_PREFIX:,} tokens": replace(
             cached, shortest_prefix=_USUAL_SHORTEST_PREFIX
         ),
@@ -129,6 +148,27 @@ def _print_costs(bills: Mapping[str, "Bills"], uncached: "Pricing", cached: "Pri
                 since = f"turn {turn + 1:,}, {length:,.0f} tokens"
             table.add_row(name, f"{total:.4f}{_change(total, baseline)}", since)
         Console().print(table)
+
+
+def print_identifiers(bills: Mapping[str, "Bills"]) -> None:
+    """Nothing is printed for transcripts whose calls need no identifier from a prompt that was cut."""
+    from rich.console import Console
+    from rich.table import Table
+
+    from service.evaluation.cost import EVERY_TURN, EVERYTHING, identifier_score, relative_bills
+
+    scores = {name: identifier_score(own) for name, own in bills.items() if name not in (EVERYTHING, EVERY_TURN)}
+    if not any(needed for _, needed in scores.values()):
+        return
+    caption = (
+        "Of the recorded calls that use an earlier identifier after a cut, those whose prompt held them all. This is "
+        "not a solve rate. The bill is input, with cached input at a tenth, against sending everything."
+    )
+    table = Table("", "identifiers", "calls", "bill", "median conversation's", title="Tool calls", caption=caption)
+    for name, (held, needed) in scores.items():
+        total, middle = relative_bills(bills[name], bills[EVERYTHING])
+        table.add_row(name, f"{held / needed:.3f}" if needed else "", f"{needed:,}", f"{total:.2f}", f"{middle:.2f}")
+    Console().print(table)
 
 
 def _change(amount: float, baseline: float) -> str:

@@ -9,18 +9,31 @@ Whatever the inputs, a prompt that is returned
 - is the same for the same inputs.
 
 Room is given out in this order: the system prompt and manual pins, the user's message, background, the newest step,
-automatic pins, the loop's earlier steps, the past.
+automatic pins, the loop's earlier steps, the past. A long loop leaves the past up to half of the room.
 """
+
+from dataclasses import dataclass
 
 from service.context.budget import Budget
 from service.context.clipping import MIN_CLIP_TOKENS, Counted, overhead_beside, tokens_of
-from service.context.history import HistoryPacker
+from service.context.folding import (
+    FoldedLoop,
+    fold_loop,
+    folded_through,
+    history_record_cap,
+    record_cap,
+    steady,
+    steps_left_out,
+    whole_loop,
+)
+from service.context.history import HistoryPacker, PackedHistory
 from service.context.layout import background_part, pinned_part, preference_part
 from service.context.open_turn import fit_required, open_turn
 from service.context.report import PromptContents, assemble
 from service.context.shares import plan_shares
+from service.context.step_records import StepRecord, record_steps
 from service.context.values import Prompt, PromptInputs
-from service.context.window import STEP_ROLES, ClipRules, Run
+from service.context.window import ClipRules
 from service.conversation.errors import OverBudget
 from service.conversation.messages import StoredMessage
 from service.conversation.prompt_parts import join_parts
@@ -28,6 +41,10 @@ from service.tokens.counter import TokenCounter
 
 _MIN_STEP_TOKENS = 4 * MIN_CLIP_TOKENS
 """A call and its result, each clipped but still readable."""
+_LOOP_MEMORY_PART = 8
+"""A folded loop leaves one part in this many of its room for the summary and recall of its own steps."""
+_HISTORY_STAGES = 4
+"""History gives way to a growing loop in this many stages, since each one breaks the provider's prefix cache."""
 
 
 def build(inputs: PromptInputs, counter: TokenCounter) -> Prompt:
@@ -47,8 +64,41 @@ def build(inputs: PromptInputs, counter: TokenCounter) -> Prompt:
             report["tokens"]["overhead"] += tokens - summed
             report["full_history_tokens"] += tokens - summed
             report |= {"prompt_tokens": tokens, "exact": counter.exact}
-            return Prompt(messages, tokens, builder.standing, report, budget, part_ends)
+            return Prompt(messages, tokens, builder.standing, report, budget, part_ends, builder.min_tokens)
         margin = max(tokens - summed, margin + margin // 2 + 1)
+
+
+def loop_folded_through(inputs: PromptInputs, counter: TokenCounter) -> int:
+    """The last step of the open turn that its prompt will fold; 0 if none.
+
+    It does not depend on the summary or on recall, so those can be chosen to change only when it does.
+    """
+    builder = _Builder(inputs, counter)
+    room = builder.required(inputs.budget.stretched(builder.min_tokens), 0)
+    if not builder.turn.steps or builder.whole_loop(room):
+        return 0
+    return folded_through(builder.turn, room.loop - builder.for_past(room, is_folded=True), room.newest, room.rules)
+
+
+@dataclass(frozen=True, slots=True)
+class _Room:
+    """What a prompt must hold, and the room that this leaves."""
+
+    background: Counted | None
+    required: list[StoredMessage]
+    """The user's message and the newest step."""
+    pins: dict[int, Counted]
+    rules: ClipRules
+    history: int
+    """The cap on history, less the pins."""
+    free: int
+    newest: int
+    """The tokens of the newest step."""
+
+    @property
+    def loop(self) -> int:
+        """For the loop and the past together. Unlike `free`, it is the same from step to step."""
+        return self.free + self.newest
 
 
 class _Builder:
@@ -57,6 +107,7 @@ class _Builder:
         self.turn = open_turn(inputs, counter)
         self.overhead = counter.overhead(inputs.params)
         self._system = 0 if inputs.strategy == "tail" else inputs.system_tokens
+        self._summarises = inputs.strategy in ("summary", "memory")
         self._shown = {each.seq for each in self.turn.asked + self.turn.newest}
         self._manual = {
             message.seq: pinned_part(message, counter)
@@ -75,36 +126,72 @@ class _Builder:
     def select(self, budget: Budget, margin: int) -> PromptContents:
         """`margin` is kept free for what a chat template adds beyond the sum of its messages."""
         inputs, turn = self._inputs, self.turn
-        free = budget.prompt - margin - self._fixed
-        background = self._background(free - self._asked)
-        free -= background.tokens if background else 0
-        loop_room = free - self._asked
-        if (kept := self._required(free)) is None:
-            raise self._refusal(budget, margin)
-        free -= tokens_of(kept)
-
-        automatic = self._automatic_pins(free)
-        free -= _total(automatic)
-        pins = self._manual | automatic
-        history = max(budget.history - _total(pins), 0)
-        rules = ClipRules(self._counter, _old_result_tokens(budget), {seq: part.tokens for seq, part in pins.items()})
-        past = HistoryPacker(inputs, turn, rules, self.standing)
-
-        loop = kept[len(turn.asked) :]
-        is_cut = False
-        if turn.steps:
-            for_past = max(min(past.wanted(history), loop_room // 2, free), 0)
-            steps = Run(turn.steps, STEP_ROLES, rules, steady=True).fit(free - for_past)
-            free -= steps.tokens
-            loop, is_cut = steps.messages + loop, steps.is_cut
-        carried = past.pack(min(history, free), free, loop[0].seq if loop else 0)
+        room = self.required(budget, margin)
+        asked, newest = room.required[: len(turn.asked)], room.required[len(turn.asked) :]
+        loop = self.whole_loop(room) if turn.steps else FoldedLoop()
+        if loop is None:
+            for_past = self.for_past(room, is_folded=True)
+            loop = fold_loop(turn, room.loop - for_past, room.newest, room.rules)
+            history = free = min(for_past, room.free - loop.tokens)
+        else:
+            free = room.free - loop.tokens
+            history = self._history_beside_loop(room, free) if newest else free
+        past, record = self._past(room, min(room.history, history), free, loop.folded_through)
 
         keeps_system = inputs.strategy != "tail" or (
-            not (is_cut or carried.window.is_cut) and inputs.system_tokens <= free - carried.window.tokens
+            not (loop.folded_through or past.window.is_cut)
+            and inputs.system_tokens <= room.free - loop.tokens - past.window.tokens
         )
         shown = {message.seq: Counted(message.body, 0) for _, message in inputs.pinned if message.seq in self._shown}
         system = Counted(inputs.system, inputs.system_tokens) if inputs.system and keeps_system else None
-        return PromptContents(system, pins | shown, carried, background, kept[: len(turn.asked)], loop)
+        return PromptContents(system, room.pins | shown, past, record, room.background, asked, loop, newest)
+
+    def required(self, budget: Budget, margin: int) -> _Room:
+        free = budget.prompt - margin - self._fixed
+        background = self._background(free - self._asked)
+        free -= background.tokens if background else 0
+        if (required := self._required(free)) is None:
+            raise self._refusal(budget, margin)
+        free -= tokens_of(required)
+        automatic = self._automatic_pins(free)
+        pins = self._manual | automatic
+        prepaid = {seq: part.tokens for seq, part in pins.items()}
+        rules = ClipRules(self._counter, _old_result_tokens(budget), prepaid, self._inputs.unread)
+        history, newest = max(budget.history - _total(pins), 0), tokens_of(required[len(self.turn.asked) :])
+        return _Room(background, required, pins, rules, history, free - _total(automatic), newest)
+
+    def whole_loop(self, room: _Room) -> FoldedLoop | None:
+        return whole_loop(self.turn, room.free - self.for_past(room, is_folded=False), self._counter)
+
+    def for_past(self, room: _Room, *, is_folded: bool) -> int:
+        """The room that a loop leaves to all that stands before it."""
+        wanted = tokens_of(self.turn.before)
+        if is_folded and self._summarises:
+            wanted += steady(room.loop // _LOOP_MEMORY_PART)
+        is_capped = not self._inputs.keep_unsummarised and self.turn.new_seq >= self.turn.first_seq
+        return min(wanted, room.history if is_capped else wanted, steady(room.loop // 2), room.free)
+
+    def _history_beside_loop(self, room: _Room, free: int) -> int:
+        """The largest of a few fixed sizes that fits `free`."""
+        stage, least = max(steady(room.loop // _HISTORY_STAGES), 1), self.for_past(room, is_folded=False)
+        sizes = (room.history, tokens_of(self.turn.before), self.for_past(room, is_folded=True), free - free % stage)
+        return max([min(least, free), *(size for size in sizes if size <= free)])
+
+    def _past(
+        self, room: _Room, history: int, free: int, steps_through: int
+    ) -> tuple[PackedHistory, StepRecord | None]:
+        """Earlier turns within `history`, and the record of their tool steps that do not fit."""
+        packer = HistoryPacker(self._inputs, self.turn, room.rules, self.standing)
+        past = packer.pack(history, free, steps_through)
+        steps = steps_left_out(self.turn.before, past.window, record_cap(history)) if self._summarises else []
+        if not steps or 2 * (cap := history_record_cap(steps, history)) > history:
+            return past, None
+        smaller = packer.pack(history - cap, free - cap, steps_through)
+        steps = steps_left_out(self.turn.before, smaller.window, cap)
+        gap = smaller.window.gap
+        omitted_from = gap[0][0] if steps and gap and gap[0][0] < steps[0].seq else None
+        record = record_steps(steps, omitted_from, cap, self._counter) if steps else None
+        return (smaller, record) if record else (past, None)
 
     def _background(self, free: int) -> Counted | None:
         if not (text := self._inputs.background):

@@ -19,8 +19,8 @@ MIN_CLIP_TOKENS = 32
 _TOKEN_CHARS = 4
 """The first guess at the characters of a token, which `fit_to_cap` then corrects."""
 _FIT_TRIES = 6
-_FIT_TOLERANCE = 0.97
-"""`fit_to_cap` stops once it has filled this much of the cap."""
+_FIT_AIM, _FIT_TOLERANCE = 0.985, 0.97
+"""`fit_to_cap` aims at the first part of the cap, and stops once it has filled the second."""
 _CACHED_TOKEN_BYTES = 8
 
 
@@ -110,16 +110,15 @@ def fit_to_cap(make: Callable[[int], tuple[Message, Spans]], longest: int, cap: 
     best = attempt(0)
     bare, fits, too_many = best.tokens, 0, longest + 1
     chars = min((cap - bare) * _TOKEN_CHARS, longest)
-    for _ in range(_FIT_TRIES):
-        if not fits < chars < too_many or best.tokens >= cap * _FIT_TOLERANCE:
-            break
-        tried = attempt(chars)
+    tries = 0
+    while fits < chars < too_many and best.tokens < cap * _FIT_TOLERANCE and (tries < _FIT_TRIES or not fits):
+        tried, tries = attempt(chars), tries + 1
         if tried.tokens <= cap:
             best, fits = tried, chars
         else:
             too_many = chars
-        chars = min(chars * (cap - bare) // max(tried.tokens - bare, 1), longest)
-        if not fits < chars < too_many:
+        chars = min(int(chars * _FIT_AIM * (cap - bare) / max(tried.tokens - bare, 1)), longest)
+        if not fits < chars < too_many or tries > _FIT_TRIES:
             chars = (fits + too_many) // 2
     return best
 

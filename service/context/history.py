@@ -51,20 +51,14 @@ class HistoryPacker:
         self._run, self._orphans = self._run_after(folded)
         self._exempt = self._exempt_tokens()
 
-    def wanted(self, history: int) -> int:
-        """The room that it could use, under a cap of `history`."""
-        kept, passages = self._kept, self._passages
-        offered = self._summary_tokens + self._run.tokens + (kept.tokens if kept else 0) + rough_tokens(passages)
-        whole = self._whole(history)
-        return max(min(max(offered, whole[0].tokens if whole else 0), history), self._exempt)
-
-    def pack(self, history: int, free: int, steps_from: int = 0) -> PackedHistory:
+    def pack(self, history: int, free: int, steps_through: int = 0) -> PackedHistory:
         """The best use of `history` tokens. What the caller has just sent may go past that, up to `free`.
 
-        The open turn's steps before the seq `steps_from` are not in the prompt, and so may be recalled.
+        The open turn's steps through the seq `steps_through` are folded, and so may be summarised and recalled.
         """
-        offered = self._outside_open_turn(steps_from)
-        if whole := self._whole(history):
+        offered = self._outside_open_turn(steps_through)
+        covers_steps = self._summary and self._turn.first_seq < self._summary.through_seq <= steps_through
+        if not covers_steps and (whole := self._whole(history)):
             run, orphans = whole
             window = Window(run.messages, run.tokens)
             recall = min(rough_tokens(self._unseen(offered, window, None)), self._standing.recall)
@@ -161,14 +155,15 @@ class HistoryPacker:
     def _recall(self, offered: list[Passage], window: Window, kept: Quotes | None, room: int) -> Quotes | None:
         return pack(RECALLED, self._unseen(offered, window, kept), room, self._rules.counter) if offered else None
 
-    def _outside_open_turn(self, steps_from: int) -> list[Passage]:
+    def _outside_open_turn(self, steps_through: int) -> list[Passage]:
         """The passages that neither a pin nor the open turn shows."""
         first, pinned = self._turn.first_seq, self._rules.prepaid
         asked = self._turn.asked[-1].seq if self._turn.asked else first - 1
         return [
             each
             for each in self._passages
-            if each.foreign or (((seq := each.message.seq) < first or asked < seq < steps_from) and seq not in pinned)
+            if each.foreign
+            or (((seq := each.message.seq) < first or asked < seq <= steps_through) and seq not in pinned)
         ]
 
     def _unseen(self, passages: Sequence[Passage], window: Window, kept: Quotes | None) -> list[Passage]:

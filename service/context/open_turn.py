@@ -6,10 +6,8 @@ from service.context.clipping import MIN_CLIP_TOKENS, clip_largest, tokens_of
 from service.context.pairing import pair
 from service.context.values import PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
-from service.conversation.messages import RESULT_ROLES, StoredMessage, makes_calls
+from service.conversation.messages import REPLY_ROLES, RESULT_ROLES, StoredMessage, makes_calls
 from service.tokens.counter import TokenCounter
-
-_REPLY_ROLES = RESULT_ROLES | {"assistant"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +18,7 @@ class OpenTurn:
     """All that is not the open turn: history."""
     asked: list[StoredMessage]
     steps: list[StoredMessage]
-    """The loop's earlier calls and results."""
+    """The loop's earlier calls and results, not yet paired."""
     newest: list[StoredMessage]
     """Its last call, with the results."""
     orphans: list[int]
@@ -28,6 +26,8 @@ class OpenTurn:
     new_seq: int
     """Where this call's messages begin."""
     last_seq: int
+    newest_position: int
+    """The tokens of the whole log before the newest step."""
 
 
 def open_turn(inputs: PromptInputs, counter: TokenCounter) -> OpenTurn:
@@ -37,16 +37,17 @@ def open_turn(inputs: PromptInputs, counter: TokenCounter) -> OpenTurn:
     if inputs.new or (log and log[-1].role != "assistant"):
         start = last_index_of(log, len(log) - 1, EXCHANGE_ROLES)
     if not inputs.keep_unsummarised:
-        while start > len(inputs.recent) and log[start - 1].role not in _REPLY_ROLES:
+        while start > len(inputs.recent) and log[start - 1].role not in REPLY_ROLES:
             start -= 1
     end = start
-    while end < len(log) and log[end].role not in _REPLY_ROLES:
+    while end < len(log) and log[end].role not in REPLY_ROLES:
         end += 1
-    loop, orphans = pair(log[end:], counter)
+    last = max(last_index_of(log, len(log) - 1, {"assistant"}), end) if end < len(log) else end
+    newest, orphans = pair(log[last:], counter)
+    position = inputs.history_tokens + tokens_of(inputs.new) - tokens_of(log[last:])
     new_seq = inputs.new[0].seq if inputs.new else last_seq + 1
-    last = last_index_of(loop, len(loop) - 1, {"assistant"})
     first_seq = log[start].seq if start < len(log) else last_seq + 1
-    return OpenTurn(log[:start], log[start:end], loop[:last], loop[last:], orphans, first_seq, new_seq, last_seq)
+    return OpenTurn(log[:start], log[start:end], log[end:last], newest, orphans, first_seq, new_seq, last_seq, position)
 
 
 def fit_required(turn: OpenTurn, room: int, counter: TokenCounter) -> list[StoredMessage] | None:

@@ -13,6 +13,7 @@ Reason = Literal[
     "recent",
     "erased",
     "no_call",
+    "folded",
     "summarised",
     "loop_over_budget",
     "summary_pending",
@@ -39,6 +40,7 @@ def explain(
         ("pinned", [[seq, seq] for seq in report["pinned"]]),
         ("new", new),
         ("recent", verbatim),
+        ("folded", report.get("folded", [])),
         ("summarised", report["summarised"]),
         *absent,
         ("loop_over_budget", [[turn_seq, last]]),
@@ -55,4 +57,8 @@ def explain(
 
 def upgraded(report: dict[str, Any]) -> dict[str, Any]:
     """A stored report, with the fields that an earlier release did not write."""
-    return report if "reasons" in report else report | {"reasons": explain(report), "shown": []}
+    return (
+        report
+        if "reasons" in report
+        else report | {"reasons": explain(report), "shown": [], "folded": [], "records": []}
+    )

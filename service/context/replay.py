@@ -1,13 +1,15 @@
 """The prompt that a past turn sent, rebuilt from its report and the log."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import Any
 
 from service.context.clipping import clip_body
 from service.context.layout import background_part, pinned_part, preference_part, summary_part
 from service.context.pairing import INTERRUPTED, pair
 from service.context.quotes import KEPT, RECALLED, render
-from service.context.ranges import holds
+from service.context.ranges import Ranges, holds, union
+from service.context.step_records import StepRecord, record_steps, with_record
 from service.context.truncation import truncate_message
 from service.conversation.messages import Message, Passage, StoredMessage, owner_of
 from service.conversation.prompt_parts import PARTS, PartName
@@ -21,6 +23,11 @@ def quoted_seqs(report: Mapping[str, Any]) -> set[int]:
     """The session's own messages that the prompt held away from their place."""
     recalled = (each["seq"] for each in report["recalled"] if not each.get("foreign"))
     return {*report["pinned"], *recalled, *(seq for seq, _, _, *owner in report.get("kept", ()) if not owner)}
+
+
+def ranges_read(report: Mapping[str, Any]) -> Ranges:
+    """The session's own messages that the prompt held in their place, or made a record of."""
+    return union(report["verbatim"] + report.get("folded", []))
 
 
 def foreign_places(report: Mapping[str, Any]) -> set[tuple[str, int]]:
@@ -55,21 +62,31 @@ def replay(
     ]
     clipped = set(report["clipped"])
 
-    def as_sent(message: StoredMessage) -> Message:
-        if message.seq not in clipped or message.body.get("content") == INTERRUPTED:
+    def as_sent(message: StoredMessage | StepRecord) -> Message:
+        if isinstance(message, StepRecord) or message.seq not in clipped or message.body.get("content") == INTERRUPTED:
             return message.body
         cap = next(cap for seq, cap in reversed(report["clipped_to"]) if seq <= message.seq)
         if "shown" not in report:
             return truncate_message(message.body, cap, counter)
         return clip_body(message.body, message.seq, cap, counter).body
 
+    def in_place(first: int, last: float) -> list[Message]:
+        record = None
+        for each in report.get("records", ()):
+            seqs = [seq for low, high in report["folded"] for seq in range(low, high + 1)]
+            steps = [own[seq] for seq in seqs if each["first"] <= seq <= each["last"] and seq in own]
+            if steps and first <= each["last"] <= last:
+                omitted_from = each["first"] if each["first"] < steps[0].seq else None
+                record = record_steps(steps, omitted_from, each["cap"], counter)
+        return [as_sent(each) for each in with_record([each for each in verbatim if first <= each.seq <= last], record)]
+
     tokens = report["tokens"]
     parts: dict[PartName, list[Message]] = {
         "pinned": [
             (preference_part if each.seq in report["excerpted"] else pinned_part)(each, counter).body for each in lifted
         ],
-        "recent": [as_sent(each) for each in verbatim if each.seq < report["turn_seq"]],
-        "new": [as_sent(each) for each in verbatim if each.seq >= report["turn_seq"]],
+        "recent": in_place(1, report["turn_seq"] - 1),
+        "new": in_place(report["turn_seq"], inf),
     }
     if system and tokens["system"]:
         parts["system"] = [system]

@@ -7,10 +7,12 @@ from typing import Any
 
 from service.context.budget import Budget
 from service.context.clipping import Clipped, Counted, tokens_of
+from service.context.folding import FoldedLoop
 from service.context.history import PackedHistory
 from service.context.open_turn import OpenTurn
 from service.context.ranges import Ranges, holds, ranges_of, union, without
 from service.context.reasons import Reason, explain
+from service.context.step_records import StepRecord, with_record
 from service.context.values import PromptInputs
 from service.conversation.messages import Passage, StoredMessage
 from service.conversation.prompt_parts import PARTS, PartName
@@ -26,12 +28,14 @@ class PromptContents:
     pins: dict[int, Counted]
     """Every pin that is honoured, whether or not it stands in its own place."""
     history: PackedHistory
+    history_record: StepRecord | None
     background: Counted | None
     asked: list[StoredMessage]
-    loop: list[StoredMessage]
+    loop: FoldedLoop
+    newest: list[StoredMessage]
 
 
-Parts = dict[PartName, Sequence[Counted | StoredMessage]]
+Parts = dict[PartName, Sequence[Counted | StoredMessage | StepRecord]]
 
 
 def assemble(
@@ -40,9 +44,12 @@ def assemble(
     """The prompt's parts, and a report whose `tokens` add up to its `prompt_tokens`."""
     summary, recalled, window = chosen.history.summary, chosen.history.recalled, chosen.history.window
     kept = chosen.history.kept
-    opened = chosen.asked + chosen.loop
-    orphans = ranges_of(chosen.history.orphans + turn.orphans)
-    runs = [[run[0].seq, run[-1].seq] for run in (window.messages, chosen.asked, chosen.loop) if run]
+    steps = chosen.loop.steps + chosen.newest
+    opened = chosen.asked + steps
+    records = [each for each in (chosen.history_record, chosen.loop.record) if each]
+    folded = [pair for each in records for pair in each.folded]
+    orphans = ranges_of(chosen.history.orphans + chosen.loop.orphans + turn.orphans)
+    runs = [[run[0].seq, run[-1].seq] for run in (window.messages, chosen.asked, steps) if run]
     verbatim = without(union(runs), sorted([*window.gap, *orphans]))
     lifted = {seq: part for seq, part in sorted(chosen.pins.items()) if not holds(verbatim, seq)}
     parts: Parts = {
@@ -50,12 +57,12 @@ def assemble(
         "pinned": list(lifted.values()),
         "kept": [Counted(kept.message, kept.tokens)] if kept else (),
         "summary": _optional(summary),
-        "recent": window.messages,
+        "recent": with_record(window.messages, chosen.history_record),
         "recalled": [Counted(recalled.message, recalled.tokens)] if recalled else (),
         "background": _optional(chosen.background),
-        "new": opened,
+        "new": with_record(opened, chosen.loop.record),
     }
-    tokens: dict[str, int] = {name: tokens_of(parts[name]) for name in PARTS}
+    tokens: dict[str, int] = {name: sum([each.tokens for each in parts[name]]) for name in PARTS}
     tokens["overhead"] = overhead
     passages = recalled.passages if recalled else ()
     quoted = [[seq, seq] for seq in (*lifted, *(each.message.seq for each in passages if not each.foreign))]
@@ -78,7 +85,9 @@ def assemble(
         "tokens": tokens,
         "verbatim": verbatim,
         "summarised": without(covered, verbatim),
-        "left_out": without([[1, turn.last_seq]], union(verbatim + covered + quoted)),
+        "left_out": without([[1, turn.last_seq]], union(verbatim + covered + quoted + folded)),
+        "folded": folded,
+        "records": [_described(each) for each in records],
         "pinned": sorted(chosen.pins),
         "excerpted": list(excerpts),
         "kept": kept.references if kept else [],
@@ -117,6 +126,11 @@ def _absences(inputs: PromptInputs, orphans: Ranges) -> list[tuple[Reason, Range
     if inputs.summary and inputs.strategy in ("summary", "memory"):
         causes.append(("summary_over_budget", [[1, inputs.summary.through_seq]]))
     return causes
+
+
+def _described(record: StepRecord) -> dict[str, int]:
+    first, last = record.omitted_from or record.folded[0][0], record.folded[-1][1]
+    return {"first": first, "last": last, "tokens": record.tokens, "cap": record.cap}
 
 
 def _reference(passage: Passage) -> dict[str, Any]:

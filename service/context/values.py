@@ -6,6 +6,7 @@ from typing import Any
 
 from service.context.budget import Budget
 from service.context.quotes import Quotes
+from service.context.ranges import Ranges
 from service.context.shares import Shares
 from service.conversation.messages import Message, Passage, StoredMessage
 from service.conversation.options import Strategy
@@ -23,6 +24,8 @@ class PromptInputs:
     system_tokens: int = 0
     recent: Sequence[StoredMessage] = ()
     """The newest stored messages, oldest first. They may start anywhere and have gaps."""
+    unread: Ranges = field(default_factory=list)
+    """The gaps in `recent` that are the middles of long tool loops, and not erased messages."""
     new: Sequence[StoredMessage] = ()
     """This call's messages, with the seqs that they will get."""
     pinned: Sequence[tuple[Pin, StoredMessage]] = ()
@@ -52,3 +55,5 @@ class Prompt:
     """The budget that was given, unless its automatic reserve had to yield to the new turn."""
     part_ends: dict[PartName, int]
     """The index in `messages` at which each non-empty part ends."""
+    min_tokens: int
+    """The size that it could shrink to, if all that is optional left it."""

@@ -2,11 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from operator import attrgetter
 
 from service.context.clipping import MIN_CLIP_TOKENS, Clipped, clip, clip_largest, tokens_of
+from service.context.ranges import Ranges
 from service.conversation.messages import RESULT_ROLES, StoredMessage
 from service.tokens.counter import TokenCounter
 
@@ -18,6 +19,8 @@ STEP_ROLES = frozenset({"user", "assistant", "system", "developer"})
 MIN_STEADY_ROOM = 2000
 """Providers cache no prefix under about 1,000 tokens, so a smaller room than this is simply filled."""
 
+_NEVER_FITS = 10**9
+"""Tokens that the first message after an unread range counts for."""
 _SEQ = attrgetter("seq")
 
 
@@ -56,6 +59,8 @@ class ClipRules:
     """The size that an old tool result is clipped to."""
     prepaid: Mapping[int, int]
     """Pinned seqs, with the tokens set aside for each. They are never clipped."""
+    unread: Ranges = field(default_factory=list)
+    """Ranges that were not loaded. No window reaches across one."""
 
 
 class Run:
@@ -83,6 +88,9 @@ class Run:
             index = index_from(messages, seq)
             if index < len(messages) and messages[index].seq == seq:
                 self._sizes[index] = max(self._sizes[index] - paid, 0)
+        for first, _ in rules.unread:
+            if 0 < (index := index_from(messages, first)) < len(messages):
+                self._sizes[index] = _NEVER_FITS
         self.tokens = sum(self._sizes)
 
     def tokens_from(self, seq: int) -> int:
@@ -134,12 +142,13 @@ class Run:
         tokens = self._part(ends).tokens
         steps = self._part(messages[first_step:last_step]).fit(room - tokens)
         kept = ends[: len(asked)] + steps.messages + ends[len(asked) :]
-        gap = [[kept[0].seq + 1, kept[1].seq - 1]] if asked and steps.is_cut else []
+        has_gap = asked and len(kept) > 1 and kept[1].seq > kept[0].seq + 1
+        gap = [[kept[0].seq + 1, kept[1].seq - 1]] if has_gap else []
         clipped = [each for each in kept if isinstance(each, Clipped)]
         return Window(kept, tokens + steps.tokens, True, clipped, True, gap)
 
     def _part(self, messages: list[StoredMessage]) -> "Run":
-        return Run(messages, STEP_ROLES, self._rules, steady=False)
+        return Run(messages, STEP_ROLES, replace(self._rules, unread=[]), steady=False)
 
     def _squeezed(self, messages: list[StoredMessage], room: int) -> list[StoredMessage] | None:
         excess = self._part(messages).tokens - room
@@ -155,7 +164,7 @@ class Run:
         for size in reversed(self._sizes):
             index -= 1
             room -= size
-            if size > cap:
+            if cap < size < _NEVER_FITS:
                 message = self.messages[index]
                 if message.body["role"] in RESULT_ROLES and message.seq not in self._rules.prepaid:
                     stubs[index] = clip(message, cap, self._rules.counter)

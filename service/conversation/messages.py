@@ -13,6 +13,7 @@ Message = dict[str, Any]
 Status = Literal["complete", "incomplete"]
 
 RESULT_ROLES = frozenset({"tool", "function"})
+REPLY_ROLES = RESULT_ROLES | {"assistant"}
 
 VIEW_FIELDS = frozenset({"id", "seq", "created_at", "tokens", "status", "pinned"})
 """What Longtalk adds to a message when a client reads it."""

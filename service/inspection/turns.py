@@ -7,7 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import func, select
 
 from service.concurrency.offload import offload_if_large
-from service.context.replay import foreign_places, quoted_seqs, replay
+from service.context.replay import foreign_places, quoted_seqs, ranges_read, replay
 from service.conversation.errors import LongtalkError, NotFound
 from service.conversation.messages import Message, StoredMessage
 from service.conversation.prompt_parts import PartName, join_parts
@@ -101,7 +101,7 @@ class Inspector:
     async def _own_messages(self, report: Report) -> dict[str, StoredMessage]:
         log = self.services.log
         found = await log.at(self.session, quoted_seqs(report))
-        for first, last in report["verbatim"]:
+        for first, last in ranges_read(report):
             found += await log.read(self.session, after=first - 1, through=last, limit=last - first + 1)
         return {message.id: message for message in sorted(found, key=lambda message: message.seq)}
 
@@ -138,5 +138,5 @@ class Inspector:
 
 
 def _has_gaps(report: Report, present: set[int]) -> bool:
-    verbatim = (seq for first, last in report["verbatim"] for seq in range(first, last + 1))
+    verbatim = (seq for first, last in ranges_read(report) for seq in range(first, last + 1))
     return not present.issuperset([*verbatim, *quoted_seqs(report)])

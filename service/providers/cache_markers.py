@@ -27,7 +27,7 @@ def marked(call: Call, messages: list[Message], style: PrefixCache) -> list[Mess
     if style not in MARKERS or not call.part_ends:
         return messages
     places: set[int] = set()
-    for end in _prefix_ends(call):
+    for end in prefix_ends(call):
         while end and not _takes_marker(messages[end - 1], style):
             end -= 1
         if end and len(places) < _MOST_MARKERS:
@@ -65,7 +65,7 @@ def unmarked(part: Part) -> Part:
     return {field: value for field, value in part.items() if field not in _MARKER_FIELDS}
 
 
-def _prefix_ends(call: Call) -> Iterator[int]:
+def prefix_ends(call: Call) -> Iterator[int]:
     """The lengths of the prefixes worth a marker, the most valuable first."""
     messages = call.messages
     rarely = at_fold = steady = 0

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
-from service.context.fold_point import HistoryBudget, fold_point, protected_start, steady_start
+from service.context.fold_point import HistoryBudget, fold_point, protected_start
 from service.context.shares import plan_shares
-from service.context.window import STEP_ROLES, index_from
+from service.context.window import index_from
 from service.conversation.messages import StoredMessage, quotable_text, text_of
 from service.conversation.sessions import Pin, Session
 from service.recall.query import Query, read_query
@@ -21,8 +21,15 @@ _SEARCH_STEP = 8
 
 
 class Turn:
-    def __init__(self, session: Session, log: list[StoredMessage], pins: Sequence[Pin], budget: HistoryBudget) -> None:
-        """`log` ends with this call's messages."""
+    def __init__(
+        self,
+        session: Session,
+        log: list[StoredMessage],
+        pins: Sequence[Pin],
+        budget: HistoryBudget,
+        steps_through: int = 0,
+    ) -> None:
+        """`log` ends with this call's messages. The open turn's steps through the seq `steps_through` are folded."""
         self.session, self.pins, self._log = session, pins, log
         self.room = room = budget.room
         self.shares = plan_shares("memory", room)
@@ -33,22 +40,23 @@ class Turn:
         self.spare_room = room
         """What is left for recall if kept words and all but the protected exchanges give way."""
         self._step: StoredMessage | None = None
-        if self.at < 0 or budget.holds_all:
+        if self.at < 0 or (budget.holds_all and not steps_through):
             return
         before = log[: self.at]
         self.folded_through = session.summary_through
         if not budget.holds_unsummarised:
-            self.folded_through = fold_point(before, session.summary_through, self.shares, room)
+            self.folded_through = min(
+                fold_point(before, session.summary_through, self.shares, room), log[self.at].seq - 1
+            )
         protected = protected_start(before, room // 2)
         protected_tokens = sum([each.tokens for each in before[protected:]])
         is_shown = protected_tokens <= room // 2
         self.spare_room -= min(protected_tokens, room // 2) + self.shares.summary + _FRAME_TOKENS
         self.searched_through = max(self.reach(self.at), log[protected if is_shown else self.at].seq - 1)
         # In a tool loop the search moves on only when steps leave the prompt, since what it finds stands before them.
-        steps = log[self.at + 1 :]
-        if start := max(steady_start(steps, room // 2, STEP_ROLES), index_from(steps, session.summary_through + 1)):
-            self._step = steps[min(start, len(steps) - 1)]
-            self.searched_through = self._step.seq - 1
+        if steps_through:
+            self._step = log[index_from(log, steps_through + 1)]
+            self.searched_through = steps_through
 
     def stored(self) -> Sequence[StoredMessage]:
         return self._log[: index_from(self._log, self.session.last_seq + 1)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Executable, Table, bindparam, func, select, update
+from sqlalchemy import Select, Table, Text, bindparam, func, select, type_coerce, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import NotFound
@@ -22,7 +22,7 @@ _AT = select(messages).where(
 
 
 @cache
-def _in_span(table: Table, newest_first: bool) -> Executable:
+def _in_span(table: Table, newest_first: bool) -> Select[Any]:
     seq = table.c.seq
     return (
         select(table)
@@ -30,6 +30,10 @@ def _in_span(table: Table, newest_first: bool) -> Executable:
         .order_by(seq.desc() if newest_first else seq)
         .limit(bindparam("limit"))
     )
+
+
+_MAY_BE_USERS = _in_span(messages, newest_first=True).where(type_coerce(messages.c.body, Text).like('%"role":"user"%'))
+"""Quotes within a JSON string are escaped, so only a key matches, though it may be a nested one."""
 
 
 def to_message(row: AnyRow) -> StoredMessage:
@@ -67,13 +71,13 @@ class MessageLog:
     async def read(
         self, session: Session, *, after: int = 0, through: int | None = None, limit: int, newest_first: bool = False
     ) -> list[StoredMessage]:
-        rows = await self._rows(messages, session.spans(after, through), limit, newest_first)
+        rows = await self._rows(_in_span(messages, newest_first), session.spans(after, through), limit, newest_first)
         return [to_message(row) for row in rows]
 
     async def read_turns(
         self, session: Session, *, after: int = 0, through: int | None = None, limit: int, newest_first: bool = False
     ) -> list[AnyRow]:
-        return await self._rows(turns, session.spans(after, through), limit, newest_first)
+        return await self._rows(_in_span(turns, newest_first), session.spans(after, through), limit, newest_first)
 
     async def page(self, session: Session, paging: Paging, cursor: int | None) -> list[StoredMessage]:
         if paging.order == "asc":
@@ -96,6 +100,14 @@ class MessageLog:
             if within := [seq for seq in seqs if span.after < seq <= span.through]:
                 found += map(to_message, await self._database.execute(_AT, owner=span.owner, seqs=within))
         return sorted(found, key=lambda message: message.seq)
+
+    async def last_user_message(self, session: Session, *, through: int) -> StoredMessage | None:
+        """The database looks for it, so that the steps of a long tool loop need not be read."""
+        while rows := await self._rows(_MAY_BE_USERS, session.spans(0, through), 1, newest_first=True):
+            if (message := to_message(rows[0])).role == "user":
+                return message
+            through = message.seq - 1
+        return None
 
     async def get(self, session: Session, message_id: str) -> StoredMessage:
         place = locate(message_id)
@@ -120,9 +132,8 @@ class MessageLog:
             total += await connection.scalar(select(func.sum(messages.c.tokens)).where(within)) or 0
         return total
 
-    async def _rows(self, table: Table, spans: list[Span], limit: int, newest_first: bool) -> list[AnyRow]:
+    async def _rows(self, statement: Select[Any], spans: list[Span], limit: int, newest_first: bool) -> list[AnyRow]:
         rows: list[AnyRow] = []
-        statement = _in_span(table, newest_first)
         for span in reversed(spans) if newest_first else spans:
             if len(rows) == limit:
                 break

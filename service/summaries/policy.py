@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from service.context.budget import plan_budget
 from service.context.fold_point import PROTECTED_EXCHANGES, protected_start
 from service.context.shares import Shares, plan_shares
-from service.conversation.messages import StoredMessage
+from service.conversation.messages import RESULT_ROLES, StoredMessage, makes_calls
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
@@ -18,6 +18,12 @@ _MESSAGES_PER_SUMMARY = 5
 """Turns that have outgrown their share are folded an exchange sooner, while summaries average no more than this."""
 _FEW_EXCHANGES = 200
 """Tokens."""
+_LONG_LOOP_ROOMS = 2
+"""A chapter may end inside a tool loop that is this many times the room for history. The record of folded steps holds
+a shorter one well enough, and costs no model call."""
+_LOOP_KEPT_PART = 8
+"""Such a chapter leaves out only one part in this many of the room. So it covers steps that the prompt still holds,
+and is taken up when they are folded, which breaks the provider's cache in any case."""
 
 
 def standing_shares(session: Session, options: ContextOptions, model: Model) -> Shares:
@@ -54,6 +60,12 @@ def is_due(settings: Settings, session: Session, recent_share: int, room: int = 
     return messages >= staying + (FEWEST_FOLDED_WHEN_FULL if is_full else FEWEST_FOLDED)
 
 
+def can_wait(session: Session, newest: StoredMessage, room: int) -> bool:
+    """Whether a tool loop is under way, and what is not summarised could still be a short loop and the turns before."""
+    is_in_loop = newest.role in RESULT_ROLES or makes_calls(newest.body)
+    return is_in_loop and session.history_tokens - session.summary_covered_tokens <= (_LONG_LOOP_ROOMS + 1) * room
+
+
 def room_of(shares: Shares) -> int:
     """The budget for history that these shares divide. With no share for recent turns, all is to be folded now."""
     return shares.history if shares.recent else 0
@@ -80,3 +92,17 @@ def first_kept(newest_first: Sequence[StoredMessage], keep: int, room: int) -> i
             start = message.seq
     messages = list(reversed(newest_first))
     return start and min(start, messages[protected_start(messages, room // 2)].seq)
+
+
+def first_kept_step(newest_first: Sequence[StoredMessage], room: int) -> int | None:
+    """The seq that starts the steps which stay, if the last exchange is a long tool loop."""
+    start, tokens = None, 0
+    for message in newest_first:
+        if message.role == "user" or not room:
+            break
+        if tokens > _LONG_LOOP_ROOMS * room and makes_calls(message.body):
+            return start
+        tokens += message.tokens
+        if message.role == "assistant" and (start is None or tokens <= room // _LOOP_KEPT_PART):
+            start = message.seq
+    return None

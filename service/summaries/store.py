@@ -26,6 +26,12 @@ _VERSIONS_A_READ = 200
 _VERSION = select(summaries).where(
     summaries.c.session_id == bindparam("session"), summaries.c.version == bindparam("version")
 )
+_NEWEST_WITHIN = (
+    select(summaries)
+    .where(summaries.c.session_id == bindparam("session"), summaries.c.through_seq <= bindparam("through"))
+    .order_by(summaries.c.version.desc())
+    .limit(1)
+)
 _EPOCH = select(sessions.c.epoch).where(sessions.c.id == bindparam("session"))
 
 
@@ -49,6 +55,7 @@ class SummaryStore:
         self._cached: TTLCache[str, tuple[int, Summary]] = TTLCache(
             maxsize=1_000_000, ttl=60, getsizeof=lambda held: 500 + min(2 * len(held[1].text), 100_000)
         )
+        self._earlier: TTLCache[tuple[str, int, int], list[Summary]] = TTLCache(maxsize=256, ttl=60)
 
     async def current(self, session: Session) -> Summary | None:
         """The version that the session's row names. A copy of any other version or epoch is never used."""
@@ -58,6 +65,17 @@ class SummaryStore:
         if held and held[0] == session.epoch and held[1].version == session.summary_version:
             return held[1]
         return await self.fetch(session)
+
+    async def within(self, session: Session, through: int) -> Summary | None:
+        """The newest version that covers nothing after `through`, unless that would undo an operator's correction."""
+        current = await self.current(session)
+        if current is None or current.through_seq <= through or any(each.by_hand for each in current.chapters):
+            return current
+        key = (session.id, session.epoch, through)
+        if (found := self._earlier.get(key)) is None:
+            rows = await self._database.execute(_NEWEST_WITHIN, session=session.id, through=through)
+            self._earlier[key] = found = [summary for _, summary in await self._with_chapters(rows)]
+        return found[0] if found else None
 
     async def fetch(self, session: Session) -> Summary | None:
         """As `current`, but from Redis, which is refilled if it lacks that version."""

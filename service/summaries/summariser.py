@@ -7,6 +7,7 @@ from datetime import datetime
 from service.context.shares import Shares
 from service.conversation.chapters import Chapter
 from service.conversation.errors import InvalidRequest, LongtalkError
+from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import Session, Summary, new_id, now
 from service.conversation.settings import Settings
@@ -46,7 +47,9 @@ class Summariser:
         self._calls = calls
         self._proven: set[str] = set()
 
-    async def owed(self, session: Session, options: ContextOptions, shares: Shares | None) -> Write | None:
+    async def owed(
+        self, session: Session, options: ContextOptions, shares: Shares | None, newest: StoredMessage | None = None
+    ) -> Write | None:
         """The job that `session` will owe once it is committed, given the shares of the turn that commits it."""
         if not options.summarises:
             return None
@@ -55,10 +58,11 @@ class Summariser:
         except LongtalkError:
             # Messages are stored even while the provider is out of reach. The job retries, and shows why it fails.
             return enqueue(session, "summary") if policy.is_due(self._settings, session, 0) else None
+        room = policy.room_of(shares)
+        if not policy.is_due(self._settings, session, shares.recent, room):
+            return None
         return (
-            enqueue(session, "summary", asdict(shares))
-            if policy.is_due(self._settings, session, shares.recent, policy.room_of(shares))
-            else None
+            None if newest and policy.can_wait(session, newest, room) else enqueue(session, "summary", asdict(shares))
         )
 
     async def summarise(self, session: Session, shares: Shares | None = None, failures: int = 0) -> None:
@@ -164,6 +168,8 @@ class Summariser:
         limit, room = keep // 16 + 16, policy.room_of(shares)
         while True:
             newest = await self._log.read(session, after=session.summary_through, limit=limit, newest_first=True)
+            if step := policy.first_kept_step(newest, room):
+                return step - 1
             start = policy.first_kept(newest, keep, room)
             tokens = sum(message.tokens for message in newest)
             if len(newest) < limit or (start and start > newest[-1].seq and tokens > keep):

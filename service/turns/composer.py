@@ -1,7 +1,7 @@
 """Gathers what a prompt can be made of, and has the pure builder make it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import takewhile
 
@@ -10,11 +10,13 @@ from cachetools import LRUCache
 
 from service.concurrency.offload import offload_if_large
 from service.context.budget import plan_budget
-from service.context.builder import build
+from service.context.builder import build, loop_folded_through
+from service.context.clipping import tokens_of
 from service.context.fold_point import history_budget
 from service.context.pins import notice
 from service.context.values import Prompt, PromptInputs
-from service.conversation.messages import Message, NewMessage, StoredMessage
+from service.context.window import EXCHANGE_ROLES, last_index_of
+from service.conversation.messages import RESULT_ROLES, Message, NewMessage, StoredMessage
 from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
 from service.conversation.sessions import MAX_PINS, Pin, Session, now
@@ -22,7 +24,6 @@ from service.conversation.settings import Settings
 from service.providers.model import Model
 from service.providers.models import Models
 from service.recall.memory import Memory
-from service.recall.recollector import Recollection
 from service.recall.turn import Turn
 from service.summaries.store import SummaryStore
 from service.tokens.counter import TokenCounter
@@ -79,7 +80,8 @@ class Composer:
         ceiling = min(context.max_prompt_tokens or model.window, model.window)
         room = min(context.max_history_tokens, ceiling)
         unsummarised = session.history_tokens - session.summary_covered_tokens if request.keep_unsummarised else 0
-        loaded = await self._recent.load(session, counter, max(room, min(unsummarised, ceiling), MIN_RECENT_TOKENS))
+        wanted = max(room, min(unsummarised, ceiling), MIN_RECENT_TOKENS)
+        loaded = await self._recent.load(session, counter, history=wanted, prompt=max(ceiling, wanted))
 
         earlier = await self._earlier(session, request.earlier, counter) if request.earlier else []
         new = await numbered(session.id, session.last_seq + len(earlier), request.messages, counter)
@@ -102,30 +104,22 @@ class Composer:
         system_tokens = await self._count_system(system_message, counter) if system_message else 0
         history_tokens = session.history_tokens + sum(message.tokens for message in earlier)
         pinned = [(pin, known[pin.seq]) for pin in pins if pin.seq in known]
-        recollection = Recollection()
-        if context.strategy == "memory":
-            fixed = system_tokens + counter.overhead(request.params)
-            unsummarised_fits = history_tokens - session.summary_covered_tokens < budget.prompt - fixed
-            room_for = history_budget(budget, fixed, pinned, history_tokens, new, request.background)
-            room_for = room_for._replace(holds_unsummarised=request.keep_unsummarised and unsummarised_fits)
-            recollection = await self._memory.recollect(Turn(session, recent + new, pins, room_for), context, counter)
         inputs = PromptInputs(
             strategy=context.strategy,
             budget=budget,
             system=system_message,
             system_tokens=system_tokens,
             recent=recent,
+            unread=loaded.unread,
             new=asked,
             pinned=pinned,
-            summary=await self._summaries.current(session) if context.summarises else None,
-            kept=recollection.kept,
-            folded_through=recollection.folded_through,
-            passages=recollection.passages,
             background=request.background,
             params=request.params,
             history_tokens=history_tokens,
             keep_unsummarised=request.keep_unsummarised,
         )
+        if context.summarises:
+            inputs = await self._with_memory(inputs, session, pins, context, counter)
         uncounted = len(request.background or "") + sum(message.tokens for message in arrived)
         prompt = await offload_if_large(uncounted, lambda: build(inputs, counter))
         call = Call(
@@ -139,6 +133,34 @@ class Composer:
             conversation=_conversation_key(session, request),
         )
         return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
+
+    async def _with_memory(
+        self,
+        inputs: PromptInputs,
+        session: Session,
+        pins: Sequence[Pin],
+        context: ContextOptions,
+        counter: TokenCounter,
+    ) -> PromptInputs:
+        """With the summary, kept words and recalled passages. In a tool loop they change only when it is folded."""
+        log, steps_through = [*inputs.recent, *inputs.new], 0
+        if log and log[-1].role in RESULT_ROLES:
+            opened = log[last_index_of(log, len(log) - 1, EXCHANGE_ROLES)].seq
+            steps_through = await offload_if_large(tokens_of(inputs.new), lambda: loop_folded_through(inputs, counter))
+            summary = await self._summaries.within(session, max(opened - 1, steps_through - 1))
+            session = replace(session, summary_through=summary.through_seq if summary else 0)
+        else:
+            summary = await self._summaries.current(session)
+        if context.strategy != "memory":
+            return replace(inputs, summary=summary)
+        budget, fixed = inputs.budget, inputs.system_tokens + counter.overhead(inputs.params)
+        unsummarised_fits = inputs.history_tokens - session.summary_covered_tokens < budget.prompt - fixed
+        room = history_budget(budget, fixed, inputs.pinned, inputs.history_tokens, inputs.new, inputs.background)
+        room = room._replace(holds_unsummarised=inputs.keep_unsummarised and unsummarised_fits)
+        found = await self._memory.recollect(Turn(session, log, pins, room, steps_through), context, counter)
+        return replace(
+            inputs, summary=summary, kept=found.kept, folded_through=found.folded_through, passages=found.passages
+        )
 
     async def _earlier(
         self, session: Session, earlier: Sequence[NewMessage], counter: TokenCounter

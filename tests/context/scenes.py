@@ -126,7 +126,9 @@ def _assert_truthful(prompt, given):
     assert {pin.seq for pin, _ in given.pinned if pin.reason == "manual"} <= set(report["pinned"])
     recalled = {each["seq"] for each in report["recalled"] if not each.get("foreign")}
     assert not recalled & (verbatim - set(report["clipped"]) | set(report["pinned"]))
-    present = verbatim | summarised | recalled | set(report["pinned"])
+    folded = set(seqs(report["folded"]))
+    assert not folded & verbatim
+    present = folded | verbatim | summarised | recalled | set(report["pinned"])
     assert left_out == set(range(1, log[-1].seq + 1 if log else 0)) - present
     assert not verbatim & summarised
     assert seqs(each[:2] for each in report["reasons"]) == list(range(1, log[-1].seq + 1 if log else 0))

@@ -185,19 +185,6 @@ class TestTools:
         assert 3 in seqs(prompt.report["left_out"])
         assert [3, 3, "no_call"] in prompt.report["reasons"]
 
-    @every_strategy
-    def test_a_loop_that_outgrows_the_budget(self, strategy):
-        log = [user("go"), *loop(40, 300)]
-        forms = {}
-        for end in range(3, len(log) + 1, 2):
-            prompt = built(log[:end], strategy=strategy, prompt=1500)
-            assert user("go") in prompt.messages
-            assert prompt.messages[-2:] == log[end - 2 : end]
-            for message in prompt.messages:
-                if "[clipped" in (message["content"] or ""):
-                    assert forms.setdefault(message["tool_call_id"], message) == message
-        assert len(forms) > 30
-
     def test_the_loop_is_not_history(self):
         log = [user("go"), *loop(5, 300)]
         assert built([*chat(2), *log], history=0).messages == [SYSTEM, *log]

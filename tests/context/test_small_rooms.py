@@ -30,7 +30,8 @@ def test_a_long_loop_keeps_its_goal_and_newest_steps(strategy):
     prompt = built(LONG_LOOP, strategy=strategy, prompt=700)
     assert [prompt.messages[1], *prompt.messages[-2:]] == [LONG_LOOP[0], *LONG_LOOP[-2:]]
     assert prompt.messages[-3]["content"].startswith("r29")
-    [[first, last]] = prompt.report["left_out"]
+    [[first, last]] = prompt.report["folded"]
+    assert prompt.messages[2]["content"].startswith(f'<folded_steps messages="2-{last}">')
     assert (first, prompt.report["verbatim"]) == (2, [[1, 1], [last + 1, 63]])
 
 

@@ -1,0 +1,117 @@
+"""The parts of one session's log that a process holds. No I/O."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain
+from typing import TypeVar
+
+from service.context.ranges import Ranges, union
+from service.context.window import index_from
+from service.conversation.messages import RESULT_ROLES, StoredMessage, size_of
+
+T = TypeVar("T")
+
+_MAX_RESULT_WEIGHT = 1000
+"""Tokens that a tool result counts for at most, since the builder may clip a large one and reach past it."""
+_OBJECT_BYTES = 600
+"""What a message costs in memory beside its text."""
+
+
+@dataclass(frozen=True, slots=True)
+class LogView:
+    """It holds every message within `ranges`. Between two ranges lies only the middle of a tool loop.
+
+    `roles`, `weights` and `sizes` run parallel to `messages`, so that a turn can search and add them without a loop.
+    """
+
+    epoch: int
+    counter: str
+    ranges: Ranges
+    """One may be empty: `[1, 0]` says that no user message comes before the next."""
+    messages: list[StoredMessage] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
+    weights: list[int] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    pinned: dict[int, StoredMessage] = field(default_factory=dict)
+
+    @property
+    def last_seq(self) -> int:
+        return self.ranges[-1][1]
+
+    @property
+    def unread(self) -> Ranges:
+        """The middles of loops that it does not hold."""
+        return [[older[1] + 1, newer[0] - 1] for older, newer in zip(self.ranges, self.ranges[1:], strict=False)]
+
+    def nbytes(self) -> int:
+        return _OBJECT_BYTES + sum(self.sizes) + sum(map(_size, self.pinned.values()))
+
+    def with_range(self, first: int, last: int, messages: Sequence[StoredMessage]) -> "LogView":
+        """With `messages` as all that the log has from `first` to `last`."""
+        start, end = index_from(self.messages, first), index_from(self.messages, last + 1)
+
+        def spliced(held: list[T], new: Sequence[T]) -> list[T]:
+            return [*held[:start], *new, *held[end:]]
+
+        return LogView(
+            self.epoch,
+            self.counter,
+            union([*self.ranges, [first, last]]),
+            spliced(self.messages, messages),
+            spliced(self.roles, [each.role for each in messages]),
+            spliced(self.weights, [_weight(each) for each in messages]),
+            spliced(self.sizes, [_size(each) for each in messages]),
+            self.pinned,
+        )
+
+    def only(self, ranges: Ranges) -> "LogView":
+        if ranges == self.ranges:
+            return self
+        slices = [
+            slice(index_from(self.messages, first), index_from(self.messages, last + 1)) for first, last in ranges
+        ]
+
+        def kept(held: list[T]) -> list[T]:
+            return held[slices[0]] if len(slices) == 1 else list(chain.from_iterable(held[each] for each in slices))
+
+        columns = (kept(self.messages), kept(self.roles), kept(self.weights), kept(self.sizes))
+        return LogView(self.epoch, self.counter, ranges, *columns, self.pinned)
+
+    def recounted(self, counter: str, messages: list[StoredMessage]) -> "LogView":
+        return replace(
+            self, counter=counter, messages=messages, weights=[_weight(each) for each in messages], pinned={}
+        )
+
+    def held_from(self, seq: int) -> int:
+        """The first seq from which it holds every message through `seq`."""
+        return next(first for first, last in self.ranges if first - 1 <= seq <= last)
+
+    def start_for(self, last: int, tokens: int, steps: int) -> int | None:
+        """The seq from which the messages through `last` fill `tokens`; None if it does not hold that many.
+
+        Where tools were used, `steps` more messages are wanted, for the record of folded steps.
+        """
+        first = self.held_from(last)
+        low, high = index_from(self.messages, first), index_from(self.messages, last + 1)
+        start = high - bisect_left(list(accumulate(reversed(self.weights[low:high]), initial=0)), tokens)
+        if not RESULT_ROLES.isdisjoint(self.roles[max(start, low) : high]):
+            start -= steps
+        if low <= start < high:
+            return self.messages[start].seq
+        return 1 if first == 1 else None
+
+    def last_user_message(self, through: int) -> StoredMessage | None:
+        end = index_from(self.messages, through + 1)
+        try:
+            return self.messages[end - 1 - self.roles[:end][::-1].index("user")]
+        except ValueError:
+            return None
+
+
+def _weight(message: StoredMessage) -> int:
+    return min(message.tokens, _MAX_RESULT_WEIGHT) if message.role in RESULT_ROLES else message.tokens
+
+
+def _size(message: StoredMessage) -> int:
+    return _OBJECT_BYTES + 2 * size_of(message.body)
