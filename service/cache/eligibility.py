@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from service.cache import lexicon
 from service.cache.analysis import analyse, canonical
 from service.cache.normal_form import loosely
-from service.conversation.messages import PRIVATE_FIELD, Message, text_of
+from service.conversation.messages import UNSENT_FIELDS, Message, text_of
 from service.conversation.replies import Reply
 from service.search.terms import HAN
 
@@ -29,7 +29,7 @@ def message_exclusion(message: Message) -> str | None:
     """The reason why a user's message is not cached, if there is one."""
     content = message.get("content")
     has_media = isinstance(content, list) and any(part.get("type") != "text" for part in content)
-    if has_media or message.keys() - {"role", "content", "name", PRIVATE_FIELD} or not text_of(message).strip():
+    if has_media or message.keys() - {"role", "content", "name", *UNSENT_FIELDS} or not text_of(message).strip():
         return "not_text"
     return "too_long" if len(text_of(message)) > MAX_TEXT_CHARACTERS else None
 

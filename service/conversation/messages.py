@@ -21,6 +21,9 @@ VIEW_FIELDS = frozenset({"id", "seq", "created_at", "tokens", "status", "pinned"
 PRIVATE_FIELD = "longtalk"
 """A message's key for what an API surface must remember about it. It is stored, and never counted or sent upstream."""
 
+UNSENT_FIELDS = frozenset({PRIVATE_FIELD, "metadata"})
+"""A message's keys that are no part of any prompt. `metadata` is the client's own."""
+
 
 @dataclass(frozen=True, slots=True)
 class NewMessage:

@@ -49,7 +49,7 @@ async def check_correction(services: Services, session: Session, text: str) -> N
     if not options.summarises:
         options = options.model_copy(update={"strategy": "summary"})
     model = await services.models.get(session.model)
-    share = policy.standing_shares(session, options, model).summary
+    share = policy.standing_shares(services.settings, session, options, model).summary
     room, needed = max(2 * share - _SHORT_CORRECTION_TOKENS, share, _SHORT_CORRECTION_TOKENS), model.counter.text(text)
     if needed > room:
         raise InvalidRequest(

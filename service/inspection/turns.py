@@ -74,8 +74,9 @@ class Inspector:
         found = own | await self._foreign_messages(report)
         summary = await self._summary(turn)
         counter = await self.services.models.counter(record["model"])
-        same_system = record["system_mark"] == system_mark(session.system)
-        system = {"role": "system", "content": session.system if same_system else SYSTEM_PLACEHOLDER}
+        in_force = self.services.settings.system_for(session.tenant, session.system)
+        same_system = record["system_mark"] == system_mark(in_force)
+        system = {"role": "system", "content": in_force if same_system else SYSTEM_PLACEHOLDER}
         parts = await offload_if_large(
             sum(each.tokens for each in found.values()),
             lambda: replay(report, system=system, messages=found, summary=summary, counter=counter),

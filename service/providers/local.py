@@ -1,5 +1,6 @@
 """A Hugging Face model on this machine, behind `transformers serve`."""
 
+import logging
 import os
 import signal
 import socket
@@ -74,6 +75,7 @@ def _serve(name: str, port: str) -> None:
         sys.exit(f"Cannot load {name}: {error}")
     print(getattr(config.get_text_config(), "max_position_embeddings", None), flush=True)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Its access log would fill the pipe.
+    logging.disable(logging.INFO)  # Its banner names its own port, which a reader would take for Longtalk's.
     commands = import_module("transformers.cli.transformers").app
     commands(["serve", name, "--host", _HOST, "--port", port, "--log-level", "warning"])
 

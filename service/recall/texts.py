@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from sys import getsizeof
 
-from service.conversation.messages import PRIVATE_FIELD, StoredMessage, quotable_text
+from service.conversation.messages import UNSENT_FIELDS, StoredMessage, quotable_text
 from service.conversation.sessions import Session
 
 Place = tuple[int, int]
@@ -48,7 +48,7 @@ def words_alone(message: StoredMessage) -> StoredMessage:
     is_text = isinstance(body.get("content"), str)
     if is_text and body.keys() <= _SHOWN:
         return message
-    is_same = is_text and not any(body[key] for key in body.keys() - _SHOWN - {PRIVATE_FIELD})
+    is_same = is_text and not any(body[key] for key in body.keys() - _SHOWN - UNSENT_FIELDS)
     shown = {key: body[key] for key in body.keys() & _SHOWN} | {"content": quotable_text(body)}
     return replace(message, body=shown, counter=message.counter if is_same else "")
 

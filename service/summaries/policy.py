@@ -26,7 +26,7 @@ _LOOP_KEPT_PART = 8
 and is taken up when they are folded, which breaks the provider's cache in any case."""
 
 
-def standing_shares(session: Session, options: ContextOptions, model: Model) -> Shares:
+def standing_shares(settings: Settings, session: Session, options: ContextOptions, model: Model) -> Shares:
     """The shares that the session's next turn can be expected to have, for work that no turn caused."""
     profile = model.profile
     budget = plan_budget(
@@ -38,7 +38,9 @@ def standing_shares(session: Session, options: ContextOptions, model: Model) -> 
         recent=(),
         new=(),
     )
-    room = min(budget.history, budget.prompt - model.counter.text(session.system or ""))
+    room = min(
+        budget.history, budget.prompt - model.counter.text(settings.system_for(session.tenant, session.system) or "")
+    )
     return plan_shares(options.strategy, max(0, room))
 
 

@@ -161,7 +161,7 @@ class Summariser:
         options = self._settings.options_for(session.tenant, session.options).context
         if even_unused and not options.summarises:
             options = options.model_copy(update={"strategy": "summary"})
-        return policy.standing_shares(session, options, await self._models.get(session.model))
+        return policy.standing_shares(self._settings, session, options, await self._models.get(session.model))
 
     async def _fold_through(self, session: Session, shares: Shares) -> int:
         keep = policy.tokens_to_keep(self._settings, session, shares.recent)

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from cachetools import LRUCache
 
-from service.conversation.messages import PRIVATE_FIELD, Message
+from service.conversation.messages import UNSENT_FIELDS, Message
 from service.conversation.reasoning import REASONING_FIELDS, REASONING_TEXT_FIELDS, replays_reasoning
 
 MESSAGE_FIELDS = frozenset(
@@ -17,7 +17,7 @@ MESSAGE_FIELDS = frozenset(
 CALL_FIELDS = frozenset({"id", "type", "function", "custom"})
 """The fields that OpenAI defines for a message, and for a tool call."""
 
-_ACCOUNTED_FOR = MESSAGE_FIELDS | REASONING_FIELDS | {PRIVATE_FIELD, "annotations", "phase"}
+_ACCOUNTED_FOR = MESSAGE_FIELDS | REASONING_FIELDS | UNSENT_FIELDS | {"annotations", "phase"}
 _LONGEST_LABELS = 128
 """Characters. Unknown fields this short are an app's ids and times, which no provider shows to a model."""
 _ENCRYPTED = ("signature", "data")

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import orjson
 
-from service.conversation.messages import PRIVATE_FIELD, Message
+from service.conversation.messages import UNSENT_FIELDS, Message
 from service.tokens.fields import as_dict, as_list, as_text, calls_of, functions_of, split_content
 
 _TRAINING_MARK = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")
@@ -43,7 +43,8 @@ class ChatTemplate:
 def _shaped(message: Message, parse_arguments: bool) -> Message:
     role = message.get("role")
     shaped = {**message, "role": "system" if role == "developer" else role}
-    shaped.pop(PRIVATE_FIELD, None)
+    for field in UNSENT_FIELDS:
+        shaped.pop(field, None)
     shaped["content"] = split_content(message.get("content"))[0]
     if calls := as_list(shaped.pop("tool_calls", None)):
         shaped["tool_calls"] = [

@@ -219,7 +219,7 @@ class Import:
             with suppress(LongtalkError):
                 self._models[session.model] = await self._services.models.get(session.model)
         model = self._models[session.model]
-        recent = policy.standing_shares(session, options, model).recent if model else 0
+        recent = policy.standing_shares(self._settings, session, options, model).recent if model else 0
         return policy.is_due(self._settings, session, recent)
 
     async def _store(self, stored: Sequence[StoredMessage]) -> None:

@@ -87,7 +87,7 @@ class Composer:
         new = await numbered(session.id, session.last_seq + len(earlier), request.messages, counter)
         arrived = earlier + new
         recent, asked = arranged(loaded.messages + earlier, new, counter)
-        pins = pins_after(session, arrived, context, request.pin_instructions)
+        pins = await pins_after(session, arrived, context, request.pin_instructions)
         known = loaded.pinned | {message.seq: message for message in earlier}
 
         budget = plan_budget(
@@ -99,7 +99,7 @@ class Composer:
             recent=recent,
             new=new,
         )
-        system = (session.system if request.system is None else request.system) or None
+        system = self._settings.system_for(session.tenant, request.system, session.system)
         system_message: Message | None = {"role": "system", "content": system} if system else None
         system_tokens = await self._count_system(system_message, counter) if system_message else 0
         history_tokens = session.history_tokens + sum(message.tokens for message in earlier)
@@ -193,7 +193,7 @@ def _conversation_key(session: Session, request: TurnRequest) -> str:
     return sha256(orjson.dumps([session.tenant, session.user, request.earlier[0].body])).hexdigest()[:32]
 
 
-def pins_after(
+async def pins_after(
     session: Session, new: Sequence[StoredMessage], options: ContextOptions, pin_instructions: bool
 ) -> tuple[Pin, ...]:
     """The session's pins once `new` is stored."""
@@ -201,4 +201,4 @@ def pins_after(
     if pin_instructions and not session.last_seq:
         opening = takewhile(lambda message: message.role in INSTRUCTION_ROLES, new[:MAX_PINS])
         pins = tuple(Pin(message.seq, "manual") for message in opening)
-    return notice(pins, new, options)
+    return await offload_if_large(sum(message.tokens for message in new), lambda: notice(pins, new, options))

@@ -174,7 +174,8 @@ class Turns:
         """Store numbered messages, together with `writes`."""
         session = lease.session
         options = self.settings.options_for(session.tenant, session.options).context
-        await self.committer.commit(lease, new, pins_after(session, new, options, pin_instructions), options, writes)
+        pins = await pins_after(session, new, options, pin_instructions)
+        await self.committer.commit(lease, new, pins, options, writes)
 
     async def _fill_in(self, session: Session, request: TurnRequest) -> Session:
         """A session that was made without a model or a user takes those of the first turn to name them."""

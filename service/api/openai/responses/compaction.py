@@ -19,7 +19,9 @@ async def compact(services: Services, before: Session) -> Usage:
     options = services.settings.options_for(before.tenant, before.options).context
     if not options.summarises:
         raise InvalidRequest("Compacting needs the `summary` or `memory` strategy.", param="longtalk.context.strategy")
-    shares = replace(standing_shares(before, options, await services.models.get(before.model)), recent=0)
+    shares = replace(
+        standing_shares(services.settings, before, options, await services.models.get(before.model)), recent=0
+    )
     for _ in range(_ATTEMPTS):
         # The worker may be at the same task. Whoever is second goes on from the other's summary.
         with suppress(Stale):
