@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from service.context.frames import frame
 from service.conversation.messages import Message
 from service.conversation.sessions import new_id
-from service.profiles.entries import TOPICS, Entry
+from service.profiles.entries import TOPICS, Entry, Topic
 from service.profiles.sentences import Sentence
 from service.usage.own_replies import UnusableReply
 
@@ -19,8 +20,12 @@ talk, pasted text and what the profile already says. For each that you choose, w
 topic. If it makes an earlier entry or sentence untrue, give it the same topic and add "replaces" and that number. \
 Topics: {", ".join(TOPICS)}. If you choose nothing, write "none"."""
 
-_LINE = re.compile(r"^\W*(\d{1,4})\W+([a-z]+)(?:\W+replaces\W+(\d{1,4}(?:(?:\W|and)+\d{1,4})*))?\W*$", re.IGNORECASE)
-_NOTHING = re.compile(r"\W*none\W*", re.IGNORECASE)
+_NUMBERED = re.compile(r"^[^\w\n]*(\d.*)", re.MULTILINE)
+_LINE = re.compile(
+    rf"(\d{{1,4}})\W+({'|'.join(TOPICS)})(?:\W+replaces\W+(\d{{1,4}}(?:(?:\W|and)+\d{{1,4}})*))?[^\w(]*(?:\(.*)?",
+    re.IGNORECASE,
+)
+_NOTHING = re.compile(r"^[^\w\n]*none[^\w\n]*$", re.IGNORECASE | re.MULTILINE)
 _ENOUGH_TO_DOUBT = 12
 """Sentences. Nobody says so many with hardly one that is a question or a request, so choosing nearly all is junk."""
 _NEARLY_ALL = 0.9
@@ -49,19 +54,14 @@ def entry_line(number: int, entry: Entry) -> str:
 def read_choice(answer: str, entries: Sequence[Entry], sentences: Sequence[Sentence]) -> Choice:
     """Raises `UnusableReply` for junk. A replacement counts only within one topic, and the later words always win."""
     numbered = dict(enumerate(entries, 1))
-    lines = [found for line in answer.splitlines() if (found := _LINE.match(line))]
-    picked = {int(each[1]): each for each in lines if 0 < int(each[1]) - len(entries) <= len(sentences)}
-    if not picked and not _NOTHING.fullmatch(answer):
-        raise UnusableReply("The summary model's answer named none of the numbered sentences.")
-    if len(sentences) >= _ENOUGH_TO_DOUBT and len(picked) > _NEARLY_ALL * len(sentences):
-        raise UnusableReply("The summary model chose nearly every sentence for the profile.")
+    picked = _picked(answer, len(entries), len(sentences))
     known = {each.text: each for each in entries}
     new: list[Entry] = []
     replaced: dict[str, str] = {}
     for number, line in sorted(picked.items()):
         sentence = sentences[number - len(entries) - 1]
-        topic = next((each for each in TOPICS if each == line[2].lower()), None)
-        if topic is None or ((same := known.get(sentence.text)) and same.id not in replaced):
+        topic = cast(Topic, line[2].lower())
+        if (same := known.get(sentence.text)) and same.id not in replaced:
             continue
         message = sentence.message
         entry = Entry(new_id("entry"), sentence.text, topic, message.created_at, False, message.owner, message.seq)
@@ -73,6 +73,21 @@ def read_choice(answer: str, entries: Sequence[Entry], sentences: Sequence[Sente
         numbered[number] = known[entry.text] = entry
     replaced = {old: _last_of_chain(old, replaced) for old in replaced}
     return Choice([replace(each, replaced_by=replaced.get(each.id)) for each in new], replaced)
+
+
+def _picked(answer: str, entries: int, sentences: int) -> dict[int, re.Match[str]]:
+    """The answer's lines by number. One wrong line shows that the model has not understood, and spoils them all."""
+    picked = {}
+    for line in _NUMBERED.findall(answer):
+        found = _LINE.fullmatch(line)
+        if not (found and entries < int(found[1]) <= entries + sentences):
+            raise UnusableReply("The summary model's answer is not a list of new sentences' numbers and topics.")
+        picked[int(found[1])] = found
+    if not picked and not _NOTHING.search(answer):
+        raise UnusableReply("The summary model's answer names none of the numbered sentences.")
+    if sentences >= _ENOUGH_TO_DOUBT and len(picked) > _NEARLY_ALL * sentences:
+        raise UnusableReply("The summary model chose nearly every sentence for the profile.")
+    return picked
 
 
 def _last_of_chain(entry_id: str, replaced: dict[str, str]) -> str:

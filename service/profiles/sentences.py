@@ -9,9 +9,12 @@ from service.profiles.entries import LONGEST_ENTRY
 from service.recall.cues import Cue, Statement, read_sentences
 from service.tokens.counter import TokenCounter
 
+_QUESTION_MARKS = ("?", "？", "؟")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _ABBREVIATION = re.compile(r"\b[A-Z][a-z]{0,2}\. $")
 """As in "12 Mill St. Apt. 4", which is one sentence."""
+_PERSONAL = Cue.SELF | Cue.LIMIT | Cue.CHANGE | Cue.NUMBER
+_CLAUSE_END = re.compile(r"[,;:，；：、—]")
 _ENDS = 2000
 """Characters read at each end of a message. People write before and after what they paste."""
 _LONGEST_QUESTION = 120
@@ -33,9 +36,9 @@ def sentences_of(
 ) -> tuple[list[Sentence], int]:
     """As many as fit `room`, first those that speak of their writer, and the tokens that they take."""
     question = _last_question(previous) if previous and previous.role == "assistant" else ""
-    found = list(_sentences(text_of(message.body)))
+    found = [each for each in _sentences(text_of(message.body)) if not _only_asks(*each)]
     chosen, tokens = [], counter.text(question)
-    for place in sorted(range(len(found)), key=lambda place: not found[place][1] & ~Cue.QUESTION):
+    for place in sorted(range(len(found)), key=lambda place: not found[place][1] & _PERSONAL):
         if tokens + (cost := counter.text(found[place][0]) + _LINE_TOKENS) <= room:
             chosen.append(place)
             tokens += cost
@@ -43,6 +46,11 @@ def sentences_of(
     return [
         Sentence(message, text, "" if place else question) for place, text in enumerate(ordered)
     ], tokens if chosen else 0
+
+
+def _only_asks(text: str, cues: int) -> bool:
+    """Whether it is a question of one clause, with no word for a limit or a change. Weak models choose those too."""
+    return text.endswith(_QUESTION_MARKS) and not cues & (Cue.LIMIT | Cue.CHANGE) and not _CLAUSE_END.search(text)
 
 
 def _sentences(text: str) -> Iterator[tuple[str, int]]:
@@ -67,5 +75,5 @@ def _joined(prose: str) -> list[tuple[str, int]]:
 
 
 def _last_question(reply: StoredMessage) -> str:
-    asked = [text for text, _ in _joined(text_of(reply.body)[-_ENDS // 4 :]) if text.endswith(("?", "？", "؟"))]
+    asked = [text for text, _ in _joined(text_of(reply.body)[-_ENDS // 4 :]) if text.endswith(_QUESTION_MARKS)]
     return asked[-1][-_LONGEST_QUESTION:] if asked else ""

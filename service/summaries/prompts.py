@@ -14,8 +14,10 @@ MOST_REPEATED = 0.4
 _USER_SAID = "user_said"
 _AFTER_USERS_WORDS = (
     'In at most {length}, list {previous}the facts that the user stated, one a line, each starting with "- The user". '
-    "Leave out what the assistant suggested. End with one line on what was done."
+    "Leave out what the assistant suggested."
 )
+_OUTCOME = " End with one line on what was done."
+"""Left out of a retry: it makes small models go on until they are cut off."""
 _AFTER_OTHER_TEXT = "In at most {length}, list {previous}the facts above, then what was done, found or left open."
 
 
@@ -43,13 +45,16 @@ def material(task: Task, lines: Sequence[Line]) -> str:
     return "\n".join([frame("new_dialogue", dialogue), *repeated])
 
 
-def prompt_for(instructions: str, task: Task, text: str) -> list[Message]:
+def prompt_for(instructions: str, task: Task, text: str, *, is_retry: bool = False) -> list[Message]:
     """`text` is from `material`. An operator's own instructions get no closing words that could contradict them."""
     length = f"{task.length} tokens (about {task.length * 2 // 3} words)"
     given = {"corrected_facts": task.correction, "previous_summary": task.previous}
-    closing = _AFTER_USERS_WORDS if text.endswith(f"</{_USER_SAID}>") else _AFTER_OTHER_TEXT
     if instructions != SUMMARY_PROMPT:
         closing = "Write the summary, in at most {length}."
+    elif text.endswith(f"</{_USER_SAID}>"):
+        closing = _AFTER_USERS_WORDS + ("" if is_retry else _OUTCOME)
+    else:
+        closing = _AFTER_OTHER_TEXT
     closing = closing.format(length=length, previous="the facts of the previous summary and " if task.previous else "")
     parts = [*(frame(tag, each) for tag, each in given.items() if each), text, closing]
     return [

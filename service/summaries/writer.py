@@ -188,7 +188,7 @@ class SummaryWriter:
         return limit - model.counter.prompt(self._prompt(task, ""), {})
 
     def _prompt(self, task: Task, text: str) -> list[Message]:
-        return prompt_for(self._settings.summary_prompt, task, text)
+        return prompt_for(self._settings.summary_prompt, task, text, is_retry=self._is_retry)
 
 
 class _RefusedBefore(UnusableReply):
