@@ -9,7 +9,7 @@ Whatever the inputs, a prompt that is returned
 - is the same for the same inputs.
 
 Room is given out in this order: the system prompt and manual pins, the user's message, background, the newest step,
-automatic pins, the loop's earlier steps, the past. A long loop leaves the past up to half of the room.
+the profile, automatic pins, the loop's earlier steps, the past. A long loop leaves the past up to half of the room.
 """
 
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ from service.context.values import Prompt, PromptInputs
 from service.context.window import ClipRules
 from service.conversation.errors import OverBudget
 from service.conversation.messages import StoredMessage
-from service.conversation.prompt_parts import join_parts
+from service.conversation.prompt_parts import ProfilePart, join_parts
 from service.tokens.counter import TokenCounter
 
 _MIN_STEP_TOKENS = 4 * MIN_CLIP_TOKENS
@@ -87,6 +87,7 @@ class _Room:
     background: Counted | None
     required: list[StoredMessage]
     """The user's message and the newest step."""
+    profile: ProfilePart | None
     pins: dict[int, Counted]
     rules: ClipRules
     history: int
@@ -119,7 +120,8 @@ class _Builder:
         self.min_tokens = self._fixed + self._asked + min(self._newest, _MIN_STEP_TOKENS)
         """The smallest prompt that can be sent. The reply's reserve shrinks to make room for it."""
         budget = inputs.budget
-        self.standing_room = max(min(budget.history - _total(self._manual), budget.prompt - self._fixed), 0)
+        room = min(budget.history - _total(self._manual), budget.prompt - self._fixed)
+        self.standing_room = max(room - (inputs.profile.tokens if inputs.profile else 0), 0)
         """The room for history beside a turn of no size. Unlike the real room, it is the same from turn to turn."""
         self.standing = plan_shares(inputs.strategy, self.standing_room)
 
@@ -144,7 +146,9 @@ class _Builder:
         )
         shown = {message.seq: Counted(message.body, 0) for _, message in inputs.pinned if message.seq in self._shown}
         system = Counted(inputs.system, inputs.system_tokens) if inputs.system and keeps_system else None
-        return PromptContents(system, room.pins | shown, past, record, room.background, asked, loop, newest)
+        return PromptContents(
+            system, room.profile, room.pins | shown, past, record, room.background, asked, loop, newest
+        )
 
     def required(self, budget: Budget, margin: int) -> _Room:
         free = budget.prompt - margin - self._fixed
@@ -153,12 +157,18 @@ class _Builder:
         if (required := self._required(free)) is None:
             raise self._refusal(budget, margin)
         free -= tokens_of(required)
+        profile = self._inputs.profile
+        if profile and profile.tokens > min(free, budget.history - _total(self._manual)):
+            profile = None
+        profile_tokens = profile.tokens if profile else 0
+        free -= profile_tokens
         automatic = self._automatic_pins(free)
         pins = self._manual | automatic
         prepaid = {seq: part.tokens for seq, part in pins.items()}
         rules = ClipRules(self._counter, _old_result_tokens(budget), prepaid, self._inputs.unread)
-        history, newest = max(budget.history - _total(pins), 0), tokens_of(required[len(self.turn.asked) :])
-        return _Room(background, required, pins, rules, history, free - _total(automatic), newest)
+        history = max(budget.history - _total(pins) - profile_tokens, 0)
+        newest = tokens_of(required[len(self.turn.asked) :])
+        return _Room(background, required, profile, pins, rules, history, free - _total(automatic), newest)
 
     def whole_loop(self, room: _Room) -> FoldedLoop | None:
         return whole_loop(self.turn, room.free - self.for_past(room, is_folded=False), self._counter)

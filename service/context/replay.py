@@ -43,6 +43,7 @@ def replay(
     messages: Mapping[str, StoredMessage],
     summary: Summary | None,
     counter: TokenCounter,
+    profile: Message | None = None,
 ) -> dict[PartName, list[Message]]:
     """The prompt by part. `messages` are those that the report names, by id, less any that have been erased since."""
     foreign = foreign_places(report)
@@ -90,6 +91,8 @@ def replay(
     }
     if system and tokens["system"]:
         parts["system"] = [system]
+    if profile:
+        parts["profile"] = [profile]
     if summary and tokens["summary"]:
         parts["summary"] = [summary_part(summary, report["summary_clipped_to"], counter).body]
     if kept:

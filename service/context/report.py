@@ -15,7 +15,7 @@ from service.context.reasons import Reason, explain
 from service.context.step_records import StepRecord, with_record
 from service.context.values import PromptInputs
 from service.conversation.messages import Passage, StoredMessage
-from service.conversation.prompt_parts import PARTS, PartName
+from service.conversation.prompt_parts import PARTS, PartName, ProfilePart
 
 _PIN_REASONS: dict[str, Reason] = {"manual": "pinned", "preference": "pinned_preference", "keyword": "pinned_keyword"}
 
@@ -25,6 +25,7 @@ class PromptContents:
     """What the builder chose for a prompt."""
 
     system: Counted | None
+    profile: ProfilePart | None
     pins: dict[int, Counted]
     """Every pin that is honoured, whether or not it stands in its own place."""
     history: PackedHistory
@@ -54,6 +55,7 @@ def assemble(
     lifted = {seq: part for seq, part in sorted(chosen.pins.items()) if not holds(verbatim, seq)}
     parts: Parts = {
         "system": _optional(chosen.system),
+        "profile": [Counted(chosen.profile.message, chosen.profile.tokens)] if chosen.profile else (),
         "pinned": list(lifted.values()),
         "kept": [Counted(kept.message, kept.tokens)] if kept else (),
         "summary": _optional(summary),
@@ -88,6 +90,7 @@ def assemble(
         "left_out": without([[1, turn.last_seq]], union(verbatim + covered + quoted + folded)),
         "folded": folded,
         "records": [_described(each) for each in records],
+        "profile": list(chosen.profile.ids) if chosen.profile else [],
         "pinned": sorted(chosen.pins),
         "excerpted": list(excerpts),
         "kept": kept.references if kept else [],

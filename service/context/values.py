@@ -10,7 +10,7 @@ from service.context.ranges import Ranges
 from service.context.shares import Shares
 from service.conversation.messages import Message, Passage, StoredMessage
 from service.conversation.options import Strategy
-from service.conversation.prompt_parts import PartName
+from service.conversation.prompt_parts import PartName, ProfilePart
 from service.conversation.sessions import Pin, Summary
 
 
@@ -28,6 +28,7 @@ class PromptInputs:
     """The gaps in `recent` that are the middles of long tool loops, and not erased messages."""
     new: Sequence[StoredMessage] = ()
     """This call's messages, with the seqs that they will get."""
+    profile: ProfilePart | None = None
     pinned: Sequence[tuple[Pin, StoredMessage]] = ()
     summary: Summary | None = None
     kept: Quotes | None = None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from service.conversation.messages import Message
 
-PartName = Literal["system", "pinned", "kept", "summary", "recent", "recalled", "background", "new"]
+PartName = Literal["system", "profile", "pinned", "kept", "summary", "recent", "recalled", "background", "new"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +28,7 @@ class ProfilePart:
 
 PARTS: dict[PartName, Part] = {
     "system": Part("rarely", is_history=False),
+    "profile": Part("rarely", is_history=True),
     "pinned": Part("rarely", is_history=True),
     "kept": Part("at_fold", is_history=True),
     "summary": Part("at_fold", is_history=True),
