@@ -23,6 +23,7 @@ from service.api import (
     health,
     messages,
     metrics,
+    profiles,
     search,
     sessions,
     token_count,
@@ -52,6 +53,7 @@ _ROUTES = (
     chat_completions,
     responses,
     conversations,
+    profiles,  # Before `sessions`, whose route that erases a user takes any path below /users/.
     turn_streams,
     sessions,
     messages,

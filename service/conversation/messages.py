@@ -48,7 +48,7 @@ class StoredMessage:
 
     @property
     def id(self) -> str:
-        return f"msg_{self.owner.removeprefix('sess_')}_{self.seq}"
+        return message_id(self.owner, self.seq)
 
     @property
     def role(self) -> str:
@@ -115,6 +115,10 @@ def locate(message_id: str) -> tuple[str, int] | None:
     """The owner and seq that a message id stands for."""
     found = re.fullmatch(r"msg_([0-9a-f]{32})_([0-9]{1,9})", message_id)
     return (f"sess_{found[1]}", int(found[2])) if found else None
+
+
+def message_id(owner: str, seq: int) -> str:
+    return f"msg_{owner.removeprefix('sess_')}_{seq}"
 
 
 def owner_of(message_id: str) -> str:
