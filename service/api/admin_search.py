@@ -1,16 +1,19 @@
 """The operator's search of one session: where words are stored, and whether a prompt held them."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
 from pydantic import BaseModel, Field
 
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, Page, make_router, page_of
 from service.api.shapes import Seq, examples
 from service.conversation.errors import LongtalkError
-from service.conversation.messages import Message, NewMessage
+from service.conversation.messages import NewMessage
 from service.conversation.prompt_parts import PartName
 from service.conversation.sessions import Session
 from service.conversation.shapes import ClosedShape
-from service.inspection.search import Place, holds, other_places, search_messages
+from service.inspection.search import Place, holds, looked_up, other_places, search_messages
 from service.inspection.turns import Inspector
 from service.search.literal import LiteralQuery
 from service.services import Services
@@ -42,18 +45,22 @@ class LiteralMatchOut(BaseModel):
 class LiteralSearchOut(Page[LiteralMatchOut]):
     total: int = Field(description="All the messages that match, whatever the page.")
     elsewhere: list[Place] = Field(description="Where else the session holds the words.")
-    in_prompt: list[PartName] | None = Field(description="The parts that held them. Null if there is no prompt.")
+    in_prompt: list[PartName | Literal["history_tool"]] | None = Field(
+        description="The parts that held them. Null if there is no prompt."
+    )
     exact: bool = Field(description="False if the prompt, as it can be rebuilt, may lack something that was sent.")
 
 
 async def _prompt(
     services: Services, session: Session, body: LiteralSearchIn
-) -> tuple[dict[PartName, list[Message]] | None, bool]:
+) -> tuple[Mapping[str, Sequence[Any]] | None, bool]:
     """The prompt by part, and whether it is exact."""
     if body.turn:
         inspector = Inspector(services, session)
-        past = await inspector.prompt(await inspector.turn(body.turn))
-        return past.parts, not set(past.caveats) - {"model_unavailable"}
+        past = await inspector.prompt(turn := await inspector.turn(body.turn))
+        parts: dict[str, Sequence[Any]] = dict(past.parts.items())
+        parts["history_tool"] = await looked_up(services, session, turn.record["context"])
+        return parts, not set(past.caveats) - {"model_unavailable"}
     new = [NewMessage({"role": "user", "content": body.content})] if body.content else []
     try:
         prompt = (await services.composer.compose(session, TurnRequest(new))).prompt

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import Path, Query
 from pydantic import BaseModel, Field
 
+from service.api.admin_sessions import ChapterOut, summary_fields
 from service.api.json_response import Json
 from service.api.routing import MAX_SEQ, ApiRequest, OldestFirst, Page, make_router, numeric_cursor, page_of
 from service.api.shapes import public
@@ -33,6 +34,12 @@ class PastTurnOut(BaseModel):
     early_stop: dict[str, Any] | None
     fallback: dict[str, Any] | None
     context: dict[str, Any] = Field(description="The report, as in the turn's answer.")
+
+
+class UsedSummaryOut(BaseModel):
+    version: int
+    text: str | None = Field(description="Null if the turn used none, or if that one has been erased.")
+    chapters: list[ChapterOut]
 
 
 class PointOut(BaseModel):
@@ -98,6 +105,14 @@ async def rebuild_past_prompt(request: ApiRequest, session_id: str, seq: ReplySe
             "caveats": prompt.caveats,
         }
     )
+
+
+@router.get("/turns/{seq}/summary", response_model=UsedSummaryOut)
+async def read_used_summary(request: ApiRequest, session_id: str, seq: ReplySeq) -> Json:
+    """The summary that the turn used, which in a fork may be one of its parent's."""
+    inspector = await _inspector(request, session_id)
+    fields = summary_fields(await inspector.summary(await inspector.turn(seq)))
+    return Json({name: fields[name] for name in UsedSummaryOut.model_fields})
 
 
 @router.get("/growth", response_model=GrowthOut)

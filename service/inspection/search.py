@@ -1,6 +1,6 @@
 """Finds words in all that is stored for one session. It reads the records themselves, and no index."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -9,13 +9,14 @@ from sqlalchemy import select
 
 from service.cache.tables import entries
 from service.concurrency.offload import offload_if_large
-from service.conversation.messages import StoredMessage
+from service.conversation.messages import StoredMessage, quotable_text
 from service.conversation.sessions import Session
+from service.profiles.tables import entries as profile_entries
 from service.search.literal import LiteralQuery, words_in
 from service.services import Services
 from service.storage.schema import summary_chapters
 
-Place = Literal["summary", "cache", "settings"]
+Place = Literal["summary", "cache", "profile", "settings"]
 
 _EXCERPT_CHARACTERS = 70
 """Shown on each side of the words: about a line."""
@@ -45,16 +46,28 @@ async def search_messages(services: Services, session: Session, query: LiteralQu
 
 
 async def other_places(services: Services, session: Session, query: LiteralQuery) -> list[Place]:
-    """Where else the session holds the words. Every version of its summary counts."""
+    """Where else the session, or its user's profile, holds the words. Every version of its summary counts."""
     read = services.database.execute
     chapters = await read(select(summary_chapters.c.text).where(summary_chapters.c.session_id == session.id))
     cached = await read(select(entries.c.question, entries.c.message).where(entries.c.session_id == session.id))
+    of_user = profile_entries.c.tenant == session.tenant, profile_entries.c.user == session.user
+    profile = await read(select(profile_entries.c.text).where(*of_user)) if session.user else ()
     places: dict[Place, list[Any]] = {
         "summary": [row.text for row in chapters],
         "cache": [list(row) for row in cached],
+        "profile": [row.text for row in profile],
         "settings": [session.system, session.title, {"metadata": session.metadata}],
     }
     return [place for place, values in places.items() if await holds(values, query)]
+
+
+async def looked_up(services: Services, session: Session, report: Mapping[str, Any]) -> list[str]:
+    """The passages of this session that the history tool gave the model in one turn."""
+    lookups = (report.get("history_tool") or {}).get("lookups", ())
+    quotes = [quote for lookup in lookups for quote in lookup["quoted"] if not quote.get("foreign")]
+    found = await services.log.at(session, {quote["seq"] for quote in quotes})
+    texts = {message.seq: quotable_text(message.body) for message in found}
+    return [texts[quote["seq"]][quote["start"] : quote["end"]] for quote in quotes if quote["seq"] in texts]
 
 
 async def holds(values: Iterable[Any], query: LiteralQuery) -> bool:

@@ -72,7 +72,7 @@ class Inspector:
         report = record["context"]
         own = await self._own_messages(report)
         found = own | await self._foreign_messages(report)
-        summary = await self._summary(turn)
+        summary = await self.summary(turn)
         counter = await self.services.models.counter(record["model"])
         in_force = self.services.settings.system_for(session.tenant, session.system)
         same_system = record["system_mark"] == system_mark(in_force)
@@ -119,8 +119,8 @@ class Inspector:
             found += await self.services.log.at(other, seqs)
         return {message.id: message for message in found}
 
-    async def _summary(self, turn: AnyRow) -> Summary | None:
-        """An erase frees version numbers for new text, and so does a fork: a version must be older than the turn."""
+    async def summary(self, turn: AnyRow) -> Summary | None:
+        """The turn's summary. An erase or a fork frees version numbers, so it must be older than the turn."""
         version = turn.record["context"]["summary_version"]
         if version is None:
             return None

@@ -12,6 +12,7 @@ from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
 from service.storage.schema import sessions
 from service.storage.text_search import contains
+from service.storage.titles import opening_holds
 
 SessionSort = Literal["created_at", "updated_at"]
 
@@ -36,7 +37,7 @@ async def list_rows(
     if without is not None:
         conditions.append(~without)
     if search:
-        conditions.append(or_(*(contains(sessions.c[name], search) for name in _SEARCHED)))
+        conditions.append(or_(*(contains(sessions.c[name], search) for name in _SEARCHED), opening_holds(search)))
     conditions += [_may_hold(key, value) for key, value in metadata.items()]
     keys, rising = _ORDER[sort], paging.order == "asc"
     query = select(*columns).where(~sessions.c.deleted, *conditions).limit(paging.limit + 1)

@@ -7,11 +7,13 @@ import re
 from collections.abc import Sequence
 
 from pydantic_core import from_json
-from sqlalchemy import Text, bindparam, cast, func, select
+from sqlalchemy import ColumnElement, Text, bindparam, cast, exists, func, select
 
 from service.conversation.sessions import Session
+from service.storage.columns import JsonText
 from service.storage.database import Database
 from service.storage.schema import messages, sessions
+from service.storage.text_search import contains
 
 TITLE_CHARS = 60
 """About what a sidebar shows on two lines."""
@@ -44,6 +46,13 @@ _OPENINGS = (
     .where(sessions.c.id.in_(bindparam("owners", expanding=True)))
 )
 _WHOLE = select(messages.c.body).where(messages.c.session_id == bindparam("owner"), messages.c.seq == bindparam("seq"))
+
+
+def opening_holds(text: str) -> ColumnElement[bool]:
+    """Whether a session has no title of its own, and opens with these words."""
+    words = func.substr(cast(messages.c.body, Text), len('{"role":"user","content":"'), 2 * TITLE_CHARS, type_=JsonText)
+    first = (messages.c.session_id == sessions.c.id) & (messages.c.seq == _FIRST_USER_MESSAGE)
+    return sessions.c.title.is_(None) & exists().where(first, contains(words, text.rstrip("…")))
 
 
 async def titles_of(database: Database, listed: Sequence[Session]) -> list[str | None]:

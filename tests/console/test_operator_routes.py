@@ -10,10 +10,11 @@ embedded = pytest.mark.on("embedded")
 async def test_sessions_are_found_in_any_case_and_as_the_list_shows_their_metadata(api):
     wanted = await api.session(user="Élodie-Ж", metadata={"plan": "gold", "seats": 5, "note": 'a "b" 100%'})
     await api.session(user="other", metadata={"plan": "free", "tier": "gold"})
-    for query in ("éLODIE-ж", "plan: gold", "plan: GOLD · seats: 5", '"b" 100%', wanted[-8:]):
+    await api.append(wanted, "Où est ma commande ?")
+    for query in ("OÙ EST", "éLODIE-ж", "plan: gold", "plan: GOLD · seats: 5", '"b" 100%', wanted[-8:]):
         found = await api.ok("GET", "/admin/sessions", params={"q": query})
         assert [session["id"] for session in found["data"]] == [wanted], query
-    for query in ("(", "\\", "[a", "ß*", ".*"):
+    for query in ("(", "\\", "[a", "ß*", ".*", "content"):
         assert (await api.ok("GET", "/admin/sessions", params={"q": query}))["data"] == []
 
 
