@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from service.api.application import make_application
+from service.api.openai.responses.background import expire_background
 from service.cache.responses import ResponseCache
 from service.console.site import add_console
 from service.context.shares import Shares
@@ -48,7 +49,9 @@ from service.usage.model_calls import ModelCalls
 
 
 def create_app(settings: Settings, *, worker: bool = True) -> FastAPI:
-    application = make_application(partial(open_services, settings, worker=worker), tracing=settings.tracing)
+    application = make_application(
+        partial(open_services, settings, worker=worker), tracing=settings.tracing, cors_origins=settings.cors_origins
+    )
     add_console(application)
     return application
 
@@ -102,6 +105,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         periodic = (
             partial(sweep_imports, database),
             idempotency.expire,
+            partial(expire_background, settings, database),
             partial(eraser.erase_expired, settings),
             memory.maintain,
             profiles.progress.enqueue_quiet,

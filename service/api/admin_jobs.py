@@ -28,6 +28,7 @@ class JobOut(BaseModel):
     )
     failures: int
     error: str | None
+    error_code: str | None
     owed_at: datetime
     due_at: datetime | None
 
@@ -52,7 +53,10 @@ def _state(job: AnyRow) -> str:
 
 def _view(job: AnyRow) -> dict[str, Any]:
     return {
-        **{name: job._mapping[name] for name in ("id", "tenant", "session_id", "kind", "key_id", "failures", "error")},
+        **{
+            name: job._mapping[name]
+            for name in ("id", "tenant", "session_id", "kind", "key_id", "failures", "error", "error_code")
+        },
         "state": _state(job),
         "owed_at": datetime.fromtimestamp(job.owed_at, UTC),
         "due_at": None if job.gave_up_at else datetime.fromtimestamp(job.due_at, UTC),

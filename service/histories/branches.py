@@ -70,9 +70,9 @@ class Branches:
         """A lease on a session that ends at `place`."""
         async with AsyncExitStack() as stack:
             lease: Lease | None
-            if place is None:
+            if place is None and not request.needs_lease:
                 lease = NewSessionLease(self._database, await self._blank(caller, surface, request))
-            elif not (lease := await self._claim_end(stack, caller, surface, place, request)):
+            elif place is None or not (lease := await self._claim_end(stack, caller, surface, place, request)):
                 branch = await stack.enter_async_context(self.stored(caller, surface, place, request))
                 lease = await stack.enter_async_context(self._leases.hold(caller.tenant, branch.id))
             yield lease

@@ -17,7 +17,7 @@ def after_error(run: Run, error: Exception, payer: Payer, max_attempts: int) -> 
     failures, wasted = (0, 0) if payer.made_progress else (run.failures, run.wasted_attempts)
     is_lasting = isinstance(error, InvalidRequest | Stale) or not isinstance(error, LongtalkError)
     wasted += payer.has_unsaved_calls or is_lasting
-    reason = error.message if isinstance(error, LongtalkError) else type(error).__name__
+    reason = error if isinstance(error, LongtalkError) else LongtalkError(type(error).__name__, code="internal_error")
     if wasted >= max_attempts:
         return Outcome(None, failures + 1, wasted, reason)
     if isinstance(error, QuotaExceeded):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Select, UpdateBase, bindparam, case, delete, func, select, tuple_, update
 
+from service.conversation.errors import LongtalkError
 from service.conversation.sessions import Session, is_id
 from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
@@ -24,7 +25,7 @@ REVIVAL_SECONDS = 3600
 
 PENDING = jobs.c.gave_up_at.is_(None)
 """The condition for a job that will still be tried."""
-_FRESH = {"failures": 0, "wasted_attempts": 0, "error": None, "gave_up_at": None}
+_FRESH = {"failures": 0, "wasted_attempts": 0, "error": None, "error_code": None, "gave_up_at": None}
 
 
 def _due(table: Any) -> ColumnElement[bool]:
@@ -118,7 +119,7 @@ class Outcome:
     """None gives up."""
     failures: int = 0
     wasted_attempts: int = 0
-    error: str | None = None
+    error: LongtalkError | None = None
 
 
 def _update_own(bind: Binder, *columns: str) -> UpdateBase:
@@ -180,7 +181,8 @@ class Jobs:
             "new_gave_up_at": moment if pause is None else None,
             "new_failures": outcome.failures,
             "new_wasted_attempts": outcome.wasted_attempts,
-            "new_error": outcome.error,
+            "new_error": outcome.error and outcome.error.message,
+            "new_error_code": outcome.error and outcome.error.code,
         }
         await self._database.write(*([hold_epoch(read)] if read else ()), Write(_release, _identify(run) | columns))
 

@@ -118,7 +118,7 @@ class Worker:
         """Run the handler and record how it ended. Gives whether the job is due again at once."""
         payer, max_attempts = charge_to(run.key_id), self._settings.job_max_attempts
         if run.wasted_attempts >= max_attempts:
-            reason = "Its worker died or stalled while it ran."
+            reason = LongtalkError("Its worker died or stalled while it ran.", code="worker_lost")
             await self._jobs.release(run, Outcome(None, run.failures + 1, run.wasted_attempts, reason))
             return False
         session = None
@@ -142,7 +142,9 @@ def _log_failure(run: Run, error: Exception, outcome: Outcome) -> None:
     if outcome.failures and outcome.error:
         # A refusal can quote the dialogue, and no erase reaches the log.
         reason = (
-            f"The provider refused the call ({error.code})." if isinstance(error, InvalidRequest) else outcome.error
+            f"The provider refused the call ({error.code})."
+            if isinstance(error, InvalidRequest)
+            else outcome.error.message
         )
         verb = "gave up" if outcome.retry_seconds is None else "failed"
         trace = not isinstance(error, LongtalkError)

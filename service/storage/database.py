@@ -1,6 +1,7 @@
 """Connections and transactions, on Postgres or SQLite."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import lru_cache
@@ -54,6 +55,8 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self.url = database_url(settings)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
+        self.client_id = secrets.token_hex()
+        """Tells this process from the others that use the database."""
         self.refuses_writes = False
         """Whether a write has found the database full or read-only, and no probe has succeeded since."""
         self.probed_at = 0.0

@@ -162,7 +162,7 @@ class Leases:
     def __init__(self, settings: Settings, database: Database, sessions: Sessions) -> None:
         self._database = database
         self._sessions = sessions
-        self.process_id = secrets.token_hex(PROCESS_ID_LENGTH // 2)
+        self.process_id = database.client_id[:PROCESS_ID_LENGTH]
         self._seconds = settings.lease_seconds
         self._wait_seconds = settings.turn_wait_seconds
         self._claim = _CLAIM_UNSYNCED if database.is_postgres else _CLAIM

@@ -171,6 +171,7 @@ jobs = session_table(
     Column("key_id", Id, nullable=False, server_default=""),
     Column("wasted_attempts", Integer, nullable=False, server_default="0"),
     Column("gave_up_at", Double),
+    Column("error_code", Text),
     PrimaryKeyConstraint("session_id", "kind"),
     Index(None, "tenant", "due_at"),
 )

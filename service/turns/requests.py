@@ -38,6 +38,8 @@ class TurnRequest:
     summarise: bool = True
     """False leaves any summary that is due to the session's next turn, where there may be none."""
     idempotency: Idempotency | None = None
+    needs_lease: bool = False
+    """Store a new session before the model is asked, so that other replicas can tell that its turn is running."""
     stream_id: str | None = None
     """Of a detached turn. It is kept in the turn's record, so that a client which resumes finds the stored reply."""
     pin_instructions: bool = False

@@ -126,6 +126,24 @@ async def test_a_job_that_kills_its_workers_gives_up(start, model):
     assert ([job["state"] for job in await listed(api)], model.summary_requests) == (["gave_up"], [])
 
 
+async def test_an_erase_leaves_no_error_that_could_quote_it(start, model):
+    api, session = await failing_job(start, model, Failure(400, "Not allowed: zanzibar"), job_max_attempts=1)
+    first, second, *_ = (f"/v1/sessions/{session}/messages/{each['id']}" for each in await api.messages(session))
+    await attempt(api)
+    assert "zanzibar" in str(await listed(api))
+    await api.ok("DELETE", first)
+    assert [(job["state"], job["error"]) for job in await listed(api)] == [("queued", None)]
+
+    async def refuse_after_an_erase(_):
+        await api.ok("DELETE", second)
+        return Failure(400, "Not allowed: zanzibar")
+
+    model.say(refuse_after_an_erase)
+    model.respond = lambda _: Failure(400, "Not allowed.")
+    await attempt(api)
+    assert "zanzibar" not in str(await listed(api))
+
+
 async def test_slow_summaries_of_one_tenant_do_not_hold_up_another(start, model):
     api = await start(worker_concurrency=4)
     model.summarise = lambda body: Answer("Parcels.", gate=asyncio.Event() if "slowcoach" in str(body) else None)

@@ -16,13 +16,6 @@ from tests.support.service import eventually
 embedded, postgres = pytest.mark.on("embedded"), pytest.mark.on("postgres")
 
 
-@pytest.fixture
-async def replicas(start, store):
-    """Two that share Redis, or the one embedded process twice."""
-    first = await start(worker=False)
-    return first, await start(worker=False) if "redis_url" in store else first
-
-
 async def cancel(api, session):
     return (await api.ok("POST", f"/v1/sessions/{session}/cancel"))["cancelled"]
 

@@ -15,11 +15,12 @@ from service.api.openai.responses.store import response_id
 from service.api.openai.responses.tools import Toolbox
 from service.conversation.replies import Chunk
 from service.conversation.shapes import OpenShape
-from service.turns.generation import DROPPED
+from service.turns.generation import CANCELLED, DROPPED
 from service.turns.requests import Answer, Opening
 
 # An early stop is not here: the Agents SDK raises on an incomplete response.
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_CUT_SHORT = {DROPPED: "incomplete", CANCELLED: "cancelled"}
 
 
 class ResponseReport(Report):
@@ -33,10 +34,12 @@ class ResponseOut(OpenShape):
     object: Literal["response"]
     created_at: int
     model: str
-    status: Literal["completed", "incomplete"]
+    status: Literal["completed", "incomplete", "in_progress", "cancelled", "failed"]
     output: list[ItemOut]
-    usage: dict[str, Any]
-    longtalk: ResponseReport = Field(description="The session, and what the prompt kept, recalled and left out.")
+    usage: dict[str, Any] | None
+    longtalk: ResponseReport | None = Field(
+        None, description="The session, and what the prompt kept, recalled and left out. Absent until it is stored."
+    )
 
 
 def response_view(name: str, answer: Answer, echo: dict[str, Any]) -> View:
@@ -44,14 +47,19 @@ def response_view(name: str, answer: Answer, echo: dict[str, Any]) -> View:
     output = items_of(answer["message"], answer["logprobs"])
     if reason and "status" in output[-1]:
         output[-1]["status"] = "incomplete"
-    return _unfinished(name, answer["model"], moment, echo) | {
-        "status": "incomplete" if reason or answer["finish_reason"] == DROPPED else "completed",
+    return unfinished(name, answer["model"], moment, echo) | {
+        "status": "incomplete" if reason else _CUT_SHORT.get(answer["finish_reason"], "completed"),
         "completed_at": moment,
         "incomplete_details": {"reason": reason} if reason else None,
         "output": output,
         "usage": usage_of(answer["usage"]),
         "longtalk": report_of(answer, stored=echo.get("store", True)) | {"ignored": echo.get("ignored", [])},
     }
+
+
+def last_event_name(response: View) -> str:
+    """OpenAI has no event for a response that was cancelled."""
+    return "response.incomplete" if response["status"] == "cancelled" else f"response.{response['status']}"
 
 
 def usage_of(usage: Mapping[str, Any]) -> View:
@@ -64,7 +72,7 @@ def usage_of(usage: Mapping[str, Any]) -> View:
     }
 
 
-def _unfinished(name: str, model: str, moment: int, echo: dict[str, Any]) -> View:
+def unfinished(name: str, model: str, moment: int, echo: dict[str, Any]) -> View:
     head = {"id": name, "object": "response", "created_at": moment, "model": model, "status": "in_progress"}
     return (
         head
@@ -103,12 +111,15 @@ class ResponsePresenter(ReportingPresenter):
         answer = self._annotated(answer)
         output = self._output.finish(answer["message"], cut=answer["finish_reason"] in _INCOMPLETE)
         response = response_view(self._id, answer, self._echo) | {"output": output}
-        self._events.add(f"response.{response['status']}", response=response)
+        self._events.add(last_event_name(response), response=response)
         return self._events.take()
 
     def failed(self, body: dict[str, Any]) -> bytes:
         error = body["error"]
         self._start()
+        if error["code"] == "turn_cancelled":
+            self._events.add("response.incomplete", response=self._opened | {"status": "cancelled"})
+            return self._events.take()
         self._events.add("error", code=error["code"], message=error["message"], param=error["param"], error=error)
         if self.opening:
             failure = {"status": "failed", "error": {"code": "server_error", "message": error["message"]}}
@@ -117,7 +128,7 @@ class ResponsePresenter(ReportingPresenter):
 
     def _start(self) -> None:
         if self.opening and not self._events.count:
-            self._opened = _unfinished(self._id, self.opening.model, int(time.time()), self._echo)
+            self._opened = unfinished(self._id, self.opening.model, int(time.time()), self._echo)
             self._events.add("response.created", response=self._opened)
             self._events.add("response.in_progress", response=self._opened)
 

@@ -45,7 +45,7 @@ _REFUSED = {
 MOST_IGNORED = 50
 """Names in `longtalk.ignored`; no real client sends so many unknown fields."""
 _ECHOED = _SAME_NAMES | {"instructions", "previous_response_id", "max_output_tokens", "max_tool_calls", "metadata"}
-_ECHOED |= {"reasoning", "text", "tools", "tool_choice", "parallel_tool_calls", "store"}
+_ECHOED |= {"reasoning", "text", "tools", "tool_choice", "parallel_tool_calls", "store", "background"}
 _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("instructions", "previous_response_id", "max_output_tokens", "max_tool_calls", "reasoning")),
     **dict.fromkeys(("safety_identifier", "prompt_cache_key")),
@@ -149,7 +149,7 @@ class ResponseIn(OpenShape):
     prompt_cache_retention: str | None = None
     prompt_cache_options: CacheHints | None = None
     truncation: Literal["auto"] | None = Field(None, description="History is always fitted to the budget.")
-    background: Literal[False] | None = None
+    background: bool | None = Field(None, description="Answer at once, and run on whatever becomes of the connection.")
     longtalk: TurnOptions | None = None
 
     @property

@@ -1,16 +1,19 @@
-"""OpenAI's Responses: create, count, compact, read and delete."""
+"""OpenAI's Responses: create, count, compact, read, cancel and delete."""
 
 import hashlib
 import secrets
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from fastapi import Query
 from pydantic import BaseModel
+from starlette.responses import Response
 
 from service.api.json_response import Json
 from service.api.openai.common import EVENT_STREAM
-from service.api.openai.responses.answers import ResponseOut, ResponsePresenter, response_view, usage_of
+from service.api.openai.responses.answers import ResponseOut, ResponsePresenter, usage_of
+from service.api.openai.responses.background import Background, read_stored, start_or_join
 from service.api.openai.responses.compaction import compact
 from service.api.openai.responses.conversations import adopt_conversation, hold_conversation
 from service.api.openai.responses.inputs import Continuation, compaction_id, continuation
@@ -18,11 +21,11 @@ from service.api.openai.responses.item_log import insert_item_rows, page_items
 from service.api.openai.responses.items_out import ItemOut, View
 from service.api.openai.responses.requests import ResponseIn
 from service.api.openai.responses.store import ResponseStore, StoredResponse, insert_response
-from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
+from service.api.routing import MAX_SEQ, ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
 from service.api.shapes import Deleted
 from service.api.turn_response import TurnResponse
 from service.concurrency.offload import offload_if_large
-from service.conversation.errors import InvalidRequest, OverBudget
+from service.conversation.errors import InvalidRequest, NotFound, OverBudget
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, new_id
 from service.histories.histories import HeldTurn
@@ -50,7 +53,7 @@ class ResponseDeleted(Deleted):
 
 
 @router.post("/responses", response_model=ResponseOut, responses=EVENT_STREAM)
-async def create_response(request: ApiRequest, body: ResponseIn) -> TurnResponse:
+async def create_response(request: ApiRequest, body: ResponseIn) -> Response:
     """Continue a `conversation`, branch from a `previous_response_id`, or send the whole history as `input`."""
     asked = request.idempotency(session_id_of(body.conversation_id) if body.conversation_id else "responses")
     # A replay must give the first answer's id.
@@ -58,14 +61,20 @@ async def create_response(request: ApiRequest, body: ResponseIn) -> TurnResponse
     going_on = await continuation(request, body)
     echo = body.echo(going_on.toolbox)
     run = partial(_answer, request, going_on, asked, nonce, echo)
-    return TurnResponse(request, run, ResponsePresenter(nonce, echo, going_on.toolbox), stream=bool(body.stream))
+    presenter = ResponsePresenter(nonce, echo, going_on.toolbox)
+    if not body.background:
+        return TurnResponse(request, run, presenter, stream=bool(body.stream))
+    if not body.stores:
+        raise InvalidRequest("A `background` response is read later, so it must be stored.", param="store")
+    return await start_or_join(request, asked, run, presenter, stream=bool(body.stream))
 
 
 async def _answer(
     request: ApiRequest, going_on: Continuation, asked: Idempotency | None, nonce: str, echo: View, listener: Listener
 ) -> Answer:
     services, caller = request.services, request.caller
-    turns, history, turn = services.turns, going_on.history, replace(going_on.turn, idempotency=asked)
+    turns, history = services.turns, going_on.history
+    turn = replace(going_on.turn, idempotency=asked, needs_lease=echo.get("background", False))
 
     async def take_turn(held: HeldTurn) -> Answer:
         session = held.lease.session
@@ -133,18 +142,43 @@ async def compact_input(request: ApiRequest, body: ResponseIn) -> Json:
     return Json(made | {"object": "response.compaction", "output": output, "usage": usage})
 
 
-@router.get("/responses/{response_id}", response_model=ResponseOut)
-async def read_response(request: ApiRequest, response_id: str, stream: bool = False) -> Json:
-    session, stored = await _own_response(request, response_id)
+@router.get("/responses/{response_id}", response_model=ResponseOut, responses=EVENT_STREAM)
+async def read_response(
+    request: ApiRequest,
+    response_id: str,
+    stream: Annotated[bool, Query(description="For a `background` response: its events.")] = False,
+    starting_after: Annotated[int, Query(ge=-1, le=MAX_SEQ, description="The last `sequence_number` read.")] = -1,
+) -> Response:
     if stream:
-        raise InvalidRequest("`stream` is not supported when reading a stored response.", param="stream")
-    return Json(response_view(response_id, *await ResponseStore(request.services).read(session, stored)))
+        return (await _background(request, response_id, "stream")).follow(starting_after + 1)
+    try:
+        return Json(await read_stored(request, response_id))
+    except NotFound:
+        if background := await Background.find(request, response_id):
+            return Json(await background.view())
+        raise
+
+
+@router.post("/responses/{response_id}/cancel", response_model=ResponseOut)
+async def cancel_response(request: ApiRequest, response_id: str) -> Json:
+    """Stop a `background` response, and keep its text so far. One that has ended is given as it is."""
+    background = await _background(request, response_id, "response_id")
+    await background.cancel()
+    return Json(await background.view())
 
 
 @router.delete("/responses/{response_id}", response_model=ResponseDeleted)
 async def erase_response(request: ApiRequest, response_id: str) -> Json:
     """Erase its input and output everywhere, later responses' history included. A conversation keeps its items."""
-    await ResponseStore(request.services).erase(*await _own_response(request, response_id))
+    if background := await Background.find(request, response_id):
+        await background.cancel()
+    try:
+        await ResponseStore(request.services).erase(*await _own_response(request, response_id))
+    except NotFound:
+        if background is None or background.was_stored:
+            raise
+    if background:
+        await background.forget()
     return Json({"id": response_id, "object": "response.deleted", "deleted": True})
 
 
@@ -154,6 +188,13 @@ async def list_input_items(request: ApiRequest, response_id: str, paging: Newest
     session, stored = await _own_response(request, response_id)
     first = _instructions(session, stored.system) if stored.system else None
     return page_of(await page_items(request.services, replace(session, last_seq=stored.seq - 1), paging, first), paging)
+
+
+async def _background(request: ApiRequest, response_id: str, param: str) -> Background:
+    if background := await Background.find(request, response_id):
+        return background
+    await _own_response(request, response_id)
+    raise InvalidRequest("Only a response made with `background: true` can be resumed or cancelled.", param=param)
 
 
 async def _own_response(request: ApiRequest, response_id: str) -> tuple[Session, StoredResponse]:
