@@ -1,6 +1,7 @@
 import pytest
 
-IN_BROWSER = [pytest.mark.on("embedded"), pytest.mark.asyncio(loop_scope="session")]
+ON_BOTH_STORES = pytest.mark.asyncio(loop_scope="session")
+IN_BROWSER = [pytest.mark.on("embedded"), ON_BOTH_STORES]
 
 
 def button(within, name):

@@ -19,7 +19,7 @@ async def test_each_message_shows_its_fate_in_the_chosen_turn(api, visit):
     await expect(page.locator(".verdict")).to_contain_text(re.compile(r"were left out.*“window” strategy"))
     await page.get_by_role("searchbox").fill("gate code 7741")
     match = page.locator(".match", has_text="7741")
-    await expect(match).to_contain_text("Left out")
+    await expect(match).to_contain_text("Not in the prompt")
     await match.click()
     await expect(entry(page, 1).locator(".why")).to_contain_text("keeps only the newest messages")
 
@@ -88,7 +88,7 @@ async def test_text_stays_text_in_another_tenants_session(api, visit):
             {"role": "tool", "tool_call_id": "call_1", "content": "😀" * 2000 + "the end"},
         )
     page = await visit()
-    await page.locator("tbody a").click()
+    await page.locator("tbody a.cover").click()
     await expect(entry(page, 1).locator(".text")).to_have_text(MARKUP)
     await expect(entry(page, 2).locator(".text")).to_have_text(f"look({MARKUP})")
     await expect(entry(page, 3).locator(".text")).to_have_text("😀" * 900 + "…")

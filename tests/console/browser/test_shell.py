@@ -28,6 +28,13 @@ async def test_sign_in_then_page_search_and_filter_sessions(api, visit):
     await expect(rows).to_contain_text(["customer-50", "customer-51"])
     await page.reload()
     await expect(rows).to_have_count(2)
+    await rows.first.locator("a.cover").click()
+    await page.get_by_role("heading").get_by_role("link", name="Sessions").click()
+    await expect(rows).to_have_count(2)
+    await button(page, "Previous").click()
+    await expect(rows).to_have_count(50)
+    await page.go_back()
+    await expect(rows).to_have_count(2)
     await page.get_by_label("Search ids").fill("退货")
     await expect(rows).to_have_text([re.compile("customer-7topic")])
     await page.get_by_label("Tenant").fill("shop")
@@ -48,10 +55,11 @@ async def test_chinese_and_dark_follow_the_browser_and_every_page_fits_a_phone(a
     session = await forgetful_session(api, user="u" * 200)
     page = await visit(locale="zh-CN", color_scheme="dark", viewport={"width": 360, "height": 740})
     for address, text in [
-        ("sessions", "最近活动"),
+        ("sessions", "The gate code"),
         (f"sessions/{session}", "两轮对话之后"),
         (f"playground?session={session}", "查看提示词"),
         ("savings", "按日期"),
+        (f"user?user={'u' * 200}", "还没有条目"),
         ("sessions/sess_none", "没有这个会话"),
     ]:
         await page.goto(f"{api.url}/console/#/{address}")

@@ -1,21 +1,25 @@
 // Draws the frame, and in it the page that the address names.
 
 import { fill, h } from "./core/dom.js";
+import { drafts } from "./core/drafts.js";
 import { locale, t } from "./core/i18n.js";
 import { adminKey, forgetKey, language, setLanguage, setTheme, theme } from "./core/preferences.js";
-import { link, currentRoute, redraw } from "./core/router.js";
+import { currentRoute, link, redraw, rememberAddress } from "./core/router.js";
 import { sessionsPage } from "./pages/sessions.js";
 import { signInPage } from "./pages/sign-in.js";
 import { empty } from "./parts/states.js";
 import { playgroundPage } from "./playground/page.js";
+import { closePlayground } from "./playground/state.js";
 import { savingsPage } from "./savings/page.js";
 import { sessionPage } from "./session/page.js";
+import { userPage } from "./user/page.js";
 
 const sections = () => ({ sessions: t("Sessions"), playground: t("Playground"), savings: t("Savings") });
 
 function page(section, id, query) {
   if (!adminKey()) return signInPage();
   if (section === "sessions") return id ? sessionPage(id, query) : sessionsPage(query);
+  if (section === "user" && query.user) return userPage(query);
   if (section === "playground") return playgroundPage(query);
   if (section === "savings") return savingsPage(query);
   return empty(t("There is no such page"), null, h("a.button", { href: link("sessions") }, t("Sessions")));
@@ -47,6 +51,8 @@ function languageButton() {
 
 function signOut() {
   forgetKey();
+  drafts.clear();
+  closePlayground();
   redraw();
 }
 
@@ -62,6 +68,7 @@ function bar(section) {
 
 function draw() {
   const { path, query } = currentRoute();
+  rememberAddress();
   const [section = "sessions", id] = path;
   const main = h("main", { tabindex: -1 }, page(section, id, query));
   document.documentElement.lang = locale();

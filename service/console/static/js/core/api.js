@@ -13,9 +13,10 @@ export class ApiError extends Error {
   }
 }
 
-async function send(method, path, { query, body, tenant, signal, key } = {}) {
+async function send(method, path, { query, body, tenant, signal, key, idempotencyKey } = {}) {
   const headers = { "authorization": `Bearer ${key ?? adminKey()}`, "content-type": "application/json" };
   if (tenant) headers["x-longtalk-tenant"] = tenant;
+  if (idempotencyKey) headers["idempotency-key"] = idempotencyKey;
   const request = { method, headers, signal, body: JSON.stringify(body), cache: "no-store" };
   const response = await fetch(new URL(path + queryString(query), ROOT), request).catch((error) => {
     throw signal?.aborted ? error : new ApiError({ message: t("The service is not answering.") });
@@ -41,10 +42,16 @@ export async function* events(path, options) {
     const frames = (unfinished + part.value).split("\n\n");
     unfinished = frames.pop();
     for (const frame of frames) {
-      const found = /^event: (\w+)\ndata: (.*)$/s.exec(frame);
+      const found = /(?:^|\n)event: (\w+)\n(?:id: [^\n]*\n)?data: ([^\n]*)/.exec(frame);
       if (found) yield [found[1], JSON.parse(found[2])];
     }
   }
+}
+
+export async function download(path, filename, options) {
+  const href = URL.createObjectURL(await (await send("GET", path, options)).blob());
+  Object.assign(document.createElement("a"), { href, download: filename }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 export const readSession = (id) => get(`admin/sessions/${encodeURIComponent(id)}`);

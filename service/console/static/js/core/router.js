@@ -16,10 +16,19 @@ export function go(path, query) {
   location.hash = link(path, query);
 }
 
-/** Writes a change within the page into the address, without drawing the page again. */
-export function updateQuery(changes) {
+/** Writes a change within the page into the address, without drawing the page again. Back undoes one that is a `step`. */
+export function updateQuery(changes, { step = false } = {}) {
   const { path, query } = currentRoute();
-  history.replaceState(null, "", link(path.join("/"), { ...query, ...changes }));
+  const address = link(path.join("/"), { ...query, ...changes });
+  history[step ? "pushState" : "replaceState"](null, "", address);
+  lastAddresses.set(path.join("/"), address);
 }
+
+const lastAddresses = new Map();
+
+/** A link back to a page as it was left, with its filters and its place in a list. */
+export const linkBack = (path) => lastAddresses.get(path) ?? link(path);
+
+export const rememberAddress = () => lastAddresses.set(currentRoute().path.join("/"), location.hash);
 
 export const redraw = () => dispatchEvent(new Event("hashchange"));

@@ -1,11 +1,11 @@
-// Every tenant's sessions, newest first.
+// Every tenant's sessions, the latest active first.
 
 import { get } from "../core/api.js";
 import { debounced, h } from "../core/dom.js";
 import { number, shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { go, link, updateQuery } from "../core/router.js";
-import { select, timeAgo } from "../parts/controls.js";
+import { searchField, select, timeAgo, userLink } from "../parts/controls.js";
 import { empty } from "../parts/states.js";
 import { paged, table } from "../parts/table.js";
 
@@ -24,34 +24,36 @@ const metadataLine = (metadata) =>
     .join(" · ")
     .slice(0, 200);
 
-const columns = () => [
-  [
+export const sessionColumns = () => ({
+  title: [
     t("Session"),
     (session) => [
-      h("a.cover.mono", { href: link(`sessions/${session.id}`), title: session.id }, shortId(session.id)),
+      h("span.mono.muted.id", shortId(session.id)),
       session.parent_id && h("span.chip", t("Fork")),
+      h("a.cover", { href: link(`sessions/${session.id}`), title: session.id }, session.title ?? t("Untitled")),
     ],
+    ".clip.roomy",
   ],
-  [t("User"), (session) => session.user ?? h("span.muted", "—"), ".clip"],
-  [t("Metadata"), (session) => metadataLine(session.metadata), ".clip.roomy.muted.extra"],
-  [t("Tenant"), (session) => session.tenant, ".clip.extra"],
-  [t("Model"), (session) => session.model, ".clip.extra"],
-  [t("Strategy"), (session) => h("span.chip", session.context.strategy), ".extra"],
-  [t("Messages"), (session) => number(session.last_seq), ".num"],
-  [t("Tokens"), (session) => number(session.history_tokens), ".num.extra"],
-  [t("Last active"), (session) => timeAgo(session.updated_at), ".num.muted"],
-];
+  user: [t("User"), userLink, ".clip"],
+  metadata: [t("Metadata"), (session) => metadataLine(session.metadata), ".clip.muted.extra"],
+  tenant: [t("Tenant"), (session) => session.tenant, ".clip.extra"],
+  model: [t("Model"), (session) => session.model, ".clip.extra"],
+  strategy: [t("Strategy"), (session) => h("span.chip", session.context.strategy), ".extra"],
+  messages: [t("Messages"), (session) => number(session.last_seq), ".num"],
+  tokens: [t("Tokens"), (session) => number(session.history_tokens), ".num.extra"],
+  active: [t("Last active"), (session) => timeAgo(session.updated_at), ".num.muted"],
+});
 
-export function sessionsPage({ q, tenant, user, model, surface, order, after }) {
+export function sessionsPage({ q, tenant, user, model, surface, order }) {
   const filters = { q, tenant, user, model, surface, order };
 
   function draw(page) {
-    if (page.data.length) return table(columns(), page.data);
+    if (page.data.length) return table(Object.values(sessionColumns()), page.data);
     if (Object.entries(filters).some(([name, value]) => value && name !== "order")) {
       const clear = h("button", { onclick: () => go("sessions") }, t("Clear filters"));
       return empty(
         t("No session matches"),
-        t("Search looks in ids, users and metadata. The filters match whole names."),
+        t("Search looks in ids, titles, users and metadata, but not in messages. The filters match whole names."),
         clear,
       );
     }
@@ -59,28 +61,15 @@ export function sessionsPage({ q, tenant, user, model, surface, order, after }) 
     return empty(t("No sessions yet"), t("They appear here as soon as a client creates one."), start);
   }
 
-  const list = paged((after, signal) => get("admin/sessions", { ...filters, after, limit: PAGE }, { signal }), draw, {
-    after,
-    onmove: (after) => {
-      updateQuery({ after });
-      scrollTo(0, 0);
-    },
-  });
+  const query = (after) => ({ ...filters, sort: "updated_at", after, limit: PAGE });
+  const list = paged((after, signal) => get("admin/sessions", query(after), { signal }), draw, { inAddress: true });
   const restart = debounced(() => list.isConnected && list.restart());
   const set = (name) => (value) => {
     filters[name] = value.trim();
     updateQuery(filters);
     restart();
   };
-  const text = (name, label, classes = "") =>
-    h(`input${classes}`, {
-      "type": "search",
-      "value": filters[name],
-      "maxlength": 256,
-      "placeholder": label,
-      "aria-label": label,
-      "oninput": (event) => set(name)(event.target.value),
-    });
+  const text = (name, label, classes) => searchField(label, filters[name], set(name), classes);
 
   return [
     h(".page-head", h("h1", t("Sessions"))),
@@ -89,7 +78,7 @@ export function sessionsPage({ q, tenant, user, model, surface, order, after }) 
       h(
         ".filters",
         { role: "search" },
-        text("q", t("Search ids, users and metadata"), ".grow"),
+        text("q", t("Search ids, titles, users and metadata"), ".grow"),
         text("tenant", t("Tenant")),
         text("user", t("User")),
         text("model", t("Model")),
@@ -98,8 +87,8 @@ export function sessionsPage({ q, tenant, user, model, surface, order, after }) 
         }),
         select(
           [
-            ["", t("Newest first")],
-            ["asc", t("Oldest first")],
+            ["", t("Latest activity first")],
+            ["asc", t("Oldest activity first")],
           ],
           order,
           set("order"),

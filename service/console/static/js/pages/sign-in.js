@@ -1,5 +1,6 @@
 import { get } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
+import { drafts, withDraft } from "../core/drafts.js";
 import { t } from "../core/i18n.js";
 import { keepKey } from "../core/preferences.js";
 import { redraw } from "../core/router.js";
@@ -19,10 +20,11 @@ export function signInPage() {
     try {
       await get("admin/sessions", { limit: 1 }, { key });
       keepKey(key, { persist: stay.checked });
+      drafts.delete("key");
       redraw();
     } catch (error) {
       const reasons = { 401: wrong, 403: t("That is a tenant's key. The console needs the admin key.") };
-      fill(outcome, errorNotice({ message: reasons[error.status] ?? error.message }));
+      fill(outcome, errorNotice(reasons[error.status] ? { message: reasons[error.status] } : error));
     }
   }
 
@@ -33,7 +35,7 @@ export function signInPage() {
     h("p.muted", t("See what each prompt kept, what it left out, and why.")),
     // Password managers file a secret under a user name.
     h("input", { hidden: true, autocomplete: "username", value: "admin" }),
-    field(t("Admin key"), input),
+    field(t("Admin key"), withDraft("key", input)),
     h("label.row", stay, t("Stay signed in on this device")),
     outcome,
     h("button.primary", t("Sign in")),

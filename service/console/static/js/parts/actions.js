@@ -2,12 +2,15 @@
 
 import { h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
+import { errorText } from "./errors.js";
 
 export function toast(text, { bad = false } = {}) {
   const element = h(bad ? ".toast.bad" : ".toast", text);
   document.getElementById("toasts").append(element);
   setTimeout(() => element.remove(), bad ? 9000 : 4000);
 }
+
+export const toastError = (error) => toast(errorText(error), { bad: true });
 
 /** A button that ignores further presses while `run` is under way, and reports its failure. */
 export function action(label, run, { kind = "", ...attributes } = {}) {
@@ -18,7 +21,7 @@ export function action(label, run, { kind = "", ...attributes } = {}) {
     try {
       await run();
     } catch (error) {
-      toast(error.message, { bad: true });
+      toastError(error);
     }
     button.removeAttribute("aria-busy");
   });

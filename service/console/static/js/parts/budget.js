@@ -6,7 +6,9 @@ import { t } from "../core/i18n.js";
 
 export const partNames = () => ({
   system: t("System prompt"),
+  profile: t("Profile"),
   pinned: t("Pinned"),
+  kept: t("Kept words"),
   summary: t("Summary"),
   recent: t("Recent turns"),
   recalled: t("Recalled"),
@@ -48,5 +50,19 @@ export function budgetBar(report, { legend = true } = {}) {
         ),
       ),
     ],
+  );
+}
+
+/** What the provider reported, with the part of the prompt that its prefix cache served or stored. */
+export function providerUsage({ prompt_tokens, completion_tokens, prompt_tokens_details: details }) {
+  const values = {
+    input: prompt_tokens,
+    output: completion_tokens,
+    read: details?.cached_tokens ?? 0,
+    written: details?.cache_write_tokens ?? 0,
+  };
+  return h(
+    "p.hint",
+    t("Billed: {input} in · {output} out. The provider's prefix cache: {read} read · {written} written", values),
   );
 }

@@ -2,6 +2,7 @@
 
 import { fill, h } from "../core/dom.js";
 import { dateTime, relative } from "../core/format.js";
+import { link } from "../core/router.js";
 
 export const field = (label, control) => h("label.field", h("span", label), control);
 
@@ -13,6 +14,20 @@ export function select(options, chosen, onchange, attributes = {}) {
     options.map(([value, label]) => h("option", { value, selected: String(value) === String(chosen) }, label)),
   );
 }
+
+export function searchField(label, value, oninput, classes = "") {
+  const attributes = { "type": "search", value, "maxlength": 256, "placeholder": label, "aria-label": label };
+  return h(`input${classes}`, { ...attributes, oninput: (event) => oninput(event.target.value) });
+}
+
+export const userLink = ({ tenant, user }) =>
+  user ? h("a.above", { href: link("user", { tenant, user }) }, user) : h("span.muted", "—");
+
+export const facts = (pairs) =>
+  h(
+    "dl.facts",
+    pairs.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 
 export function form(selector, onsubmit, ...children) {
   const submit = (event) => {

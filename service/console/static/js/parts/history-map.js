@@ -6,12 +6,23 @@ import { t } from "../core/i18n.js";
 import { countOf, markNames, markRanges } from "./marks.js";
 
 // Wide stretches are painted first, so that a single pin still shows among 20,000 messages.
-const PAINT_ORDER = ["summarised", "left_out", "verbatim", "recalled", "pinned"];
+const PAINT_ORDER = [
+  "summarised",
+  "left_out",
+  "folded",
+  "verbatim",
+  "kept",
+  "clipped",
+  "recalled",
+  "looked_up",
+  "pinned",
+];
+const LISTED_EVEN_IF_NONE = ["verbatim", "summarised", "left_out"];
 
 /** `onpick(seq)` makes the strip and its legend lead to the messages. */
 export function historyMap(report, { onpick } = {}) {
   const [ranges, names] = [markRanges(report), markNames()];
-  const length = Math.max(0, ...Object.values(ranges).flat(2));
+  const length = report.reasons.at(-1)?.[1] ?? 0;
   const stretch = (mark, [first, last]) => {
     const width = `max(4px, ${percent(last - first + 1, length)})`;
     const left = `min(${percent(first - 1, length)}, 100% - ${width})`;
@@ -24,7 +35,7 @@ export function historyMap(report, { onpick } = {}) {
   };
   const entry = ([mark, held]) => {
     const content = [h("i.swatch", { "data-tone": mark }), h("span", names[mark]), h("b", number(countOf(held)))];
-    if (!held.length) return h("li.none", content);
+    if (!held.length) return LISTED_EVEN_IF_NONE.includes(mark) && h("li.none", content);
     return h("li", onpick ? h("button.plain", { onclick: () => onpick(held[0][0]) }, content) : content);
   };
   return h(

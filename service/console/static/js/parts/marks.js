@@ -1,98 +1,178 @@
-// Reads a turn's report: what became of each message, and why.
+// Reads a turn's report: how each message stood in the prompt, and why. A turn may be a preview, which has no `seq`.
 
 import { h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
 
 export const markNames = () => ({
   verbatim: t("Verbatim"),
+  clipped: t("Clipped"),
   pinned: t("Pinned"),
+  kept: t("Kept words"),
   recalled: t("Recalled"),
+  looked_up: t("Looked up"),
+  folded: t("Folded steps"),
   summarised: t("Summarised"),
   left_out: t("Left out"),
+  not_sent: t("Not sent"),
   reply: t("Reply"),
   later: t("Later"),
 });
 
-const holds = (ranges, seq) => ranges.some(([first, last]) => first <= seq && seq <= last);
+const MARK_OF_REASON = {
+  new: "verbatim",
+  recent: "verbatim",
+  pinned: "pinned",
+  pinned_keyword: "pinned",
+  pinned_preference: "pinned",
+  folded: "folded",
+  summarised: "summarised",
+};
 
-export const passagesOf = (report, seq) => report.recalled.filter((each) => !each.foreign && each.seq === seq);
+const markOfReason = (reason) => MARK_OF_REASON[reason] ?? "left_out";
+
+const reasonOf = (report, seq) => report.reasons.find(([first, last]) => first <= seq && seq <= last)?.[2];
+
+/** `[seq, start, end]` of each quotation from this session. */
+const ownQuotes = (quotes) => quotes.filter((each) => !each.foreign).map(({ seq, start, end }) => [seq, start, end]);
+const recalled = (report) => ownQuotes(report.recalled);
+const kept = (report) => (report.kept ?? []).filter(([, , , otherSession]) => !otherSession);
+const lookedUp = (report) => ownQuotes(report.history_tool?.lookups.flatMap((each) => each.quoted) ?? []);
+
+/** The marks of single messages, which overrule those of their ranges. Each loop overrules the one before. */
+function singleMarks(report) {
+  const marks = new Map();
+  for (const [seq] of kept(report)) marks.set(seq, "kept");
+  for (const [seq] of recalled(report)) marks.set(seq, "recalled");
+  for (const [seq] of lookedUp(report))
+    if (markOfReason(reasonOf(report, seq)) !== "verbatim") marks.set(seq, "looked_up");
+  for (const seq of report.pinned) marks.set(seq, "pinned");
+  for (const seq of report.clipped) marks.set(seq, "clipped");
+  return marks;
+}
 
 /** The seqs of each mark as ranges. No seq is in two, so that the counts add up to the history. */
 export function markRanges(report) {
-  const own = report.recalled.filter((each) => !each.foreign).map((each) => each.seq);
-  const recalled = [...new Set(own)].filter((seq) => !report.pinned.includes(seq));
-  const singles = [...report.pinned, ...recalled].sort((a, b) => a - b);
-  return {
-    verbatim: without(report.verbatim, singles),
-    pinned: report.pinned.map((seq) => [seq, seq]),
-    recalled: recalled.map((seq) => [seq, seq]),
-    summarised: without(report.summarised, singles),
-    left_out: sentEverything(report) ? [] : report.left_out,
+  const singles = singleMarks(report);
+  const ranges = {
+    verbatim: [],
+    clipped: [],
+    pinned: [],
+    kept: [],
+    recalled: [],
+    looked_up: [],
+    folded: [],
+    summarised: [],
+    left_out: [],
   };
+  const seqs = [...singles.keys()].sort((a, b) => a - b);
+  for (const seq of seqs) ranges[singles.get(seq)].push([seq, seq]);
+  for (const [first, last, reason] of report.reasons) {
+    if (reason !== "erased") ranges[markOfReason(reason)].push(...without(first, last, seqs));
+  }
+  return ranges;
 }
 
-/** Ranges also span erased messages, so one at the very start would otherwise seem to have been left out. */
-const sentEverything = ({ tokens, prompt_tokens, full_history_tokens }) =>
-  prompt_tokens === full_history_tokens && !tokens.summary && !tokens.recalled;
-
-function without(ranges, seqs) {
-  return ranges.flatMap(([first, last]) => {
-    const cuts = [first - 1, ...seqs.filter((seq) => first <= seq && seq <= last), last + 1];
-    return cuts
-      .slice(1)
-      .map((cut, place) => [cuts[place] + 1, cut - 1])
-      .filter(([start, end]) => start <= end);
-  });
+function without(first, last, seqs) {
+  const cuts = [first - 1, ...seqs.filter((seq) => first <= seq && seq <= last), last + 1];
+  return cuts
+    .slice(1)
+    .map((cut, place) => [cuts[place] + 1, cut - 1])
+    .filter(([start, end]) => start <= end);
 }
 
 export const countOf = (ranges) => ranges.reduce((sum, [first, last]) => sum + last - first + 1, 0);
 
-/** `turn` is a past turn, or a preview, which has a `context` and no `seq`. */
 export function markOf(turn, seq) {
-  const report = turn.context;
   if (seq === turn.seq) return "reply";
-  if (report.pinned.includes(seq)) return "pinned";
-  if (passagesOf(report, seq).length) return "recalled";
-  return ["verbatim", "summarised", "left_out"].find((mark) => holds(report[mark], seq)) ?? "later";
+  const reason = reasonOf(turn.context, seq);
+  if (!reason) return "later";
+  return turn.cache?.hit ? "not_sent" : (singleMarks(turn.context).get(seq) ?? markOfReason(reason));
 }
 
-export const badge = (mark) => h("span.badge", { "data-tone": mark }, markNames()[mark]);
+/** The `[start, end]` stretches of a message that the prompt held, in order; null unless it was quoted or cut. */
+export function spansSent(turn, seq) {
+  const { context: report } = turn;
+  const mark = markOf(turn, seq);
+  const shown = report.shown.find((each) => each.seq === seq)?.spans;
+  if (!(["kept", "recalled", "looked_up"].includes(mark) || (shown && mark !== "not_sent"))) return null;
+  const quoted = [...kept(report), ...recalled(report), ...lookedUp(report)]
+    .filter((each) => each[0] === seq)
+    .map((each) => each.slice(1));
+  const merged = [];
+  for (const [start, end] of [...(shown ?? []), ...quoted].sort((a, b) => a[0] - b[0])) {
+    if (start <= merged.at(-1)?.[1]) merged.at(-1)[1] = Math.max(end, merged.at(-1)[1]);
+    else merged.push([start, end]);
+  }
+  return merged;
+}
 
-export function explain(turn, seq) {
-  const report = turn.context;
-  const clipped = report.clipped.includes(seq) || report.excerpted.includes(seq);
+/** The parts of the prompt in which a message's own words could have stood. */
+export function partsHolding(report, seq) {
+  const reason = reasonOf(report, seq);
+  const inPlace = ["verbatim", "pinned"].includes(markOfReason(reason));
+  return [
+    inPlace && ["pinned", "recent", "new"],
+    reason === "folded" && ["recent", "new"],
+    kept(report).some((each) => each[0] === seq) && "kept",
+    recalled(report).some((each) => each[0] === seq) && "recalled",
+    lookedUp(report).some((each) => each[0] === seq) && "history_tool",
+  ]
+    .flat()
+    .filter(Boolean);
+}
+
+export const badge = (mark, label = markNames()[mark]) => h("span.badge", { "data-tone": mark }, label);
+
+/** `partly` says that only some of the message's words were sent. */
+export function explain(turn, seq, partly = false) {
+  const { context: report } = turn;
+  const reason = reasonOf(report, seq);
+  const cut = (cause) => (partly ? t("{cause} Only the marked words were in the prompt.", { cause }) : cause);
+  const unquoted = (cause) =>
+    report.strategy === "memory" ? t("{cause} Recall did not pick it for this question.", { cause }) : cause;
+  const pinCauses = {
+    pinned_keyword: t("It was pinned for holding a keyword."),
+    pinned_preference: t("It was pinned for stating a preference."),
+  };
   switch (markOf(turn, seq)) {
     case "reply":
-      return t("This is the reply of the chosen turn.");
+      return turn.cache.hit ? t("This reply came from the cache.") : t("This is the reply of the chosen turn.");
     case "later":
       return t("It was written after the chosen turn.");
+    case "not_sent":
+      return t("The reply came from the cache, so this prompt was not sent.");
     case "verbatim":
-      return clipped ? t("It was in the prompt, but clipped to fit.") : t("The model saw it word for word.");
+      return t("It was in the prompt word for word.");
+    case "clipped":
+      return cut(t("It was clipped to fit."));
     case "pinned":
-      return clipped ? t("It was pinned, but only part of it fitted.") : t("It was pinned, so the model saw it.");
+      return cut(pinCauses[reason] ?? t("It was pinned."));
+    case "kept":
+      return cut(t("The user's older words are kept in every prompt, as far as they fit."));
     case "recalled":
-      return t("Recall brought it back for this question. Where words are marked, the model saw only those.");
+      return cut(t("Recall brought it back for this question."));
+    case "looked_up":
+      return cut(t("The model fetched it with the history tool."));
+    case "folded":
+      return t("This tool step was folded: the prompt held at most a line about it, and its identifiers.");
     case "summarised":
-      return withRecall(
-        report,
-        t("The model saw only what summary v{version} kept of it.", { version: report.summary_version }),
+      return unquoted(
+        t("The prompt held only what summary v{version} kept of it.", { version: report.summary_version }),
       );
     default:
-      return withRecall(report, whyLeftOut(report, seq));
+      return unquoted(whyLeftOut(report, seq));
   }
 }
 
 export function whyLeftOut(report, seq) {
-  if (seq >= report.turn_seq) return t("The tool loop outgrew the budget, and its oldest steps were dropped.");
-  if (report.verbatim.some(([first]) => first < seq)) return t("A tool result cannot be sent without its call.");
-  if (!["summary", "memory"].includes(report.strategy)) {
-    return t("The “{strategy}” strategy keeps only the newest messages that fit: no summary, no recall.", report);
-  }
-  return report.summary_version
-    ? t("The budget was full, and the summary had not reached that far yet.")
-    : t("The budget was full, and no summary was ready or had room.");
-}
-
-function withRecall(report, cause) {
-  return report.strategy === "memory" ? t("{cause} Recall did not pick it for this question.", { cause }) : cause;
+  const causes = {
+    no_call: t("A tool result cannot be sent without its call."),
+    loop_over_budget: t("The tool loop outgrew the budget, and its oldest steps were dropped."),
+    summary_over_budget: t("The budget had no room for the summary that covers it."),
+    summary_pending: t("The budget was full, and no summary had reached that far yet."),
+  };
+  return (
+    causes[reasonOf(report, seq)] ??
+    t("The “{strategy}” strategy keeps only the newest messages that fit: no summary, no recall.", report)
+  );
 }

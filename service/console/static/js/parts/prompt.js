@@ -17,7 +17,7 @@ export function promptView({ messages, parts }, report) {
       { "data-tone": part, "open": part !== "recent" || held.length <= 6 },
       h(
         "summary",
-        h("b", partNames()[part]),
+        h("b", partNames()[part] ?? part),
         h(
           "span.hint",
           t("{n} message|{n} messages", { n: held.length }),

@@ -2,20 +2,21 @@
 
 import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
+import { errorText } from "./errors.js";
 
 export const empty = (title, hint, ...actions) =>
   h(".state", h("strong", title), hint && h("p", hint), actions.length > 0 && h(".row", actions));
 
 export const notice = (...content) => h(".notice", ...content);
 
-export const errorNotice = (error) => h(".notice.bad", { role: "alert" }, error.message);
+export const errorNotice = (error) => h(".notice.bad", { role: "alert" }, errorText(error));
 
 const failed = (error, retry) =>
   h(
     ".state",
     { role: "alert" },
     h("strong", t("This could not be loaded")),
-    h("p", error.message),
+    h("div", errorText(error)),
     h("button", { onclick: retry }, t("Try again")),
   );
 

@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
+import { currentRoute, updateQuery } from "../core/router.js";
 import { region } from "./states.js";
 
 /** A column is `[title, cell, classes]`: `.num` aligns right, and `.extra` is hidden on a narrow screen. */
@@ -15,16 +16,24 @@ export function table(columns, rows) {
   return h(".table", h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))));
 }
 
-/** Shows one page at a time of the list that `load(after, signal)` gives. `restart()` returns to the first. */
-export function paged(load, draw, { after, onmove = () => {} } = {}) {
-  let cursors = after ? [after] : [];
-  const move = (next) => {
+/**
+ * Shows one page at a time of the list that `load(after, signal)` gives. `restart()` returns to the first.
+ * With `inAddress`, the cursors of the pages so far stand in the address, so that Back and a reload find the page.
+ */
+export function paged(load, draw, { inAddress = false } = {}) {
+  let cursors = (inAddress && currentRoute().query.after?.split(",")) || [];
+  const move = (next, step = true) => {
     cursors = next;
-    onmove(cursors.at(-1));
+    if (inAddress) updateQuery({ after: cursors.join(",") }, { step });
+    if (step) (inAddress ? window : element.parentElement).scrollTo(0, 0);
     return element.reload();
   };
   const button = (key, label, enabled, next) =>
-    h("button", { "data-key": key, "aria-disabled": String(!enabled), "onclick": () => enabled && move(next) }, label);
+    h(
+      "button",
+      { "type": "button", "data-key": key, "aria-disabled": String(!enabled), "onclick": () => enabled && move(next) },
+      label,
+    );
   const pager = (page) =>
     h(
       ".row.end.pager",
@@ -35,5 +44,5 @@ export function paged(load, draw, { after, onmove = () => {} } = {}) {
     (signal) => load(cursors.at(-1), signal),
     (page) => [draw(page), (page.has_more || cursors.length > 0) && pager(page)],
   );
-  return Object.assign(element, { restart: () => move([]) });
+  return Object.assign(element, { restart: () => move([], false) });
 }

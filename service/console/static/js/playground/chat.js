@@ -1,110 +1,98 @@
-// A streaming chat. A failed turn stores nothing, so its words go back into the box.
+// The playground's chat. It only shows the state, so a redraw loses nothing.
 
 import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
-import { updateQuery } from "../core/router.js";
+import { action } from "../parts/actions.js";
 import { form } from "../parts/controls.js";
 import { messageBody, speaker } from "../parts/message.js";
 import { empty, errorNotice } from "../parts/states.js";
+import { replyLabels } from "../parts/turn-notes.js";
 
-const bubble = (message) => h(".bubble", { "data-role": message.role }, speaker(message), messageBody(message));
+const NEAR_END_PIXELS = 60;
 
-export function chat(state, messages, { onchange, suggestion }) {
+function bubble(message) {
+  const { turn } = message;
+  const labels = turn ? replyLabels(turn) : [];
+  if (!labels.length && message.status === "incomplete") labels.push(t("Incomplete"));
+  const figures =
+    turn && !turn.cache.hit && t("Prompt {prompt_tokens} tokens · full history {full_history_tokens}", turn.context);
+  return h(
+    ".bubble",
+    { "data-role": message.role },
+    speaker(message),
+    messageBody(message),
+    h(
+      "p.row.hint",
+      labels.map((label) => h("span.chip", label)),
+      figures || null,
+    ),
+  );
+}
+
+/** `ondraft` is called when the draft or the history changes. */
+export function chat(state, { ondraft, suggestion }) {
   const welcome = empty(
     t("Start a conversation"),
     t("Write a message, or begin with a history that is already too long for its budget."),
     suggestion,
   );
-  const log = h(
-    ".chat-log",
-    { "role": "log", "tabindex": 0, "aria-label": t("Messages") },
-    messages.length ? messages.map(bubble) : welcome,
-  );
+  const log = h(".chat-log", { "role": "log", "tabindex": 0, "aria-label": t("Messages") });
+  const streamed = h(".text", { dir: "auto" });
   const outcome = h(".outcome");
-  const button = h("button.primary", t("Send"));
   const attributes = {
     "rows": 2,
     "aria-label": t("Message"),
     "placeholder": t("Enter sends; Shift+Enter adds a line"),
   };
-  const input = h("textarea.grow", { ...attributes, oninput: () => setDraft(input.value), onkeydown }, state.draft);
-  let streaming = null;
+  const input = h("textarea.grow", { ...attributes, oninput, onkeydown });
+  // Two buttons in two places, so that a double click on one cannot land on the other.
+  const send = h("button.primary", t("Send"));
+  const stop = action(t("Stop"), () => state.reply?.stop());
+  let drawn;
 
-  function setDraft(text) {
-    if (input.value !== text) input.value = text;
-    state.draft = text;
-    onchange();
+  function oninput() {
+    state.draft = input.value;
+    ondraft();
   }
 
   function onkeydown(event) {
     // Enter also confirms a choice in a Chinese input method, and Safari marks that one only by its key code.
     if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
     event.preventDefault();
-    if (!streaming) send();
+    state.send();
   }
 
-  function keepingEndInView(change) {
-    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
-    change();
-    if (atEnd) log.scrollTop = log.scrollHeight;
+  function drawTurns({ messages, reply }) {
+    const pending = reply && [
+      bubble({ role: "user", content: reply.body.content }),
+      h(".bubble", { "data-role": "assistant", "aria-busy": "true" }, speaker({ role: "assistant" }), streamed),
+    ];
+    fill(log, messages.length || reply ? [messages.map(bubble), pending] : welcome);
+    if (input.value !== state.draft) input.value = state.draft;
+    stop.hidden = !reply;
+    send.setAttribute("aria-disabled", String(Boolean(reply)));
+    if (drawn && !reply) ondraft();
   }
 
-  async function stream(content, reply) {
-    const text = reply.querySelector(".text");
-    for await (const [name, data] of state.send(content, streaming.signal)) {
-      if (name === "error") throw new Error(data.error.message);
-      if (name === "delta") keepingEndInView(() => data.content && text.append(data.content));
-      if (name === "done") {
-        const figures = t("Prompt {prompt_tokens} tokens · full history {full_history_tokens}", data.context);
-        return keepingEndInView(() =>
-          fill(reply, speaker(data.message), messageBody(data.message), h("p.hint", figures)),
-        );
-      }
-    }
-    throw new Error(t("The service is not answering."));
+  function draw() {
+    const { reply, error } = state;
+    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < NEAR_END_PIXELS;
+    const isNew = drawn !== reply;
+    if (isNew) drawTurns(state);
+    drawn = reply;
+    fill(streamed, reply?.text);
+    const lost = t("The connection is lost. The reply goes on at the service, and will appear here once it is back.");
+    fill(outcome, reply?.isReconnecting && h(".notice.warn", { role: "status" }, lost), error && errorNotice(error));
+    if (atEnd || (isNew && reply)) log.scrollTop = log.scrollHeight;
   }
 
-  async function send() {
-    const content = input.value.trim();
-    if (!content) return;
-    const asked = bubble({ role: "user", content });
-    const reply = h(
-      ".bubble",
-      { "data-role": "assistant", "aria-busy": "true" },
-      speaker({ role: "assistant" }),
-      h(".text", { dir: "auto" }),
-    );
-    streaming = new AbortController();
-    input.value = "";
-    updateQuery({ ask: null });
-    welcome.remove();
-    fill(outcome);
-    fill(button, t("Stop"));
-    log.append(asked, reply);
-    log.scrollTop = log.scrollHeight;
-    try {
-      await stream(content, reply);
-    } catch (error) {
-      const stopped = streaming.signal.aborted;
-      if (stopped && reply.querySelector(".text").textContent) reply.append(h("span.chip", t("Incomplete")));
-      else {
-        asked.remove();
-        reply.remove();
-        input.value ||= content;
-        if (!stopped) fill(outcome, errorNotice(error));
-      }
-    }
-    streaming = null;
-    reply.removeAttribute("aria-busy");
-    fill(button, t("Send"));
-    setDraft(input.value);
-  }
-
+  state.onchange = draw;
+  draw();
   requestAnimationFrame(() => (log.scrollTop = log.scrollHeight));
   return h(
     "section.card.chat",
     log,
     outcome,
-    form(".row.composer", () => (streaming ? streaming.abort() : send()), input, button),
+    form(".row.composer", () => state.send(), input, stop, send),
   );
 }

@@ -6,16 +6,24 @@ import { dialog } from "../parts/actions.js";
 import { budgetBar } from "../parts/budget.js";
 import { historyMap } from "../parts/history-map.js";
 import { promptView } from "../parts/prompt.js";
-import { notice, errorNotice } from "../parts/states.js";
+import { errorNotice } from "../parts/states.js";
 import { STRATEGIES } from "./state.js";
 
 const descriptions = () => ({
-  tail: t("The newest messages that fit. The system prompt goes first."),
+  tail: t("The newest messages that fit. Under a prompt cap, the system prompt is dropped first."),
   system_first: t("The system prompt, then the newest messages that fit."),
   window: t("The system prompt, then the newest whole exchanges."),
   summary: t("A rolling summary, then what it does not cover yet."),
-  memory: t("The summary, and earlier words recalled for the question."),
+  memory: t("The user's own words, a summary, and what the question recalls."),
 });
+
+/** Without a summary, the strategies that use one look like a plain window. */
+function summaryNote({ strategy, summary_version, left_out }) {
+  if (summary_version || !["summary", "memory"].includes(strategy)) return null;
+  return left_out.length
+    ? t("No summary is in this prompt yet: none has been written, or it has no room.")
+    : t("Everything fits, so no summary is needed.");
+}
 
 function outcome(strategy, preview) {
   if (preview.error) return errorNotice(preview.error);
@@ -23,7 +31,7 @@ function outcome(strategy, preview) {
     dialog(t("The prompt under {strategy}", { strategy }), promptView(preview, preview.context), { wide: true });
   return [
     budgetBar(preview.context, { legend: false }),
-    historyMap(preview.context),
+    h("div", historyMap(preview.context), h("p.hint", summaryNote(preview.context))),
     h("button", { "onclick": show, "data-key": strategy }, t("Show the prompt")),
   ];
 }
@@ -35,11 +43,7 @@ export function comparison(result, inUse) {
       "article.card.strategy",
       { "aria-label": strategy, "aria-current": strategy === inUse && "true" },
       h("div", h("h3.mono", strategy), h("p.hint", descriptions()[strategy])),
-      result && outcome(strategy, result.previews[strategy]),
+      result && outcome(strategy, result[strategy]),
     );
-  return h(
-    ".sections",
-    h(".strategies", STRATEGIES.map(card)),
-    result?.pending && notice(t("Background work is under way.")),
-  );
+  return h(".strategies", STRATEGIES.map(card));
 }

@@ -9,7 +9,7 @@ import { STRATEGIES } from "./state.js";
 export function settingsPanel(state, onchange) {
   const set = (name, value) => {
     state[name] = value;
-    updateQuery({ strategy: state.strategy, budget: state.budget });
+    updateQuery({ strategy: state.strategy, budget: state.budget, cap: state.cap, model: state.model });
     onchange();
   };
   const label = h("span");
@@ -24,7 +24,7 @@ export function settingsPanel(state, onchange) {
     oninput: slide,
   });
   function describe() {
-    const text = t("Budget: {n} tokens", { n: state.budget });
+    const text = t("History budget: {n} tokens", { n: state.budget });
     fill(label, text);
     slider.setAttribute("aria-valuetext", text);
   }
@@ -41,18 +41,28 @@ export function settingsPanel(state, onchange) {
       ),
     ),
     field(
+      t("Prompt cap"),
+      h("input", {
+        type: "number",
+        min: 1,
+        value: state.cap,
+        placeholder: t("None"),
+        onchange: (event) => set("cap", event.target.value >= 1 ? Math.trunc(event.target.value) : null),
+      }),
+    ),
+    field(
       t("Model"),
       h("input", {
         value: state.model,
-        placeholder: t("The default"),
-        onchange: (event) => set("model", event.target.value.trim()),
+        placeholder: state.session?.model ?? t("The default"),
+        oninput: (event) => set("model", event.target.value.trim()),
       }),
     ),
     h(
       ".whole",
       field(
         t("System prompt"),
-        h("textarea", { rows: 2, onchange: (event) => set("system", event.target.value) }, state.system),
+        h("textarea", { rows: 2, oninput: (event) => set("system", event.target.value) }, state.system),
       ),
     ),
   );

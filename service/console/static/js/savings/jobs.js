@@ -1,18 +1,26 @@
-// Background work that is owed or failing.
+// Background work that is waiting, failing or has given up.
 
-import { get } from "../core/api.js";
+import { call, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { number, shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { link } from "../core/router.js";
+import { action } from "../parts/actions.js";
+import { jobError, jobName, retryButton } from "../parts/background.js";
 import { heading, stat, timeAgo } from "../parts/controls.js";
 import { empty, reloadSoon } from "../parts/states.js";
 import { paged, table } from "../parts/table.js";
 
-const TONES = { queued: "later", running: "verbatim", failed: "left_out" };
+const TONES = { queued: "later", running: "verbatim", postponed: "pinned", failed: "pinned", gave_up: "left_out" };
 
-function columns() {
-  const states = { queued: t("Queued"), running: t("Running"), failed: t("Failed") };
+function columns(reload) {
+  const states = {
+    queued: t("Queued"),
+    running: t("Running"),
+    postponed: t("Waiting for quota"),
+    failed: t("Failed"),
+    gave_up: t("Gave up"),
+  };
   return [
     [
       t("Session"),
@@ -23,12 +31,13 @@ function columns() {
           shortId(job.session_id),
         ),
     ],
-    [t("Job"), (job) => h("span.chip", job.kind)],
+    [t("Job"), (job) => h("span.chip", jobName(job))],
     [t("State"), (job) => h("span.badge", { "data-tone": TONES[job.state] }, states[job.state])],
-    [t("Last error"), (job) => job.error, ".wrap.muted"],
+    [t("Last error"), jobError, ".wrap"],
     [t("Failures"), (job) => number(job.failures), ".num.extra"],
-    [t("Owed since"), (job) => timeAgo(job.owed_at), ".num.muted.extra"],
-    [t("Next try"), (job) => job.state === "failed" && timeAgo(job.due_at), ".num.muted.extra"],
+    [t("Waiting since"), (job) => timeAgo(job.owed_at), ".num.muted.extra"],
+    [t("Next try"), (job) => job.error && job.due_at && timeAgo(job.due_at), ".num.muted.extra"],
+    [t("Actions"), (job) => retryButton(job, reload), ".num"],
   ];
 }
 
@@ -50,14 +59,19 @@ export function jobsView() {
       ".sections",
       h(
         ".stats",
-        stat(t("Jobs owed"), number(page.owed), t("Summaries, indexes and cache audits")),
-        stat(t("Failed"), number(page.failed), t("Retried until they succeed")),
+        stat(t("Jobs waiting"), number(page.owed), t("Summaries, indexes, profiles and cache audits")),
+        stat(t("Failed"), number(page.failed), t("Those that gave up among them")),
+        stat(t("Gave up"), number(page.gave_up), t("They wait for a retry")),
       ),
       h(
         "section.card",
-        heading(t("Jobs"), onlyFailed),
+        heading(
+          t("Jobs"),
+          onlyFailed,
+          page.failed > 0 && action(t("Retry all"), () => call("POST", "admin/jobs/retry").then(list.reload)),
+        ),
         page.data.length
-          ? table(columns(), page.data)
+          ? table(columns(list.reload), page.data)
           : empty(t("Nothing is waiting"), t("A job leaves this list when it succeeds.")),
       ),
     );

@@ -18,7 +18,7 @@ export function savingsPage(query) {
     h(".page-head", h("h1", t("Savings"))),
     h(
       ".savings",
-      tabbed(tabs, query.tab, (tab) => updateQuery({ tab })),
+      tabbed(tabs, query.tab, (tab) => updateQuery({ tab, after: null })),
     ),
   ];
 }

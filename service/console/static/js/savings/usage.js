@@ -5,12 +5,13 @@ import { debounced, h } from "../core/dom.js";
 import { compact, money, number, share, utcDay } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { link, updateQuery, currentRoute } from "../core/router.js";
-import { heading, select, stat } from "../parts/controls.js";
+import { heading, searchField, select, stat, userLink } from "../parts/controls.js";
 import { empty, notice, region } from "../parts/states.js";
 import { table } from "../parts/table.js";
 import { causeNames, dailyChart } from "./daily.js";
 
 const PERIODS = [7, 30, 90];
+const TOP_USERS = 10;
 const DAY = 86_400_000;
 
 const lastDays = (count) =>
@@ -37,8 +38,16 @@ function figures({ spent, baseline, saved, cache_hits }, cache, jobs) {
       money(spent.cost),
       t("{tokens} tokens in {calls} calls", { tokens: compact(spent.tokens), calls: spent.calls }),
     ),
+    stat(
+      t("Provider's prefix cache"),
+      share(spent.cached_tokens / (spent.input_tokens || 1)),
+      t("{read} tokens read · {written} written", {
+        read: compact(spent.cached_tokens),
+        written: compact(spent.cache_write_tokens),
+      }),
+    ),
     stat(t("Cache hits"), number(cache_hits), to("cache", t("{n} entry|{n} entries", { n: cache.entries }))),
-    stat(t("Jobs owed"), number(jobs.owed), to("jobs", t("{n} failed", { n: jobs.failed }))),
+    stat(t("Jobs waiting"), number(jobs.owed), to("jobs", t("{n} failed", { n: jobs.failed }))),
   );
 }
 
@@ -71,6 +80,19 @@ function byDay(rows) {
   return h("section.card.days", heading(t("By day")), table(columns, rows));
 }
 
+/** A name may be used in several tenants, so without one it leads to the sessions of all. */
+function byUser(rows, tenant) {
+  const user = ({ id }) =>
+    tenant ? userLink({ tenant, user: id }) : h("a", { href: link("sessions", { user: id }) }, id);
+  const columns = [
+    [t("User"), user, ".clip"],
+    [t("Calls"), (row) => number(row.spent.calls), ".num.extra"],
+    [t("Tokens"), (row) => number(row.spent.tokens), ".num"],
+    [t("Spent"), (row) => money(row.spent.cost), ".num"],
+  ];
+  return h("section.card", heading(t("Users who spent most")), table(columns, rows));
+}
+
 export function usageView() {
   const { days, unit, tenant } = currentRoute().query;
   const choices = { days: PERIODS.includes(Number(days)) ? days : 30, unit, tenant };
@@ -81,11 +103,16 @@ export function usageView() {
       get("admin/usage", { since: period[0], tenant: choices.tenant }, { signal }),
       get("admin/cache", { limit: 1, tenant: choices.tenant }, { signal }),
       get("admin/jobs", { limit: 1 }, { signal }),
+      get(
+        "admin/usage",
+        { since: period[0], tenant: choices.tenant, group_by: "user", sort: "tokens", limit: TOP_USERS },
+        { signal },
+      ),
     ]);
     return [period, ...answers];
   }
 
-  function draw([period, { data, totals }, cache, jobs]) {
+  function draw([period, { data, totals }, cache, jobs, users]) {
     const unpriced = totals.spent.unpriced_calls;
     return h(
       ".sections",
@@ -99,7 +126,11 @@ export function usageView() {
       data.length
         ? [
             dailyChart(period, data, choices.unit === "cost" ? "cost" : "tokens"),
-            h(".pair", byCause(totals), byDay(data)),
+            h(
+              ".pair",
+              h(".sections", byCause(totals), users.data.length > 0 && byUser(users.data, choices.tenant)),
+              byDay(data),
+            ),
           ]
         : h(".card", empty(t("No model was called in this period"))),
     );
@@ -131,13 +162,7 @@ export function usageView() {
         set("unit"),
         { "aria-label": t("Unit") },
       ),
-      h("input", {
-        "type": "search",
-        "value": tenant,
-        "placeholder": t("All tenants"),
-        "aria-label": t("Tenant"),
-        "oninput": (event) => set("tenant")(event.target.value),
-      }),
+      searchField(t("All tenants"), tenant, set("tenant")),
     ),
     report,
   );

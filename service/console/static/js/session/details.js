@@ -5,14 +5,8 @@ import { dateTime } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { link } from "../core/router.js";
 import { surfaceNames } from "../pages/sessions.js";
-import { heading } from "../parts/controls.js";
+import { facts, heading, userLink } from "../parts/controls.js";
 import { collapsible } from "../parts/message.js";
-
-const facts = (pairs) =>
-  h(
-    "dl.facts",
-    pairs.map(([name, value]) => [h("dt", name), h("dd", value)]),
-  );
 
 const raw = (values, prefix = "") =>
   Object.entries(values).map(([key, value]) => [h("code", prefix + key), h("code", JSON.stringify(value))]);
@@ -26,9 +20,11 @@ export function details(session) {
     h("a.mono", { href: link(`sessions/${session.parent_id}`, { message: session.fork_seq }) }, session.parent_id);
   const origin = [
     [t("Tenant"), sharing("tenant")],
-    [t("User"), sharing("user")],
+    [t("User"), session.user && userLink(session)],
     [t("Model"), sharing("model")],
     ["API", surfaceNames()[session.surface]],
+    ["ID", h("span.mono", session.id)],
+    [t("External id"), session.external_id],
     [t("Created"), dateTime(session.created_at)],
     [t("Forked from"), parent],
   ];

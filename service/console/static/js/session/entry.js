@@ -6,8 +6,8 @@ import { dateTime } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { updateQuery, redraw } from "../core/router.js";
 import { action, dialog, toast } from "../parts/actions.js";
-import { badge, explain, markOf, passagesOf } from "../parts/marks.js";
-import { messageBody, speaker, textOf } from "../parts/message.js";
+import { badge, explain, markNames, markOf, spansSent } from "../parts/marks.js";
+import { coversAll, messageBody, speaker, textOf } from "../parts/message.js";
 import { fork } from "./header.js";
 
 export class Entry {
@@ -38,6 +38,9 @@ export class Entry {
   draw() {
     const [message, { turn }] = [this.#message, this.#chosen];
     const mark = turn.context && markOf(turn, this.seq);
+    const spans = mark && spansSent(turn, this.seq);
+    const partly = Boolean(spans) && !coversAll(message, spans);
+    const label = partly && mark !== "clipped" ? t("{mark}, in part", { mark: markNames()[mark] }) : undefined;
     this.element.dataset.tone = mark ?? "later";
     this.element.classList.toggle("open", this.#open);
     fill(
@@ -49,11 +52,10 @@ export class Entry {
         h("span.hint.grow", `#${this.seq} · ${t("{n} token|{n} tokens", { n: message.tokens })}`),
         message.status === "incomplete" && h("span.chip", t("Incomplete")),
         message.pinned && mark !== "pinned" && h("span.chip", t("Pinned now")),
-        turn.context?.clipped.includes(this.seq) && h("span.chip", t("Clipped")),
-        mark && badge(mark),
+        mark && badge(mark, label),
       ),
-      messageBody(message, mark === "recalled" ? passagesOf(turn.context, this.seq) : []),
-      this.#open && h(".why", mark && h("p", explain(turn, this.seq)), this.#actions()),
+      messageBody(message, partly ? spans : []),
+      this.#open && h(".why", mark && h("p", explain(turn, this.seq, partly && spans.length > 0)), this.#actions()),
     );
   }
 
@@ -90,6 +92,9 @@ export class Entry {
         "p",
         t("It is erased for good: here, in every fork that shares it, and from summaries, the index and the cache."),
       ),
+      this.seq <= this.#session.fork_seq &&
+        h(".notice.warn", t("This message is shared with the original session, which loses it too.")),
+      h("p", t("Replies that repeat its words are not erased. Search for them afterwards.")),
     ];
     if (!(await dialog(t("Erase message #{seq}?", { seq: String(this.seq) }), content, { yes: t("Erase") }))) return;
     await sessionApi(this.#session).own("DELETE", `/messages/${this.#message.id}`);

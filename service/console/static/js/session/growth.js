@@ -4,7 +4,7 @@ import { sessionApi } from "../core/api.js";
 import { debounced, fill, h, percent, svg } from "../core/dom.js";
 import { dateTime, number, share } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { toast } from "../parts/actions.js";
+import { toastError } from "../parts/actions.js";
 import { heading } from "../parts/controls.js";
 import { plot, roundUp } from "../parts/plot.js";
 import { region } from "../parts/states.js";
@@ -36,10 +36,7 @@ function chart(points, chosen) {
   const cursor = h("i.cursor");
   const readout = h("ul.legend");
 
-  const choose = debounced(
-    () => chosen.at(points[slider.value].seq).catch((error) => toast(error.message, { bad: true })),
-    120,
-  );
+  const choose = debounced(() => chosen.at(points[slider.value].seq).catch(toastError), 120);
   // An unseen slider over the plot gives it dragging, touch and arrow keys.
   const slider = h("input", {
     "type": "range",

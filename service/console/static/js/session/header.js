@@ -4,8 +4,9 @@ import { sessionApi } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { go, link } from "../core/router.js";
+import { go, link, linkBack } from "../core/router.js";
 import { action, copyButton, dialog, toast } from "../parts/actions.js";
+import { userLink } from "../parts/controls.js";
 
 export async function fork(session, through_seq) {
   const made = await sessionApi(session).own("POST", "/fork", { body: { through_seq } });
@@ -29,6 +30,7 @@ export function header(session) {
     session.model,
     t("{n} message|{n} messages", { n: session.last_seq }),
     t("{n} token|{n} tokens", { n: session.history_tokens }),
+    session.paused && t("paused"),
     session.parent_id && t("forked at #{seq}", { seq: String(session.fork_seq) }),
   ];
   return h(
@@ -36,12 +38,12 @@ export function header(session) {
     h(
       ".grow",
       h(
-        "h1",
-        h("a.muted", { href: link("sessions") }, t("Sessions")),
+        "h1.one-line",
+        h("a.muted", { href: linkBack("sessions") }, t("Sessions")),
         h("span.muted", " / "),
-        session.user ?? shortId(session.id),
+        session.title ?? shortId(session.id),
       ),
-      h("p.muted", facts.filter(Boolean).join(" · ")),
+      h("p.muted", session.user && [userLink(session), " · "], facts.filter(Boolean).join(" · ")),
     ),
     h(
       ".row",

@@ -39,11 +39,12 @@ function layout(session, chosen, query) {
   };
   const chart = growth(session, chosen);
   const report = overview(chosen, showMessage);
+  let summaryTab;
   const tabs = tabbed(
     {
       overview: [t("Overview"), () => [report, chart]],
       prompt: [t("Prompt"), () => sentPrompt(session, chosen)],
-      summary: [t("Summary"), () => summaries(session, chosen)],
+      summary: [t("Summary"), () => (summaryTab ??= summaries(session, chosen, showMessage))()],
       details: [t("Details"), () => details(session)],
     },
     query.tab,

@@ -11,6 +11,7 @@ const caveatTexts = () => ({
   summary_gone: t("The summary that it used has been erased."),
   system_changed: t("Its system prompt was given for that call alone, or has changed since."),
   background: t("Its background was never stored."),
+  history_tool: t("This is its first prompt. What the model then looked up in the history is not shown."),
   model_unavailable: t("Its model is not available, so the provider's formatting is not applied."),
 });
 

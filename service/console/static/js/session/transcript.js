@@ -3,7 +3,7 @@
 import { sessionApi } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { t } from "../core/i18n.js";
-import { toast } from "../parts/actions.js";
+import { toastError } from "../parts/actions.js";
 import { empty, errorNotice } from "../parts/states.js";
 import { Entry } from "./entry.js";
 
@@ -88,9 +88,7 @@ export class Transcript {
     const order = ["desc", "asc"].find((side) => near[side] && this.#more[side]);
     if (!order || this.#loading) return;
     const edge = this.#entries.at(order === "desc" ? 0 : -1);
-    const page = await this.#latestOnly(this.#page(order, edge.seq)).catch((error) =>
-      toast(error.message, { bad: true }),
-    );
+    const page = await this.#latestOnly(this.#page(order, edge.seq)).catch(toastError);
     if (!page) return;
     const before = edge.element.offsetTop - this.element.scrollTop;
     this.#more[order] = page.more;

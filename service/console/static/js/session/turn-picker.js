@@ -1,6 +1,7 @@
 // Names the chosen turn, and steps to its neighbours.
 
 import { fill, h } from "../core/dom.js";
+import { withDraft } from "../core/drafts.js";
 import { dateTime } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { action, toast } from "../parts/actions.js";
@@ -19,6 +20,7 @@ export function turnPicker(chosen) {
       "aria-label": label,
       "data-key": "ask",
     });
+    withDraft(`ask:${chosen.sessionId}`, input);
     return form(
       ".row.asking",
       () => chosen.next(input.value.trim()),

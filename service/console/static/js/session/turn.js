@@ -13,6 +13,7 @@ export class ChosenTurn {
   #latest = 0;
 
   constructor(session) {
+    this.sessionId = session.id;
     this.#api = sessionApi(session);
   }
 
