@@ -194,6 +194,8 @@ async def main(only: str, model_url: str) -> bool:
                     clean = figures.startswith("4")
             print(f"| {name} | {path} | {len(body) / MIB:.1f} | {figures} |{'' if good else ' FAILED'}", flush=True)
             passed &= good
+            if not good:
+                print(*re.findall(r".*(?:Error|error).*", server.output)[:3], sep="\n", file=sys.stderr)
             if not clean:  # What was stored would weigh on the next body's figures.
                 server.kill()
                 server = None

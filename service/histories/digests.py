@@ -38,23 +38,29 @@ class Digests:
     digest: str
     marks: list[Mark] = field(default_factory=list)
     _count: int = 0
-    _step: list[bytes] = field(default_factory=list)
+    _step: hashlib.blake2b = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._step = _hasher(self.seed.encode())
 
     def extend(self, messages: Iterable[Message]) -> "Digests":
         for message in messages:
             form, before = canonical_form(message), self.digest
             self.digest = digest_of(before.encode() + form)
             if message["role"] == "assistant":
-                step = digest_of(b"".join((self.seed.encode(), *self._step)))
-                self.marks.append(Mark(self._count, self.digest, before, step))
-                self._step = []
-            self._step.append(form)
+                self.marks.append(Mark(self._count, self.digest, before, self._step.hexdigest()))
+                self._step = _hasher(self.seed.encode())
+            self._step.update(form)
             self._count += 1
         return self
 
 
 def digest_of(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=16).hexdigest()
+    return _hasher(data).hexdigest()
+
+
+def _hasher(data: bytes) -> hashlib.blake2b:
+    return hashlib.blake2b(data, digest_size=16)
 
 
 def has_unseen_text(message: Message) -> bool:

@@ -1,7 +1,6 @@
 """Turns a stream of records into sessions: all of them or none."""
 
 import asyncio
-import io
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -129,7 +128,7 @@ class Import:
         await sweep_imports(self._services.database)
         try:
             async for lines in _batches(body, self._settings.max_body_bytes):
-                await self._take(await offload_if_large(sum(map(len, lines)), partial(self._parse, lines)))
+                await self._take(await offload_if_large(len(lines) + sum(map(len, lines)), partial(self._parse, lines)))
             await self._finish_draft()
             if not self._ids:
                 raise InvalidRequest("There is no session to import.", code=BadLine.code)
@@ -231,20 +230,24 @@ class Import:
 
 async def _batches(body: AsyncIterator[bytes], longest_line: int) -> AsyncIterator[list[bytes]]:
     """Whole lines, a short transaction's worth at a time."""
-    batch: list[bytes] = []
-    line, size = bytearray(), 0
+    too_long = TooLarge(f"A message is larger than {longest_line} bytes (LONGTALK_MAX_BODY_BYTES).")
+
+    def split(text: bytearray) -> list[bytes]:
+        lines = bytes(text).split(b"\n")
+        if max(map(len, lines)) > longest_line:
+            raise too_long
+        return lines
+
+    pending = bytearray()
     async for chunk in body:
-        for piece in io.BytesIO(chunk):
-            line += piece
-            if len(line) > longest_line:
-                raise TooLarge(f"A message is larger than {longest_line} bytes (LONGTALK_MAX_BODY_BYTES).")
-            if line.endswith(b"\n"):
-                batch.append(bytes(line))
-                line, size = bytearray(), size + len(line)
-            if size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-    yield [*batch, bytes(line)]
+        pending += chunk
+        if len(pending) >= _BATCH_BYTES and b"\n" in chunk:
+            lines = split(pending)
+            pending = bytearray(lines.pop())
+            yield lines
+        elif len(pending) > longest_line + _BATCH_BYTES:
+            raise too_long
+    yield split(pending)
 
 
 def _sorted_pins(head: SessionRecord) -> list[Pin]:
