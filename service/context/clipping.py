@@ -176,9 +176,9 @@ class _MessageClipper:
     def _call(self, call: dict[str, Any], chars: int) -> dict[str, Any]:
         if function := call.get("function"):
             return call | {"function": self._function(function, chars)}
-        if custom := call.get("custom"):
+        if isinstance(custom := call.get("custom"), dict):
             return call | {
-                "custom": custom | {"input": prose_excerpt(custom.get("input") or "", chars, self._seq).text}
+                "custom": custom | {"input": prose_excerpt(str(custom.get("input") or ""), chars, self._seq).text}
             }
         return call
 

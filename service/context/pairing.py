@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from service.context.clipping import counted
-from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of
+from service.conversation.messages import RESULT_ROLES, Message, StoredMessage
 from service.tokens.counter import TokenCounter
 
 INTERRUPTED = "[interrupted: no result]"
@@ -16,45 +16,39 @@ def pair(messages: Sequence[StoredMessage], counter: TokenCounter) -> tuple[list
     """
     paired: list[StoredMessage] = []
     orphans: list[int] = []
-    awaited: list[Message] = []
+    awaited: list[str | None] = []
+    caller: Message = {}
     for message in messages:
         body = message.body
-        if len(body) == 2 and not awaited and "content" in body and body["role"] != "tool":
-            paired.append(message)
-            continue
         role = body["role"]
-        if role in RESULT_ROLES and _answers(body, awaited):
-            paired.append(message)
+        if role in RESULT_ROLES and (call_id := body.get("tool_call_id") if role == "tool" else None) in awaited:
+            awaited.remove(call_id)
         elif role == "tool":
             orphans.append(message.seq)
+            continue
         else:
             if awaited:
-                paired += _stand_ins(awaited, paired[-1], counter)
-            paired.append(message)
-            awaited = _awaited_by(body) if role == "assistant" else []
+                paired += _stand_ins(caller, awaited, paired[-1], counter)
+            caller, awaited = body, _call_ids(body) if role == "assistant" else []
+        paired.append(message)
     if awaited:
-        paired += _stand_ins(awaited, paired[-1], counter)
+        paired += _stand_ins(caller, awaited, paired[-1], counter)
     return paired, orphans
 
 
-def _awaited_by(body: Message) -> list[Message]:
-    return [
-        {"role": "function", "name": call.name} if call.id is None else {"role": "tool", "tool_call_id": call.id}
-        for call in calls_of(body)
-    ]
+def _call_ids(body: Message) -> list[str | None]:
+    """None stands for a legacy call, which has no id."""
+    if calls := body.get("tool_calls"):
+        return [call.get("id") for call in calls]
+    return [None] if body.get("function_call") else []
 
 
-def _answers(result: Message, awaited: list[Message]) -> bool:
-    """Strike out the awaited result that this one is, if any."""
-    for index, each in enumerate(awaited):
-        if each["role"] == result["role"] and each.get("tool_call_id") == result.get("tool_call_id"):
-            del awaited[index]
-            return True
-    return False
-
-
-def _stand_ins(awaited: list[Message], last: StoredMessage, counter: TokenCounter) -> list[StoredMessage]:
-    results = [counted(each | {"content": INTERRUPTED}, counter) for each in awaited]
+def _stand_ins(
+    caller: Message, awaited: list[str | None], last: StoredMessage, counter: TokenCounter
+) -> list[StoredMessage]:
+    legacy = {"role": "function", "name": (caller.get("function_call") or {}).get("name")}
+    bodies = [legacy if each is None else {"role": "tool", "tool_call_id": each} for each in awaited]
+    results = [counted(body | {"content": INTERRUPTED}, counter) for body in bodies]
     return [
         StoredMessage(last.owner, last.seq, each.body, each.tokens, last.counter, last.created_at) for each in results
     ]

@@ -98,7 +98,9 @@ def calls_of(message: Message) -> list[CallMade]:
     if legacy := message.get("function_call"):
         made.append((None, legacy))
     return [
-        CallMade(call_id, each.get("name") or "", each.get("arguments") or each.get("input") or "")
+        CallMade(call_id, str(each.get("name") or ""), str(each.get("arguments") or each.get("input") or ""))
+        if isinstance(each, dict)
+        else CallMade(call_id, "", "")
         for call_id, each in made
     ]
 

@@ -31,6 +31,7 @@ class ContextOptions(_FrozenOptions):
         (), max_length=100, fail_fast=True, description="A new message that holds one of these is pinned."
     )
     notice_preferences: bool = Field(True, description="Pin standing wishes about format and language.")
+    history_tool: bool = Field(False, description="Offer the model a tool to search and reread the history.")
 
     @property
     def summarises(self) -> bool:

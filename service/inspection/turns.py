@@ -17,7 +17,7 @@ from service.storage.database import AnyRow
 from service.storage.schema import turns
 from service.turns.records import system_mark
 
-Caveat = Literal["erased", "summary_gone", "system_changed", "background", "model_unavailable"]
+Caveat = Literal["erased", "summary_gone", "system_changed", "background", "history_tool", "model_unavailable"]
 
 SYSTEM_PLACEHOLDER = "[this turn's system prompt is not stored]"
 
@@ -91,6 +91,7 @@ class Inspector:
             "summary_gone": report["tokens"]["summary"] and not summary,
             "system_changed": report["tokens"]["system"] and not same_system,
             "background": report["tokens"]["background"],
+            "history_tool": report.get("history_tool", {}).get("lookups"),
             "model_unavailable": shaped is None,
         }
         return PastPrompt(

@@ -21,6 +21,8 @@ from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
 from service.conversation.sessions import MAX_PINS, Pin, Session, now
 from service.conversation.settings import Settings
+from service.history_tool.lookups import HistoryReader
+from service.history_tool.tool import with_history_tool
 from service.providers.model import Model
 from service.providers.models import Models
 from service.recall.memory import Memory
@@ -55,6 +57,10 @@ class Draft:
     pins: tuple[Pin, ...]
     prompt: Prompt
     call: Call
+    inputs: PromptInputs
+    """What the prompt was built from."""
+    history_reader: HistoryReader | None
+    """Given if the model is offered the history tool."""
 
 
 class Composer:
@@ -114,7 +120,7 @@ class Composer:
             new=asked,
             pinned=pinned,
             background=request.background,
-            params=request.params,
+            params=with_history_tool(request.params) if context.history_tool else request.params,
             history_tokens=history_tokens,
             keep_unsummarised=request.keep_unsummarised,
         )
@@ -125,14 +131,19 @@ class Composer:
         call = Call(
             prompt.messages,
             prompt.tokens,
-            request.params,
+            dict(inputs.params),
             request.output_cap,
             counter.name,
             prompt.part_ends,
             new_messages=len(asked),
             conversation=_conversation_key(session, request),
         )
-        return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call)
+        reader = None
+        if context.history_tool:
+            reader = HistoryReader(
+                self._recent.log, self._memory, session, arrived, context.recall_scope == "user", counter
+            )
+        return Draft(model, counter, options, system, recent, earlier, new, pins, prompt, call, inputs, reader)
 
     async def _with_memory(
         self,

@@ -52,6 +52,10 @@ class Generation:
         """All that a turn which got no reply is billed for."""
         return self._draft.call.discarded + ([self.so_far().usage] if self.begun else [])
 
+    def total_usage(self, last: Usage) -> Usage:
+        """Of all the calls that went into the reply, given that of the last."""
+        return last
+
     def so_far(self, finish_reason: str = DROPPED) -> Reply:
         return self._reply or self._assembled(finish_reason)
 

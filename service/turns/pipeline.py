@@ -16,7 +16,7 @@ from typing import Any
 from service.cache.keys import CacheRequest
 from service.cache.responses import CacheOutcome, ResponseCache
 from service.conversation.errors import Conflict, LongtalkError, Unavailable, UpstreamOverflow
-from service.conversation.messages import NewMessage, StoredMessage, body_of, text_of
+from service.conversation.messages import PRIVATE_FIELD, NewMessage, StoredMessage, body_of, text_of
 from service.conversation.replies import Usage
 from service.conversation.sessions import Caller, Session
 from service.conversation.settings import Settings
@@ -34,6 +34,7 @@ from service.turns.composer import Composer, Draft, pins_after
 from service.turns.counting import numbered
 from service.turns.fallbacks import Fallbacks
 from service.turns.generation import CANCELLED, DROPPED, Generation, as_chunks, unless_gone
+from service.turns.lookup_rounds import LookupRounds
 from service.turns.metrics import Metrics
 from service.turns.records import insert_turn
 from service.turns.requests import Answer, ClientGone, Listener, Opening, TurnRequest, usage_view
@@ -198,9 +199,9 @@ class Turns:
         answer = Answer(
             session_id=session.id,
             model=draft.model.name,
-            message=messages[-1].view(),
+            message={key: value for key, value in messages[-1].view().items() if key != PRIVATE_FIELD},
             finish_reason=reply.finish_reason,
-            usage=usage_view(Usage() if hit else reply.usage),
+            usage=usage_view(Usage() if hit else generation.total_usage(reply.usage)),
             logprobs=reply.logprobs,
             cache=outcome.report,
             early_stop=generation.early_stop,
@@ -230,7 +231,8 @@ class Turns:
                 if listener.begin:
                     seq = session.last_seq + len(draft.earlier) + len(draft.new) + 1
                     listener.begin(Opening(session.id, seq, draft.model.name, draft.prompt.report, session.epoch))
-                generation = Generation(draft, listener)
+                reader = draft.history_reader
+                generation = LookupRounds(draft, listener, reader) if reader else Generation(draft, listener)
                 outcome = await self._reply(caller, session, request, draft, generation, listener)
             except (LongtalkError, ClientGone) as error:
                 if generation:

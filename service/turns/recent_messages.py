@@ -33,7 +33,7 @@ _MAX_OPENING_MESSAGES = 8
 
 class RecentMessageCache:
     def __init__(self, settings: Settings, log: MessageLog) -> None:
-        self._log = log
+        self.log = log
         self._held: LRUCache[str, LogView] = LRUCache(settings.session_cache_mb * 2**20, getsizeof=LogView.nbytes)
 
     async def load(self, session: Session, counter: TokenCounter, *, history: int, prompt: int) -> LogView:
@@ -42,7 +42,7 @@ class RecentMessageCache:
         Of a longer tool loop, it holds the user's message and the newest steps. It holds no more than that, so that
         warm and cold replicas build the same prompt.
         """
-        reader = _Reader(self._log, session, counter, await self._caught_up(session, counter))
+        reader = _Reader(self.log, session, counter, await self._caught_up(session, counter))
         wanted = await reader.ranges_ending_at(session.last_seq, prompt, one_exchange=True)
         if wanted[0][0] > 1:
             wanted += await reader.ranges_ending_at(wanted[0][0] - 1, history, one_exchange=False)
@@ -66,7 +66,7 @@ class RecentMessageCache:
         if view.counter != counter.name:
             view = view.recounted(counter.name, await recounted(view.messages, counter))
         if behind:
-            newer = await self._log.read(session, after=view.last_seq, limit=behind)
+            newer = await self.log.read(session, after=view.last_seq, limit=behind)
             view = view.with_range(view.last_seq + 1, session.last_seq, await recounted(newer, counter))
         return view
 
@@ -74,7 +74,7 @@ class RecentMessageCache:
         seqs = {pin.seq for pin in session.pins}
         if seqs == view.pinned.keys():
             return view
-        loaded = await recounted(await self._log.at(session, seqs - view.pinned.keys()), counter)
+        loaded = await recounted(await self.log.at(session, seqs - view.pinned.keys()), counter)
         kept = {seq: message for seq, message in view.pinned.items() if seq in seqs}
         return replace(view, pinned=kept | {message.seq: message for message in loaded})
 
