@@ -122,7 +122,7 @@ class Lab:
     @asynccontextmanager
     async def _other(self, key: str) -> AsyncIterator[System]:
         name, module, log_table, rows_a_turn = _SERVERS[key]
-        python = await asyncio.to_thread(_peer_python, key) if key in PEERS else sys.executable
+        python = await asyncio.to_thread(peer_python, key) if key in PEERS else sys.executable
         port, url = free_port(), self._database()
         command = [python, "-m", "uvicorn", f"benchmarks.speed.servers.{module}:app", *_UVICORN.split()]
         command += ["--port", str(port), "--timeout-keep-alive", "75"]
@@ -170,7 +170,7 @@ def _clean_environment() -> dict[str, str]:
     return kept | {"PYTHONPATH": str(ROOT)}
 
 
-def _peer_python(name: str) -> str:
+def peer_python(name: str) -> str:
     """The peer's own environment, made again whenever its pinned versions change."""
     pins, home = Path(__file__).parent / "servers" / f"{name}.txt", ROOT / ".tools" / "peers" / name
     python, installed = str(home / "bin" / "python"), home / pins.name
