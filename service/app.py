@@ -35,6 +35,7 @@ from service.storage.migrate import migrate
 from service.storage.redis_client import open_redis
 from service.storage.sessions import Sessions
 from service.storage.staging import sweep_imports
+from service.storage.user_tokens import UserTokens
 from service.summaries.store import SummaryStore
 from service.summaries.summariser import Summariser
 from service.turns.committer import Committer
@@ -69,6 +70,8 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         queue = Queue(redis_client)
         stack.push_async_callback(queue.aclose)
 
+        keys = Keys(settings, database)
+        user_tokens = UserTokens(database, keys)
         log = MessageLog(database)
         sessions = Sessions(database, log)
         idempotency = IdempotencyStore(settings, database)
@@ -105,6 +108,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         periodic = (
             partial(sweep_imports, database),
             idempotency.expire,
+            user_tokens.expire,
             partial(expire_background, settings, database),
             partial(eraser.erase_expired, settings),
             memory.maintain,
@@ -117,7 +121,8 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             redis=redis_client,
             queue=queue,
             jobs=jobs,
-            keys=Keys(settings, database),
+            keys=keys,
+            user_tokens=user_tokens,
             allowances=allowances,
             log=log,
             sessions=sessions,

@@ -1,6 +1,6 @@
 """The running parts of Longtalk, as `service.app` wires them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from service.cache.responses import ResponseCache
 from service.conversation.settings import Settings
@@ -37,6 +37,7 @@ class Services:
     queue: Queue
     jobs: Jobs
     keys: Keys
+    user_tokens: UserTokens
     allowances: Allowances
     log: MessageLog
     sessions: Sessions
@@ -55,7 +56,3 @@ class Services:
     turns: Turns
     histories: Histories
     worker: Worker
-    user_tokens: UserTokens = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "user_tokens", UserTokens(self.database, self.keys))

@@ -7,6 +7,7 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 
 from service.api.json_response import Json
+from service.api.permissions import open_to_users
 from service.api.routing import ApiRequest, OldestFirst, Page, make_router, page_of
 from service.api.shapes import Deleted, examples
 from service.conversation.messages import message_id
@@ -15,6 +16,8 @@ from service.profiles.entries import Entry, Topic
 from service.profiles.transfer import EntryText
 
 router = make_router("Profiles", "/v1")
+
+_WITH_PERMISSION = open_to_users("text", "topic", permission="profile")
 
 
 class EntryIn(ClosedShape):
@@ -60,7 +63,7 @@ def _view(entry: Entry, user: str) -> dict[str, Any]:
     return {name: getattr(entry, name) for name in shown} | {"user": user, "source": source}
 
 
-@router.get("/users/{user:path}/profile", response_model=Page[EntryOut])
+@router.get("/users/{user:path}/profile", response_model=Page[EntryOut], openapi_extra=_WITH_PERMISSION)
 async def list_profile(
     request: ApiRequest,
     user: Name,
@@ -72,20 +75,20 @@ async def list_profile(
     return page_of([_view(each, user) for each in found], paging)
 
 
-@router.post("/users/{user:path}/profile", status_code=201, response_model=EntryOut)
+@router.post("/users/{user:path}/profile", status_code=201, response_model=EntryOut, openapi_extra=_WITH_PERMISSION)
 async def add_profile_entry(request: ApiRequest, user: Name, body: EntryIn) -> Json:
     entry = await request.services.profiles.store.add(request.caller.tenant, user, body.text, body.topic)
     return Json(_view(entry, user), 201)
 
 
-@router.patch("/users/{user:path}/profile/{entry_id}", response_model=EntryOut)
+@router.patch("/users/{user:path}/profile/{entry_id}", response_model=EntryOut, openapi_extra=_WITH_PERMISSION)
 async def correct_profile_entry(request: ApiRequest, user: Name, entry_id: str, body: CorrectionIn) -> Json:
     """Change only what is given. An entry that had been replaced becomes current again."""
     store = request.services.profiles.store
     return Json(_view(await store.correct(request.caller.tenant, user, entry_id, body.text, body.topic), user))
 
 
-@router.delete("/users/{user:path}/profile/{entry_id}", response_model=Deleted)
+@router.delete("/users/{user:path}/profile/{entry_id}", response_model=Deleted, openapi_extra=_WITH_PERMISSION)
 async def remove_profile_entry(request: ApiRequest, user: Name, entry_id: str) -> Json:
     """The message that it quotes stays, and can still be recalled. An entry that it had replaced stays replaced."""
     await request.services.profiles.store.remove(request.caller.tenant, user, entry_id)
