@@ -74,11 +74,11 @@ async def _record_all(file: Path, name: str | None, cap: int, temperature: float
     from rich.progress import track
 
     from service.conversation.settings import load_settings
-    from service.evaluation.early_stop import Question, record
+    from service.evaluation.early_stop import QuestionRow, record
     from service.evaluation.rows import read_rows
     from service.providers.models import Models
 
-    questions = list(read_rows(file, Question))
+    questions = list(read_rows(file, QuestionRow))
     if not questions:
         raise InvalidRequest(f"{file} holds no questions.")
     async with aclosing(Models(load_settings())) as models:

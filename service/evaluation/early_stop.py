@@ -16,7 +16,7 @@ from service.early_stop.rule import EarlyStop, estimate_saving
 from service.providers.model import Model
 
 
-class Question(BaseModel):
+class QuestionRow(BaseModel):
     question: str = Field(min_length=1)
     answers: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
     """A reply is right if it holds any of these."""
@@ -32,7 +32,7 @@ class Question(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    question: Question
+    question: QuestionRow
     chunks: list[Chunk]
     cap: int
 
@@ -75,7 +75,7 @@ class Score:
         return sum(each.credited_tokens for each in self.outcomes) / self.whole_tokens
 
 
-async def record(model: Model, question: Question, cap: int, temperature: float) -> Recording:
+async def record(model: Model, question: QuestionRow, cap: int, temperature: float) -> Recording:
     system: list[Message] = [{"role": "system", "content": question.system}] if question.system else []
     messages = [*system, {"role": "user", "content": question.question}]
     params = {"logprobs": True, "temperature": temperature}

@@ -16,14 +16,14 @@ _SESSIONS_A_PAGE = 200
 
 
 async def export_session(services: Services, session: Session, added: Sequence[Entry] = ()) -> AsyncIterator[bytes]:
-    """A fork comes out whole, with the messages that it shares. `added` are profile entries with no source."""
+    """One session's records; a fork's include the messages that it shares. `added` are entries with no source."""
     yield as_line({"session": await _head(services, session) | await _profile(services, session, added)})
     async for batch in services.log.batches(session):
         yield b"".join(as_line({"message": _message(each)}) for each in batch)
 
 
 async def export_tenant(services: Services, tenant: str, user: str | None) -> AsyncIterator[bytes]:
-    """The profile entries that were added by hand go with their user's first session, or with an empty one."""
+    """Every session's records. Profile entries added by hand go with their user's first, or with an empty one."""
     store, after = services.profiles.store, None
     unwritten = {each for each in await store.users_with_added_entries(tenant) if user in (None, each)}
 
@@ -54,7 +54,7 @@ async def _profile(services: Services, session: Session, added: Sequence[Entry])
 
 
 def _message(message: StoredMessage) -> Fields:
-    """The private field holds an item's id, and ids do not outlive an export."""
+    """A message as it is exported. The private field holds an item's id, and ids do not outlive an export."""
     body = {key: value for key, value in message.body.items() if key != PRIVATE_FIELD}
     return body | {"seq": message.seq, "created_at": message.created_at, "status": message.status}
 

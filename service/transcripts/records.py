@@ -1,4 +1,4 @@
-"""Transcripts between a command and the service: a session's record, then one for each of its messages."""
+"""The records that pass between a command and the service: a session's, then one for each of its messages."""
 
 from typing import Annotated, Any, Literal, Self
 

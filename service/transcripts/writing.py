@@ -20,7 +20,7 @@ _CSV_HEADER = ("session", "role", "name", "content", "created_at", EXTRA_COLUMN)
 
 
 def transcripts(records: Iterable[Fields]) -> Iterator[Transcript]:
-    """Each must be read to its end before the next."""
+    """The records, grouped by session. Each must be read to its end before the next."""
     begun = 0
 
     def number(record: Fields) -> int:

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from service.cli.main import app
 from service.conversation.errors import UpstreamFailed
 from service.conversation.replies import Chunk
-from service.evaluation.early_stop import Question
+from service.evaluation.early_stop import QuestionRow
 from tests.support.model import MODEL, Answer
 
 SURE = "one " * 17 + "Paris."
@@ -40,6 +40,6 @@ async def test_the_command_weighs_kept_answers_against_saved_tokens(model, tmp_p
 
 
 def test_an_answer_is_a_whole_word_where_a_script_has_words():
-    question = Question(question="?", answers=["8", "北京"])
+    question = QuestionRow(question="?", answers=["8", "北京"])
     assert not question.is_answered_by([Chunk({"content": "In 1984."})])
     assert question.is_answered_by([Chunk({"content": "是北"}), Chunk({"content": "京市"})])
