@@ -17,6 +17,8 @@ _SHOUTED_LETTERS = 6
 _SHOUTED_WORDS = 3
 """A text of so many words, all in capitals, was typed with Caps Lock on."""
 _SHORT_OPENERS = lexicon.FILLERS | {"hi", "if", "no", "oh", "ok"}
+_SENTENCE_CHARACTERS = 400
+"""How far back the last sentence's opening is looked for."""
 _CLOSING = " .?!…~。؟।"
 _FACTORIAL = re.compile(r"(?:\d|\b[a-zA-Z])$")
 _ASKS = re.compile(rf"(?:^|[.?!,] ?){lexicon.OPENS_A_QUESTION}[^.?!]*$|[吗呢]$|{'|'.join(lexicon.HAN_ASKING)}", re.I)
@@ -53,7 +55,7 @@ def _without_closing(prose: str) -> str:
     marks = prose[len(body) :]
     if marks.startswith((" .", " !")) or (_FACTORIAL.search(body[-2:]) and marks.startswith(("!", "..", "…"))):
         return body + marks.rstrip("? ")
-    return f"{body}?" if "?" in marks and not _ASKS.search(body) else body
+    return f"{body}?" if "?" in marks and not _ASKS.search(body[-_SENTENCE_CHARACTERS:]) else body
 
 
 def _without_idle_capitals(found: re.Match[str]) -> str:

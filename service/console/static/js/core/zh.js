@@ -454,4 +454,5 @@ export default {
   "Search looks in ids, titles, users and metadata, but not in messages. The filters match whole names.":
     "搜索范围是 ID、标题、用户和元数据，不含消息内容；筛选条件需要填写完整名称。",
   "The worker stopped in mid-job.": "工作进程在任务中途停止了。",
+  "An entry of the profile that it held has been corrected or removed.": "其中的档案条目此后已被修改或移除。",
 };

@@ -12,6 +12,7 @@ const caveatTexts = () => ({
   system_changed: t("Its system prompt was given for that call alone, or has changed since."),
   background: t("Its background was never stored."),
   history_tool: t("This is its first prompt. What the model then looked up in the history is not shown."),
+  profile_changed: t("An entry of the profile that it held has been corrected or removed."),
   model_unavailable: t("Its model is not available, so the provider's formatting is not applied."),
 });
 
