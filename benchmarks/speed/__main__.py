@@ -15,11 +15,18 @@ import psutil
 import uvloop
 
 from benchmarks.speed.lab import open_lab
-from benchmarks.speed.parts import footprint, history, peers, routes, streams
+from benchmarks.speed.parts import detached, footprint, history, peers, routes, streams
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.report import note, progress
 
-PARTS = {"peers": peers, "history": history, "streams": streams, "footprint": footprint, "routes": routes}
+PARTS = {
+    "peers": peers,
+    "history": history,
+    "streams": streams,
+    "detached": detached,
+    "footprint": footprint,
+    "routes": routes,
+}
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -20,6 +20,7 @@ from service.conversation.messages import text_of
 from service.conversation.replies import Chunk
 from service.conversation.sessions import Session
 from service.storage.idempotency import Idempotency
+from service.storage.leases import NO_PROCESS
 from service.streams.rpc import NoAnswer
 from service.streams.running import RECHECK_SECONDS, StreamLost, StreamRef
 from service.turns.requests import Answer
@@ -80,21 +81,23 @@ async def detach_or_join(
 
 
 async def _follow_latest(request: ApiRequest, session: Session) -> AsyncGenerator[bytes, None]:
-    services, running = request.services, request.running
-    stream, unreached = None, False
-    while (holder := await services.turns.leases.holder(session.tenant, session.id)) and holder.is_live:
+    leases, running = request.services.turns.leases, request.running
+    stream, was_unreached = None, False
+    while holder := await leases.holder(session.tenant, session.id):
+        if was_unreached := holder.process_id == NO_PROCESS:
+            break
         try:
             stream = await running.find(holder.process_id, session.tenant, session.id, _LABEL)
             break
         except NoAnswer:
-            unreached = True
-        if holder.last_seq > session.last_seq:
+            was_unreached = True
+        if holder.last_seq > session.last_seq or (not holder.is_live and await leases.revoke_lapsed(session.id)):
             break
         yield b""
         await asyncio.sleep(RECHECK_SECONDS)
     # A turn may have ended meanwhile.
     before, session = session, await request.own_session(session.id)
-    if stream is None and session.last_seq == before.last_seq and (unreached or (holder and not holder.is_live)):
+    if was_unreached and session.last_seq == before.last_seq:
         raise StreamLost
     stream = stream or await running.last_failure(session) or await _last_stored(request, session)
     async for events in _follow(request, session, Cursor(stream)):

@@ -32,6 +32,8 @@ from service.storage.writes import Binder, Stale, Write, guarded
 TOKEN_LENGTH = 16
 PROCESS_ID_LENGTH = 8
 """A token begins with the id of its process, so that others can tell where a turn is running."""
+NO_PROCESS = "-" * PROCESS_ID_LENGTH
+"""Holds a lease that has been revoked."""
 LONGEST_PAUSE = 0.1
 """Seconds between tries for a lease that another process holds. A waiter that has slowed to this asks to be next."""
 HANDOVER_SECONDS = 0.5
@@ -62,6 +64,11 @@ _CLAIM_UNSYNCED = _CLAIM.returning(func.set_config("synchronous_commit", "off", 
 _ASK_TO_BE_NEXT = _THIS.where(_NOBODY_NEXT, ~_MINE).values(lease_token=sessions.c.lease_token + bindparam("token"))
 _EXTEND = _THIS.where(_MINE).values(lease_until=bindparam("until"))
 _RELEASE = _THIS.where(_MINE).values(_release_values(bindparam("until")))
+_REVOKE = (
+    _THIS.where(sessions.c.lease_token != "", sessions.c.lease_until <= bindparam("now"))
+    .values(lease_token=NO_PROCESS.ljust(TOKEN_LENGTH, "-"))
+    .returning(sessions.c.id)
+)
 _HELD = select(sessions.c.lease_token, sessions.c.lease_until, sessions.c.last_seq).where(
     sessions.c.id == bindparam("session"), sessions.c.tenant == bindparam("owner"), LIVE
 )
@@ -199,6 +206,10 @@ class Leases:
             return None
         token, until, last_seq = rows[0]
         return Holder(token[:PROCESS_ID_LENGTH], until > time.time(), last_seq)
+
+    async def revoke_lapsed(self, session_id: str) -> bool:
+        """Make sure that a lapsed lease never commits, as it could if its process woke. False if it has not lapsed."""
+        return bool(await self._database.execute(_REVOKE, session=session_id, now=time.time()))
 
     async def _claim_by(self, deadline: float, tenant: str, session_id: str) -> Lease:
         token, pause = self.process_id + secrets.token_hex((TOKEN_LENGTH - PROCESS_ID_LENGTH) // 2), 0.005

@@ -136,8 +136,7 @@ class RunningTurns:
 
     async def find(self, process_id: str, tenant: str, session_id: str, label: str) -> StreamRef | None:
         """The session's detached turn in that process, if its label starts so. Raises `NoAnswer`."""
-        seconds = LONG_POLL_SECONDS + ANSWER_SECONDS
-        while found := await self.rpc.call(process_id, self._find_here, seconds, tenant, session_id, label):
+        while found := await self.rpc.call(process_id, self._find_here, ANSWER_SECONDS, tenant, session_id, label):
             if found["seq"]:
                 return StreamRef(**found)
             await asyncio.sleep(BATCH_SECONDS)  # Its prompt is still being built.
@@ -175,11 +174,17 @@ class RunningTurns:
         return await self.rpc.call(stream.process_id, self._read_here, wait + ANSWER_SECONDS, *arguments)
 
     async def is_running(self, session: Session, stream: StreamRef) -> bool:
-        """By the database alone."""
-        holder = await self._leases.holder(session.tenant, session.id)
-        return bool(
-            holder and holder.is_live and holder.process_id == stream.process_id and holder.last_seq < stream.seq
-        )
+        """False is final: unless the turn has committed already, it never will."""
+        while holder := await self._leases.holder(session.tenant, session.id):
+            if holder.process_id != stream.process_id or holder.last_seq >= stream.seq:
+                break
+            if holder.is_live:
+                return True
+            with suppress(NoAnswer):  # After an outage of the database, a healthy turn takes a moment to renew.
+                if (page := await self.read(session, stream, 0, limit=0)) and not page["ended"]:
+                    return True
+            await self._leases.revoke_lapsed(session.id)
+        return False
 
     async def note_failure(self, turn: RunningTurn) -> None:
         """A turn that failed left no row, so this is how a client that comes back without an event's id hears why."""

@@ -166,6 +166,22 @@ async def test_a_turn_whose_replica_died_ends_in_an_error(api):
     assert (await api.get(f"/v1/sessions/{session}/stream")).json()["error"]["code"] == "turn_lost"
 
 
+@postgres
+async def test_a_turn_that_was_called_lost_is_never_stored(start, model):
+    api, cut_off = await start(worker=False, lease_seconds=60), await start(worker=False, redis_prefix="elsewhere")
+    session, gate = await api.session(), held_reply(model)
+    async with detach(api, session) as events:
+        first = await anext(events)
+        await api.services.database.execute(update(sessions).values(lease_until=1))
+        async with resume(api, session, first) as own:
+            assert (await anext(own)).name == "delta"
+        lost = await cut_off.get(f"/v1/sessions/{session}/stream", headers={"last-event-id": first.id})
+        assert lost.json()["error"]["code"] == "turn_lost"
+        gate.set()
+        assert (await rest(events))[-1].name == "error"
+    assert await api.messages(session) == []
+
+
 @embedded
 @pytest.mark.parametrize("detached", [False, True])
 async def test_a_silent_model_gets_keep_alive_comments(api, model, monkeypatch, detached):

@@ -139,7 +139,7 @@ class ScriptedModel:
         summary = bool(messages) and messages[0]["role"] == "system" and text_of(messages[0]).startswith(SUMMARISER)
         if self._record:
             (self.summary_requests if summary else self.requests).append(body)
-        if refusal := _malformed(body):
+        if refusal := malformed(body):
             return self._refuse(refusal)
         counter = openai_counter(body["model"]) or openai_counter(MODEL)
         prompt_tokens = counter.prompt(messages, body)
@@ -259,7 +259,7 @@ async def _stream(request, answer, written):
     return response
 
 
-def _malformed(body):
+def malformed(body):
     if re.match(r"gpt-5|o\d", body["model"]):
         if "max_tokens" in body:
             return _invalid("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.", "max_tokens")
