@@ -15,6 +15,7 @@ from service.conversation.settings import Settings
 from tests.support.hosted.claude import Claude
 from tests.support.hosted.gpt import Gpt
 from tests.support.hosted.stand_in import KEY, StandIn
+from tests.support.model import SUMMARISER
 from tests.support.service import ADMIN_KEY, Client, running
 
 TURNS = 200
@@ -24,7 +25,8 @@ SYSTEM_TOKENS, QUESTION_TOKENS, BACKGROUND_TOKENS = 400, 40, 200
 async def converse(api: Client, provider: StandIn, turns: int, reply_tokens: int, **context: Any) -> dict[str, Any]:
     """One session, with a new `background` on every turn. Gives the usage totals."""
     writer = Writer("en", seed=1)
-    provider.respond = lambda body: writer.text(reply_tokens)
+    # A summary must keep some of what it was given, so it is the end of its own prompt.
+    provider.respond = lambda body: str(body)[-2000:] if SUMMARISER in str(body)[:500] else writer.text(reply_tokens)
     session = await api.session(model=provider.model, system=writer.text(SYSTEM_TOKENS), context=context)
     for _ in range(turns):
         await api.turn(session, writer.text(QUESTION_TOKENS), background=writer.text(BACKGROUND_TOKENS))

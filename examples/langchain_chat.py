@@ -6,8 +6,7 @@ from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 
 url = os.environ.get("LONGTALK_URL", "http://127.0.0.1:8000")
-model = os.environ.get("LONGTALK_MODEL", "gpt-4o-mini")
-chat = ChatOpenAI(model=model, base_url=f"{url}/v1", api_key=os.environ["LONGTALK_KEY"])
+chat = ChatOpenAI(model="default", base_url=f"{url}/v1", api_key=os.environ["LONGTALK_KEY"])
 
 history = []
 for text in ("My order number is 48213.", "What is my order number?"):

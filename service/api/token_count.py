@@ -14,7 +14,7 @@ router = make_router("Tokens", "/v1/tokens")
 
 
 class CountIn(OpenShape):
-    model_config = examples({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "你好"}]})
+    model_config = examples({"model": "gpt-6-luna", "messages": [{"role": "user", "content": "你好"}]})
 
     model: Name | None = Field(None, description="Any model's name, configured or not. By default, the server's.")
     messages: ListOf[dict[str, Any]]

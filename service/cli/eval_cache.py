@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from service.conversation.errors import InvalidRequest
+from service.providers.retirement import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from service.conversation.settings import Settings
@@ -74,7 +75,7 @@ async def _run(
     from service.evaluation.cache import by_threshold_alone, embed_all, replay
     from service.evaluation.harness import open_harness
 
-    async with open_harness(settings, open_services, "gpt-4o-mini") as harness:
+    async with open_harness(settings, open_services, DEFAULT_MODEL) as harness:
         with Progress(console=Console(stderr=True)) as progress:
             advance = partial(progress.advance, progress.add_task("Embedding", total=len(rows)))
             embedder = await embed_all(harness.services.embedder, rows, advance)

@@ -9,6 +9,7 @@ import typer
 
 from service.cli.commands import StrategyName
 from service.conversation.errors import InvalidRequest
+from service.providers.retirement import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from service.evaluation.recall import Trial
@@ -29,7 +30,7 @@ def recall(
         list[StrategyName] | None, typer.Option(help="May be repeated.", show_default="memory and window")
     ] = None,
     history: Annotated[bool, typer.Option("--history", help="Budgets cap the history, not the whole prompt.")] = False,
-    model: Annotated[str, typer.Option(help="Whose tokens are counted. It is not called.")] = "gpt-4o-mini",
+    model: Annotated[str, typer.Option(help="Whose tokens are counted. It is not called.")] = DEFAULT_MODEL,
     plot: Annotated[Path, typer.Option(dir_okay=False, help="Where to draw score against budget.")] = Path(
         "recall.svg"
     ),

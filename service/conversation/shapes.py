@@ -69,10 +69,16 @@ class FunctionCall(OpenShape):
     arguments: str
 
 
+class CustomCall(OpenShape):
+    name: str
+    input: str
+
+
 class ToolCall(OpenShape):
     id: str
     type: str = "function"
     function: FunctionCall | None = None
+    custom: CustomCall | None = None
 
     @model_validator(mode="after")
     def _function_call_has_function(self) -> Self:
@@ -89,6 +95,8 @@ class MessageIn(OpenShape):
     tool_calls: Parts[ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: FunctionCall | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
     metadata: Metadata | None = Field(None, description="Yours. It is never sent to the model.")
     created_at: Time | None = Field(None, description="ISO 8601; UTC if it names no zone. By default, now.")
     status: Literal["complete", "incomplete"] = "complete"

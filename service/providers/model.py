@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
@@ -325,6 +326,6 @@ def _assembled(attempt: _Attempt, chunks: list[Chunk]) -> Reply:
 
 
 def _names_a_parameter(refusal: Refusal, call: Call) -> bool:
-    """Whether the fault lies outside the messages, by the refusal's `param` or the path that its text opens with."""
-    path = (refusal.param or refusal.text).replace("[", ".").replace(":", ".").partition(".")[0]
+    """Whether the fault lies outside the messages, by the refusal's `param` or the word that its text opens with."""
+    path = re.split(r"[\s.:\[]", (refusal.param or refusal.text).strip("'`\""), maxsplit=1)[0].strip("'`\"")
     return path in call.params or path in ("model", "max_tokens", "text", "output_config")

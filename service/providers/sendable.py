@@ -7,6 +7,7 @@ the checks that it passed on its way in.
 import re
 from collections.abc import Sequence
 from itertools import groupby
+from types import NoneType
 from typing import Any
 
 import orjson
@@ -18,8 +19,8 @@ from service.tokens.fields import speaker_name
 
 Part = dict[str, Any]
 
-CACHE_MARK = "longtalk_cache"
-"""A key on a message that ends a prefix to cache. Each adapter turns it into its provider's marker."""
+CACHE_MARK: Any = object()
+"""A key on a message that ends a prefix to cache, which no client can forge. Each adapter turns it into a marker."""
 INSTRUCTION_ROLES = frozenset({"system", "developer"})
 
 _NEVER_SENT = frozenset({PRIVATE_FIELD, "metadata", "annotations"})
@@ -34,11 +35,20 @@ def sendable(messages: Sequence[Message]) -> list[Message]:
     kept = []
     for message in messages:
         content = message.get("content")
-        if len(message) == 2 and type(content) is str and content and not content.isspace():
+        if (len(message) == 2 and type(content) is str and content and not content.isspace()) or _is_tidy_step(message):
             kept.append(message)
         elif not is_blank(tidied := _tidied(message)) or message is messages[-1]:
             kept.append(tidied)
     return kept
+
+
+def _is_tidy_step(message: Message) -> bool:
+    """A short cut for the calls and results that an agent's history is made of."""
+    if len(message) != 3 or type(message.get("content", 0)) not in (str, NoneType):
+        return False
+    if calls := message.get("tool_calls"):
+        return all(_tidy_call(call) is call for call in calls)
+    return message["role"] == "tool" and "tool_call_id" in message
 
 
 def is_blank(message: Message) -> bool:
@@ -70,15 +80,15 @@ def _tidied(message: Message) -> Message:
         kept["content"] = [part for part in parts if part.get("text", "…").strip()] or ""
     elif not content:
         makes_calls = "tool_calls" in kept or "function_call" in kept
-        kept["content"] = content if makes_calls else kept.pop("refusal", "")
+        kept["content"] = content if makes_calls else str(kept.pop("refusal", ""))
     return kept
 
 
 def _tidy_call(call: dict[str, Any]) -> dict[str, Any]:
+    if call.get("type") == "function" and (function := call.get("function")):
+        tidied = _tidy_function(function)
+        return call if tidied is function else call | {"function": tidied}
     match call:
-        case {"type": "function", "function": dict(function)}:
-            tidied = _tidy_function(function)
-            return call if tidied is function else call | {"function": tidied}
         case {"type": "custom", "custom": {"name": str(), "input": str()}} if "function" not in call:
             return call
     return {"id": call["id"], "type": "function", "function": _tidy_function(call.get("function") or {})}
@@ -99,7 +109,9 @@ def parsed_arguments(arguments: str) -> dict[str, Any] | None:
         parsed = orjson.loads(arguments)
     except ValueError:
         return None
-    may_be_deep = arguments.count("{") + arguments.count("[") > _DEEPEST_ARGUMENTS
+    may_be_deep = (
+        len(arguments) > 2 * _DEEPEST_ARGUMENTS and arguments.count("{") + arguments.count("[") > _DEEPEST_ARGUMENTS
+    )
     return None if type(parsed) is not dict or (may_be_deep and nests_deeper(parsed, _DEEPEST_ARGUMENTS)) else parsed
 
 
@@ -115,7 +127,7 @@ def without_names_or_legacy_calls(messages: list[Message]) -> list[Message]:
 
 def _without_name_or_legacy_call(message: Message) -> Message:
     if message["role"] == "function":
-        return retold(message) | {"role": "user"}
+        return {"role": "user", "content": parts_of(message) or "…"}
     if "function_call" in message:
         calls = message.get("tool_calls")
         return retold(message | {"tool_calls": None}) | ({"tool_calls": calls} if calls else {})
@@ -140,7 +152,8 @@ def opened_by_user(dialogue: list[Message]) -> list[Message]:
     opening = [retold(message) for message in dialogue[:first]] + dialogue[first : first + 1]
     if len(opening) > 1:
         opening[0] = _prefixed(opening[0], "Assistant")
-    return [merged(opening, "user"), *dialogue[first + 1 :]]
+    quoted = merged(opening, "user")
+    return [quoted | {"content": "…"} if is_blank(quoted) else quoted, *dialogue[first + 1 :]]
 
 
 def merged(messages: list[Message], role: str) -> Message:
@@ -172,7 +185,7 @@ def retold(message: Message) -> Message:
 
 def parts_of(message: Message) -> list[Part]:
     """A part has the key `text` only if it is a text part."""
-    content = message.get("content") or message.get("refusal") or []
+    content = message.get("content") or str(message.get("refusal") or "") or []
     if isinstance(content, str):
         return [text_part(content)]
     return [part if part["type"] == "text" else _other_part(part) for part in content]

@@ -101,6 +101,14 @@ def extra_tokens(message: Message, count: Callable[[str], int]) -> int:
     return tokens
 
 
+def without_extras(message: Message) -> Message:
+    """Without the fields that `extra_tokens` counts. They cannot be shortened, only left out."""
+    kept = {field: value for field, value in message.items() if field in _ACCOUNTED_FOR - {"reasoning_details"}}
+    if calls := kept.get("tool_calls"):
+        kept["tool_calls"] = [{field: call[field] for field in call if field in CALL_FIELDS} for call in calls]
+    return kept
+
+
 def _detail_tokens(detail: Any, count: Callable[[str], int]) -> int:
     """A signature or `data` holds the whole reasoning, encrypted. The text beside it may be only a summary."""
     fields = as_dict(detail) or {"text": detail}

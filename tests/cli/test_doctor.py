@@ -1,6 +1,8 @@
 import pytest
 
 from tests.cli.commands import Longtalk, refusing_port
+from tests.support.hosted.claude import Claude
+from tests.support.hosted.stand_in import KEY, Says
 from tests.support.model import Failure
 
 
@@ -41,3 +43,19 @@ async def test_each_fault_comes_with_its_mend(store, model, postgres, tmp_path):
     ran = await doctor(LONGTALK_DATABASE_URL=f"sqlite:///{tmp_path}/broken.db")
     assert [verdicts(ran)[each] for each in ("database", "window", "tokenizer")] == ["FAIL", "FAIL", "note"]
     assert all(name in ran.out for name in ("backup", "LONGTALK_CONTEXT_WINDOW", "LONGTALK_TOKENIZER"))
+
+
+@pytest.mark.on("embedded")
+async def test_live_tries_a_stream_a_tool_loop_and_the_cache_and_a_retired_model_is_named(api, store, model, tmp_path):
+    await api.session(model="claude-sonnet-4-5")
+    async with Claude() as claude:
+        claude.say("OK", "One.", Says(calls=[("get_code", '{"door":"front"}')], thinking="Hm."), "It is 7421.")
+        config = tmp_path / "hosted.toml"
+        config.write_text(
+            f'[providers.a]\nbase_url = "{claude.url}"\nkind = "anthropic"\napi_key_env = "A"\nmodels = ["claude-*"]'
+        )
+        env = {"LONGTALK_CONFIG": str(config), "LONGTALK_MODEL": claude.model, "A": KEY}
+        ran = await Longtalk.beside(store, model, **env)("doctor", "--live")
+    assert [verdicts(ran)[each] for each in ("stream", "tools", "cache", "models")] == ["ok", "ok", "ok", "FAIL"]
+    assert """LONGTALK_SUCCESSORS='{"claude-sonnet-4-5":"claude-sonnet-5-5"}'""" in ran.out
+    assert (claude.refusals, claude.read_share > 0.4) == ([], True)

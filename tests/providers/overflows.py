@@ -21,6 +21,15 @@ def shapes(limit, prompt):
         "dashscope": said(f"<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, {limit}]"),
         "anthropic": said(f"prompt is too long: {prompt} tokens > {limit} maximum"),
         "transformers": {"detail": f"The prompt has {prompt} tokens, but the model takes at most {limit}, prompt and"},
+        "sglang": said(f"The input ({prompt} tokens) is longer than the model's context length ({limit} tokens)."),
+        "sglang-with-cap": said(f"Requested token count exceeds the model's maximum context length of {limit} tokens."),
+        "glm": said("Prompt exceeds max length", code="1261"),
+        "xai": {"error": f"This model's maximum prompt length is {limit} but the request contains {prompt} tokens."},
+        "kimi": said(f"Invalid request: Your request exceeded model token limit: {limit}"),
+        "openrouter": said(
+            "Provider returned error",
+            metadata={"raw": f'{{"error": {{"message": "prompt is too long: {prompt} tokens > {limit} maximum"}}}}'},
+        ),
         "gemini": [said(f"The input token count ({prompt}) exceeds the maximum number of tokens allowed ({limit}).")],
     }
 

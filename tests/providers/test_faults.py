@@ -34,7 +34,7 @@ LOOP = Failure(508, {"error": {"message": "OPENAI_BASE_URL points at Longtalk.",
     ],
 )
 async def test_a_failure_is_explained_once_and_without_secrets(provider, connect, ask, failure, error, words):
-    model = await connect(openai_api_key=KEY).get("gpt-4o-mini")
+    model = await connect(openai_api_key=KEY, context_window=8192).get("home-made")
     provider.say(failure)
     with pytest.raises(error, match=words) as caught:
         await ask(model, call_for(model))

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.on("embedded")
 
 
 async def test_most_input_is_read_from_the_cache_despite_a_changing_background(serve, hosted):
-    totals = await converse(await serve(), hosted, turns=25, reply_tokens=500)
+    totals = await converse(await serve(), hosted, turns=30, reply_tokens=300)
     assert hosted.read_share > 0.8
     assert totals["spent"]["cost"] == pytest.approx(hosted.bill)
     assert (totals["spent"]["cached_tokens"], totals["spent"]["cache_write_tokens"]) == (

@@ -224,3 +224,13 @@ async def test_streamed_calls_that_share_an_index_or_lack_an_id_stay_apart(api, 
     assert answer["message"]["reasoning_details"] == [
         {"type": "reasoning.text", "index": 0, "text": "ab", "signature": "s"}
     ]
+
+
+async def test_a_call_whose_reasoning_outgrows_the_budget_can_still_be_answered(api, provider):
+    session = await api.session(context={"max_prompt_tokens": 400, "strategy": "window"})
+    details = [{"type": "reasoning.encrypted", "data": "Zm9v" * 25_000}]
+    provider.say(Answer(tool_calls=[tool_call("weather")], extra={"reasoning_details": details}))
+    await api.turn(session, "Weather?", tools=TOOLS)
+    await api.turn(session, messages=[{"role": "tool", "tool_call_id": "call_1", "content": "Sunny"}], tools=TOOLS)
+    assert "Sunny" in str(provider.requests[1])
+    assert len(str(provider.requests[1])) < 2000

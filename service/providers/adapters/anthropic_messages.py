@@ -37,6 +37,8 @@ def anthropic_prompt(messages: Sequence[Message]) -> tuple[list[Part], list[Mess
         role = "user" if role == "tool" else role
         if role == last_role:
             blocks += added
+            if added[0]["type"] == "tool_result":  # Results must come first, even after a legacy function's.
+                blocks.sort(key=lambda block: block["type"] != "tool_result")
         else:
             last_role, blocks = role, added
             turns.append({"role": role, "content": blocks})

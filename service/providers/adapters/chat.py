@@ -138,6 +138,8 @@ def _checked(delta: Message) -> Message:
     for call in expect(delta.get("tool_calls", []), list):
         expect(call.get("id") or "", str)
         _check_function(call.get("function") or {})
+        for value in (call.get("custom") or {}).values():
+            expect(value or "", str)
     _check_function(delta.get("function_call", {}))
     return delta
 

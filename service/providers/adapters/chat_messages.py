@@ -20,15 +20,13 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 def chat_messages(messages: Sequence[Message], profile: Profile) -> list[Message]:
     """Formatting the result again changes nothing."""
     messages = sendable(messages)
-    if any(len(message) > 2 or type(message["content"]) is list for message in messages):
-        messages = [
-            message if len(message) == 2 and type(message["content"]) is str else _own(message, profile)
-            for message in messages
-        ]
-        if pattern := _CALL_IDS[profile.call_ids]:
-            messages = with_call_ids(messages, pattern)
-        if any(message["role"] == "tool" and type(message["content"]) is list for message in messages):
-            messages = _with_media_after_results(messages)
+    unusual = [at for at, message in enumerate(messages) if len(message) > 2 or type(message["content"]) is list]
+    for at in unusual:
+        messages[at] = _own(messages[at], profile)
+    if unusual and (pattern := _CALL_IDS[profile.call_ids]):
+        messages = with_call_ids(messages, pattern)
+    if any(messages[at]["role"] == "tool" and type(messages[at]["content"]) is list for at in unusual):
+        messages = _with_media_after_results(messages)
     ordered = ROLE_ORDERS[profile.formatter](messages)
     if marker := MARKERS.get(profile.prefix_cache):
         return [_marked(message, marker) if CACHE_MARK in message else message for message in ordered]
@@ -38,6 +36,10 @@ def chat_messages(messages: Sequence[Message], profile: Profile) -> list[Message
 def _own(message: Message, profile: Profile) -> Message:
     """With the fields that this provider reads, and those that it requires of a call."""
     extra = profile.replayed_fields
+    if message.keys() <= MESSAGE_FIELDS and type(message["content"]) is not list:
+        calls = message.get("tool_calls")
+        if not calls or extra == "all" or (not extra and all(len(call) == 3 for call in calls)):
+            return message
     kept = {
         field: value
         for field, value in message.items()

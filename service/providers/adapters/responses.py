@@ -147,7 +147,9 @@ def _part(part: Part) -> Part:
         case {"image_url": {"url": str(url)} as image}:
             return {"type": "input_image", "image_url": url, "detail": image.get("detail") or "auto"}
         case {"file": dict(file)}:
-            return {"type": "input_file", **file}
+            return {"type": "input_file"} | {
+                key: file[key] for key in ("file_id", "file_data", "filename") if key in file
+            }
         case {"input_audio": {"data": str(data), "format": str(encoding)}}:
             return {"type": "input_audio", "audio_url": f"data:audio/{encoding};base64,{data}"}
     return {"type": "input_text", "text": placeholder(part)}
@@ -166,6 +168,7 @@ class ResponsesReader(ReplyReader):
         self._separator = {"content": "", "reasoning_content": "", "refusal": ""}
         """What goes before a field's next text: a blank line once an earlier item has written to it."""
         self._phase: str | None = None
+        self._has_sent_phase = False
 
     def _answer(self, answer: dict[str, Any]) -> list[Chunk]:
         chunks = [self._item_done(item) for item in answer["output"]]
@@ -190,7 +193,9 @@ class ResponsesReader(ReplyReader):
             case "response.reasoning_summary_part.done":
                 self._separator["reasoning_content"] = "\n\n"
             case "response.output_item.added" if event["item"]["type"] in _CALLS and event["item"].get("id"):
-                return Chunk({"tool_calls": [self._open_call(event["item"], event["item"]["id"], "")]})
+                return Chunk(
+                    self._take_phase() | {"tool_calls": [self._open_call(event["item"], event["item"]["id"], "")]}
+                )
             case "response.output_item.done":
                 return self._item_done(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
@@ -205,6 +210,13 @@ class ResponsesReader(ReplyReader):
         if field == "content":
             self._text_length += len(text)
         return text
+
+    def _take_phase(self) -> dict[str, Any]:
+        """Once, when the text is over: clients join the strings of all deltas."""
+        if self._has_sent_phase or not self._phase:
+            return {}
+        self._has_sent_phase = True
+        return {"phase": self._phase}
 
     def _open_call(self, item: Item, item_id: str, arguments: str) -> dict[str, Any]:
         key, field = _CALLS[item["type"]]
@@ -251,4 +263,4 @@ class ResponsesReader(ReplyReader):
         if status == "incomplete":
             is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
             reason = "content_filter" if is_filtered else "length"
-        return Chunk({"phase": self._phase} if self._phase else {}, None, self._finish(reason), self.usage)
+        return Chunk(self._take_phase(), None, self._finish(reason), self.usage)
