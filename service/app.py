@@ -86,7 +86,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
         stack.push_async_callback(cache.aclose)
         recent = RecentMessageCache(settings, log)
         profiles, extractor = Profiles(settings, database), Extractor(settings, database, log, models, calls)
-        composer = Composer(settings, models, recent, summaries, memory)
+        composer = Composer(settings, models, recent, summaries, memory, profiles)
         committer = Committer(summariser, memory, profiles, recent, queue, sessions)
         leases = Leases(settings, database, sessions)
         eraser = Eraser(database, redis_client)

@@ -12,12 +12,15 @@ from service.conversation.errors import LongtalkError, NotFound
 from service.conversation.messages import Message, StoredMessage
 from service.conversation.prompt_parts import PartName, join_parts
 from service.conversation.sessions import Session, Summary
+from service.profiles.profiles import render
 from service.services import Services
 from service.storage.database import AnyRow
 from service.storage.schema import turns
 from service.turns.records import system_mark
 
-Caveat = Literal["erased", "summary_gone", "system_changed", "background", "history_tool", "model_unavailable"]
+Caveat = Literal[
+    "erased", "summary_gone", "profile_changed", "system_changed", "background", "history_tool", "model_unavailable"
+]
 
 SYSTEM_PLACEHOLDER = "[this turn's system prompt is not stored]"
 
@@ -75,11 +78,17 @@ class Inspector:
         summary = await self.summary(turn)
         counter = await self.services.models.counter(record["model"])
         in_force = self.services.settings.system_for(session.tenant, session.system)
+        named = report.get("profile", ())
+        entries = (
+            await self.services.profiles.store.with_ids(session.tenant, session.user or "", named) if named else []
+        )
+        entries = [each for each in entries if not (each.by_hand and each.said_at > turn.created_at)]
+        profile = render(entries) if entries else None
         same_system = record["system_mark"] == system_mark(in_force)
         system = {"role": "system", "content": in_force if same_system else SYSTEM_PLACEHOLDER}
         parts = await offload_if_large(
             sum(each.tokens for each in found.values()),
-            lambda: replay(report, system=system, messages=found, summary=summary, counter=counter),
+            lambda: replay(report, system=system, messages=found, summary=summary, counter=counter, profile=profile),
         )
         messages, _ = join_parts(parts)
         shaped = await self._shaped(record["model"], messages)
@@ -89,6 +98,7 @@ class Inspector:
         caveats: dict[Caveat, Any] = {
             "erased": lost or len(found) - len(own) < len(foreign_places(report)),
             "summary_gone": report["tokens"]["summary"] and not summary,
+            "profile_changed": len(entries) < len(named),
             "system_changed": report["tokens"]["system"] and not same_system,
             "background": report["tokens"]["background"],
             "history_tool": report.get("history_tool", {}).get("lookups"),

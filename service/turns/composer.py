@@ -23,6 +23,7 @@ from service.conversation.sessions import MAX_PINS, Pin, Session, now
 from service.conversation.settings import Settings
 from service.history_tool.lookups import HistoryReader
 from service.history_tool.tool import with_history_tool
+from service.profiles.profiles import Profiles
 from service.providers.model import Model
 from service.providers.models import Models
 from service.recall.memory import Memory
@@ -67,13 +68,20 @@ class Composer:
     """Makes the draft of a turn: it loads history, summary and recalled passages, and builds the prompt."""
 
     def __init__(
-        self, settings: Settings, models: Models, recent: RecentMessageCache, summaries: SummaryStore, memory: Memory
+        self,
+        settings: Settings,
+        models: Models,
+        recent: RecentMessageCache,
+        summaries: SummaryStore,
+        memory: Memory,
+        profiles: Profiles,
     ) -> None:
         self._settings = settings
         self._models = models
         self._recent = recent
         self._summaries = summaries
         self._memory = memory
+        self._profiles = profiles
         self._system_tokens: LRUCache[tuple[str, int], int] = LRUCache(CACHED_SYSTEM_COUNTS)
         self._earlier_tokens: LRUCache[tuple[str, int], int] = LRUCache(CACHED_MESSAGE_COUNTS)
 
@@ -153,7 +161,12 @@ class Composer:
         context: ContextOptions,
         counter: TokenCounter,
     ) -> PromptInputs:
-        """With the summary, kept words and recalled passages. In a tool loop they change only when it is folded."""
+        """With the profile, summary, kept words and recalled passages. In a tool loop they change only at a fold."""
+        budget, fixed = inputs.budget, inputs.system_tokens + counter.overhead(inputs.params)
+        profile = await self._profiles.shown(session, context, min(budget.history, budget.prompt - fixed), counter)
+        if profile.part:
+            inputs = replace(inputs, profile=profile.part)
+            budget, fixed = replace(budget, history=budget.history - profile.part.tokens), fixed + profile.part.tokens
         log, steps_through = [*inputs.recent, *inputs.new], 0
         if log and log[-1].role in RESULT_ROLES:
             opened = log[last_index_of(log, len(log) - 1, EXCHANGE_ROLES)].seq
@@ -164,11 +177,11 @@ class Composer:
             summary = await self._summaries.current(session)
         if context.strategy != "memory":
             return replace(inputs, summary=summary)
-        budget, fixed = inputs.budget, inputs.system_tokens + counter.overhead(inputs.params)
         unsummarised_fits = inputs.history_tokens - session.summary_covered_tokens < budget.prompt - fixed
         room = history_budget(budget, fixed, inputs.pinned, inputs.history_tokens, inputs.new, inputs.background)
         room = room._replace(holds_unsummarised=inputs.keep_unsummarised and unsummarised_fits)
         found = await self._memory.recollect(Turn(session, log, pins, room, steps_through), context, counter)
+        found = await self._profiles.with_replacements(profile, found, session, counter)
         return replace(
             inputs, summary=summary, kept=found.kept, folded_through=found.folded_through, passages=found.passages
         )
