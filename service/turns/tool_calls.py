@@ -4,6 +4,7 @@ The log keeps messages as they came. A provider wants each reply in one message,
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -72,8 +73,8 @@ def _with_calls_at_their_results(
     """Where others spoke between a call and its result, the call moves down to the result and takes its seq."""
     placed: list[StoredMessage] = []
     unanswered: dict[str, list[tuple[int, dict[str, Any]]]] = {}
-    calls_at: dict[int, list[dict[str, Any]]] = {}
-    """The new calls of each message that gains or loses some."""
+    lost: defaultdict[int, set[str]] = defaultdict(set)
+    gained: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
     answering = None
     for message in log:
         body = message.body
@@ -90,8 +91,8 @@ def _with_calls_at_their_results(
                     placed.append(
                         replace(maker, seq=message.seq, body=maker.body | {"content": None, "tool_calls": []})
                     )
-                calls_at.setdefault(made_at, list(maker.body["tool_calls"])).remove(call)
-                calls_at.setdefault(answering, list(placed[answering].body["tool_calls"])).append(call)
+                lost[made_at].add(call["id"])
+                gained[answering].append(call)
         elif body["role"] == "tool" and first_new is not None and message.seq >= first_new:
             raise InvalidRequest(
                 f"The tool result for `{body['tool_call_id'][:100]}` answers no open call. Each result must come "
@@ -100,10 +101,11 @@ def _with_calls_at_their_results(
                 param="messages",
             )
         placed.append(message)
-    for at in sorted(calls_at, reverse=True):
-        message, calls = placed[at], calls_at[at]
+    for at in sorted(lost.keys() | gained.keys(), reverse=True):
+        message = placed[at]
+        calls = [call for call in message.body["tool_calls"] if call["id"] not in lost[at]] + gained[at]
         body = message.body | {"tool_calls": calls}
-        if len(calls) < len(message.body["tool_calls"]):
+        if lost[at]:
             # Signed reasoning may be sent only once, and has gone with the call.
             body = {key: value for key, value in body.items() if key != "reasoning_details" and value != []}
         stays = calls or body.get("content")

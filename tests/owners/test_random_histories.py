@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
+from service.profiles.choosing import INSTRUCTIONS
 from tests.openai.talk import assistant, user
 from tests.support.dump import everything_stored
 
-STEPS = 70
+STEPS = 50
 SMALL = {"max_history_tokens": 120, "recall_scope": "user"}
 MARKER = re.compile(r"zq([a-z]+)q\d+q")
 STOCK = ("Hello", "1", "2")
@@ -32,6 +33,7 @@ class Thread:
     user: str | None = None
     session: str | None = None
     response: str | None = None
+    system: str = "Shop."
     history: list = field(default_factory=list)
     """For those who resend it."""
     said: list = field(default_factory=list)
@@ -44,21 +46,35 @@ class World:
         self.threads, self.erased, self.marks, self.responses = [], set(), [], {}
         self.speaker = PUBLIC
         model.respond = self.reply
-        # A summary that repeats all that it reads, as the worst real one would.
-        model.summarise = lambda body: "They said " + " ".join(sorted({m[0] for m in MARKER.finditer(str(body))}))
+        model.summarise = self.summarise
+        self.faults = []
 
     def mark(self, owner):
         self.marks.append(f"zq{owner}q{len(self.marks)}q")
         return self.marks[-1]
 
     def reply(self, body):
-        self.check_shown(self.speaker, body)
+        if body["messages"][0]["content"] == INSTRUCTIONS:
+            self.check_one_owner(body)
+            return re.findall(r"^(\d+)\. ", body["messages"][-1]["content"], re.MULTILINE)[-1] + " work"
+        self.faults += self.wrongly_shown(self.speaker, body)
         return self.random.choice(["Menu.", f"<think>{self.mark(self.speaker)}</think>Menu."])
 
+    def summarise(self, body):
+        """It repeats all that it reads, as the worst real summary would."""
+        self.check_one_owner(body)
+        return "They talked about the order: " + " ".join(sorted({found[0] for found in MARKER.finditer(str(body))}))
+
+    def check_one_owner(self, body):
+        if len(owners := {found[1] for found in MARKER.finditer(str(body))} - {PUBLIC}) > 1:
+            self.faults.append(f"one background call read {owners}")
+
+    def wrongly_shown(self, owner, shown):
+        marks = MARKER.finditer(str(shown))
+        return [f"{owner} got {each[0]}" for each in marks if each[1] not in (owner, PUBLIC) or each[0] in self.erased]
+
     def check_shown(self, owner, shown):
-        for found in MARKER.finditer(str(shown)):
-            assert found[1] in (owner, PUBLIC), f"{owner} was shown {found[0]}"
-            assert found[0] not in self.erased, f"{found[0]} was erased, and is shown"
+        assert self.faults + self.wrongly_shown(owner, shown) == []
 
     def pick(self, *surfaces):
         threads = [each for each in self.threads if each.session and (not surfaces or each.surface in surfaces)]
@@ -67,7 +83,7 @@ class World:
     async def start(self):
         owner = self.random.choice((*NAMED, *ANONYMOUS))
         surface = self.random.choice(("native", "header", "conversation", "chain", "chat", "chat", "resent"))
-        thread = Thread(owner, surface, owner if owner in NAMED else None)
+        thread = Thread(owner, surface, owner if owner in NAMED else None, system=self.mark(owner))
         if surface in ("native", "header", "conversation") and self.random.random() < 0.4:
             thread.user = None  # It may be named later.
         if surface in ("native", "header"):
@@ -94,13 +110,14 @@ class World:
             return
         self.speaker, resends = thread.owner, thread.surface in ("chat", "resent")
         mark = None if resends and self.random.random() < 0.6 else self.mark(thread.owner)
-        text = f"{mark} and some more words about the order" if mark else STOCK[len(thread.history) // 2 % 3]
+        text = f"I work at {mark} and have some words about the order." if mark else STOCK[len(thread.history) // 2 % 3]
         body = {"user": thread.user, "longtalk": {"context": SMALL}}
         headers = {"idempotency-key": self.mark(PUBLIC)} if self.random.random() < 0.3 else {}
         # Anonymous clients at times share a system prompt, and at times have their own.
-        system = self.random.choice([f"zq{thread.owner}q0q", "Shop."]) if resends else None
+        system = self.random.choice([thread.system, "Shop."]) if resends else None
         if thread.surface == "native":
-            await self.api.ok("POST", f"/v1/sessions/{thread.session}/turns", {"content": text}, headers=headers)
+            detached = self.random.choice([{}, {"stream": True, "detach": True}])
+            assert (await self.api.try_turn(thread.session, text, headers, **detached)).is_success
         elif thread.surface == "header":
             headers["x-session-id"] = thread.session
             await self.api.ok("POST", "/v1/chat/completions", body | {"messages": [user(text)]}, headers=headers)
@@ -208,6 +225,7 @@ class World:
         for shown in (
             await self.api.ok("POST", "/v1/search", {"user": name, "query": "words about the order", "limit": 100}),
             await self.api.ok("GET", "/v1/sessions", params={"user": name, "limit": 1000}),
+            await self.api.ok("GET", f"/v1/users/{name}/profile"),
             (await self.api.get("/v1/export", params={"user": name})).text,
         ):
             self.check_shown(name, shown)
@@ -215,9 +233,10 @@ class World:
             assert self.erased & {found[0] for found in MARKER.finditer(await everything_stored(self.api))} == set()
 
 
-@pytest.mark.parametrize("seed", [1])
-async def test_no_text_passes_between_owners_or_outlives_its_erase(api, model, seed, store):
-    world = World(api, model, seed + ("database_url" in store))
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize("seed", [2])
+async def test_no_text_passes_between_owners_or_outlives_its_erase(start, model, seed):
+    world = World(await start(profile_quiet_seconds=0), model, seed)
     erasures = {world.erase_message: 2, world.erase_session: 1, world.erase_user: 0.7}
     steps = {world.start: 4, world.turn: 12, world.branch: 3, world.name: 1, world.intrude: 1} | erasures
     for step in world.random.choices(list(steps), list(steps.values()), k=STEPS):

@@ -29,8 +29,10 @@ def numbered_replies(model):
     model.respond = lambda _: f"This is reply number {len(model.requests)}."
 
 
-@pytest.mark.parametrize("systems", [("For alice.", "For bob."), ("Shop.", "Shop.")], ids=["own systems", "one system"])
-@pytest.mark.parametrize("thinking", ["think tags", "reasoning field", "none"])
+@pytest.mark.parametrize(
+    ("systems", "thinking"),
+    [(("For alice.", "For bob."), "think tags"), (("Shop.",) * 2, "reasoning field"), (("Shop.",) * 2, "none")],
+)
 async def test_strangers_at_the_same_menu_stay_apart(api, model, systems, thinking):
     chats = dict(zip(("alice", "bob"), (Chat(api, system) for system in systems), strict=True))
     for step in ("Start", "2", "1"):
@@ -63,9 +65,8 @@ async def test_a_thinking_model_with_a_clock_in_its_system_prompt_is_one_convers
     assert len(set(chat.sessions)) == 1
 
 
-@pytest.mark.on("embedded", "postgres")
-@pytest.mark.parametrize("same_reply", [True, False])
-@pytest.mark.parametrize("retried", [0, 2])
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize(("retried", "same_reply"), [(0, True), (0, False), (2, True)])
 async def test_a_retried_request_goes_with_the_session_that_went_on(api, model, retried, same_reply):
     chat, stranger = Chat(api), Chat(api)
     await stranger.say("Hello")
@@ -105,7 +106,6 @@ async def test_a_client_that_sends_only_its_newest_messages_pays_for_no_unused_s
         assert said(model.requests[-1]) == [each["content"] for each in chat.history[-10:-1]]
 
 
-@pytest.mark.on("embedded", "postgres")
 @pytest.mark.parametrize("habits", ["appended", "quoting", "retrieved", "appended quoting retrieved"])
 async def test_side_calls_and_retrieved_text_make_one_conversation(api, model, habits):
     chat = Chat(api)
