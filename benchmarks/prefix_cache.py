@@ -26,7 +26,7 @@ async def converse(api: Client, provider: StandIn, turns: int, reply_tokens: int
     """One session, with a new `background` on every turn. Gives the usage totals."""
     writer = Writer("en", seed=1)
     # A summary must keep some of what it was given, so it is the end of its own prompt.
-    provider.respond = lambda body: str(body)[-2000:] if SUMMARISER in str(body)[:500] else writer.text(reply_tokens)
+    provider.respond = lambda body: str(body)[-2000:] if SUMMARISER in str(body) else writer.text(reply_tokens)
     session = await api.session(model=provider.model, system=writer.text(SYSTEM_TOKENS), context=context)
     for _ in range(turns):
         await api.turn(session, writer.text(QUESTION_TOKENS), background=writer.text(BACKGROUND_TOKENS))

@@ -12,6 +12,7 @@ from service.context.json_excerpts import JsonExcerpter, is_json
 from service.context.text_cache import TextCache
 from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of, text_of
 from service.tokens.counter import TokenCounter
+from service.tokens.fields import extra_tokens, without_extras
 
 MIN_CLIP_TOKENS = 32
 """A message clipped below this many tokens is little more than its mark."""
@@ -79,7 +80,8 @@ def clip_body(body: Message, seq: int, cap: int, counter: TokenCounter) -> Count
     """The message with its text and its calls' arguments cut by their kind, and the attachments that fit."""
 
     def shorten() -> Counted:
-        clipper = _MessageClipper(body, seq)
+        # Signed reasoning cannot be shortened, so it stays whole or goes.
+        clipper = _MessageClipper(without_extras(body) if extra_tokens(body, counter.text) > cap // 2 else body, seq)
         clipper.choose_attachments(cap, counter)
         return fit_to_cap(clipper.clipped, clipper.longest, cap, counter)
 
