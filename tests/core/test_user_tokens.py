@@ -2,17 +2,19 @@
 
 import base64
 import json
+import re
 import time
 
 import jwt
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from service.api.auth import OPEN_PATHS
 from service.api.permissions import OPENAPI_KEY
+from service.conversation.sessions import now
 from service.storage.schema import token_secrets, usage
-from tests.core.test_access import create_one_of_each, operations
 from tests.support.model import Failure
+from tests.support.routes import create_one_of_each, operations
 from tests.support.service import Client, eventually
 
 SYSTEM = "Never offer more than the margin code heliotrope allows."
@@ -57,9 +59,7 @@ async def test_another_users_token_gets_nothing_from_any_route_whatever_its_perm
         async for method, path, body in operations(api):
             if path in OPEN_PATHS:
                 continue
-            url = path.format_map(
-                ids if path.startswith("/v1/") else dict.fromkeys([*ids, "key_id", "entry_id", "job_id"], 1)
-            )
+            url = path.format(**ids) if path.startswith("/v1/") else re.sub("{.*?}", "1", path)
             answer = await eve.request(method, url, json=body)
             assert "zanzibar" not in answer.text and ids["message_id"] not in answer.text, path
             if OPENAPI_KEY not in paths[path][method.lower()]:
@@ -69,6 +69,8 @@ async def test_another_users_token_gets_nothing_from_any_route_whatever_its_perm
                 assert "{session_id}" in path or "{user}" in path, f"Nothing holds {path} to the token's user."
                 assert answer.status_code == (404 if "{session_id}" in path else 403), f"{method} {path}"
 
+        assert await status_of(ada, "/v1/users/ada/profile") == 403
+        assert await status_of(eve, "/v1/users/eve/profile") == 200
         assert [each["user"] for each in (await eve.ok("GET", "/v1/sessions"))["data"]] == ["eve"]
         assert await status_of(eve, "/v1/sessions?user=ada") == 403
         for scope, status in (({"user": "ada"}, 403), ({"session": ids["session_id"]}, 404)):
@@ -167,6 +169,17 @@ async def test_a_token_ends_with_its_key_its_user_or_a_revocation(start):
                 return await status_of(there) == 401
 
             await eventually(refused)
+
+
+async def test_a_users_secret_is_forgotten_once_no_token_or_session_needs_it(api):
+    for user in ("gone", "chatted", "live"):
+        await api.ok("POST", f"/v1/users/{user}/tokens")
+    await api.session(user="chatted")
+    await api.services.database.execute(
+        update(token_secrets).where(token_secrets.c.user != "live").values(expires_at=now())
+    )
+    await api.services.user_tokens.expire()
+    assert sorted(await api.services.database.execute(select(token_secrets.c.user))) == [("chatted",), ("live",)]
 
 
 @embedded
