@@ -32,7 +32,7 @@ _NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class ProfileChanges:
     new: list[Entry]
     replaced: dict[str, str]
     """For each entry that is no longer true, new or old, the id of the one that replaces it."""
@@ -51,7 +51,7 @@ def entry_line(number: int, entry: Entry) -> str:
     return f"{number}. [{entry.topic}] {_one_line(entry.text)}"
 
 
-def read_choice(answer: str, entries: Sequence[Entry], sentences: Sequence[Sentence]) -> Choice:
+def read_choice(answer: str, entries: Sequence[Entry], sentences: Sequence[Sentence]) -> ProfileChanges:
     """Raises `UnusableReply` for junk. A replacement counts only within one topic, and the later words always win."""
     numbered = dict(enumerate(entries, 1))
     picked = _picked(answer, len(entries), len(sentences))
@@ -72,7 +72,7 @@ def read_choice(answer: str, entries: Sequence[Entry], sentences: Sequence[Sente
         new.append(entry)
         numbered[number] = known[entry.text] = entry
     replaced = {old: _last_of_chain(old, replaced) for old in replaced}
-    return Choice([replace(each, replaced_by=replaced.get(each.id)) for each in new], replaced)
+    return ProfileChanges([replace(each, replaced_by=replaced.get(each.id)) for each in new], replaced)
 
 
 def _picked(answer: str, entries: int, sentences: int) -> dict[int, re.Match[str]]:

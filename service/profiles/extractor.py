@@ -8,7 +8,7 @@ from service.conversation.errors import InvalidRequest, Misconfigured, OverBudge
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
-from service.profiles.choosing import Choice, entry_line, prompt_for, read_choice
+from service.profiles.choosing import ProfileChanges, entry_line, prompt_for, read_choice
 from service.profiles.entries import Entry
 from service.profiles.progress import Progress, ProgressStore, advance
 from service.profiles.sentences import Sentence, sentences_of
@@ -124,7 +124,7 @@ class Extractor:
 
     async def _choose(
         self, session: Session, model: Model, entries: Sequence[Entry], sentences: Sequence[Sentence], *, is_retry: bool
-    ) -> Choice:
+    ) -> ProfileChanges:
         """A batch that gets junk or a refusal a second time is passed over, so that it does not block the rest."""
         temperature = model.profile.summary_temperature
         params = {} if is_retry or temperature is None else {"temperature": temperature}
@@ -136,4 +136,4 @@ class Extractor:
             if not is_retry or isinstance(error, OverBudget):
                 raise
             log.warning("The profile passed over %d sentences of %s (%s).", len(sentences), session.id, error.code)
-            return Choice([], {})
+            return ProfileChanges([], {})
