@@ -52,7 +52,7 @@ def asking(session: Session, text: str) -> CacheRequest:
     new = [StoredMessage(session.id, 1, body, 0, "", now())]
     options = CacheOptions(mode="semantic", scope="tenant")
     return CacheRequest(
-        Caller(), session, options, session.model, None, new, {}, None, None, False, False, (), Call([body], 0)
+        Caller(), session, options, session.model, None, new, {}, None, None, False, False, False, (), Call([body], 0)
     )
 
 

@@ -37,6 +37,7 @@ class CacheRequest:
     """Whether the conversation has earlier messages: "Why?" leans on them even when none fitted the prompt."""
     reaches_other_sessions: bool
     """Whether the user's other sessions, or their profile, can reach the model."""
+    has_history_tool: bool
     parts: Collection[PartName]
     """Those of the prompt that are not empty."""
     call: Call
@@ -44,7 +45,8 @@ class CacheRequest:
     @property
     def has_history(self) -> bool:
         """Whether the answer can draw on anything but the system prompt and the question."""
-        return self.follows_messages or not set(self.parts) <= {"system", "new"}
+        can_look_up = self.has_history_tool and self.reaches_other_sessions
+        return self.follows_messages or can_look_up or not set(self.parts) <= {"system", "new"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -300,6 +300,7 @@ def _cache_request(caller: Caller, session: Session, request: TurnRequest, draft
         background=request.background,
         follows_messages=bool(session.last_seq or draft.earlier),
         reaches_other_sessions=bool(session.user) and draft.options.context.recall_scope == "user",
+        has_history_tool=draft.options.context.history_tool,
         parts=draft.prompt.part_ends,
         call=draft.call,
     )

@@ -2,8 +2,10 @@
 
 import pytest
 
+from service.history_tool.tool import TOOL_NAME
 from tests.cache import desk
 from tests.cache.desk import SEMANTIC, ask
+from tests.support.model import Answer, tool_call
 
 pytestmark = pytest.mark.on("embedded")
 
@@ -59,3 +61,17 @@ async def test_a_general_answer_is_not_served_under_further_instructions(start):
     ]
     response = await api.post("/v1/chat/completions", json={"messages": messages})
     assert response.headers["x-longtalk-cache"] == "miss"
+
+
+async def test_nor_is_one_that_could_look_up_other_sessions(api, model):
+    context = {"recall_scope": "user", "history_tool": True}
+    earlier = await api.session(user="cat", context=context)
+    await api.append(earlier, {"role": "assistant", "content": "Your vault opens with heron-velvet."})
+    await api.settled(earlier)
+    model.respond = lambda body: (
+        body["messages"][-1]["content"]
+        if body["messages"][-1]["role"] == "tool" or not body.get("tools")
+        else Answer(tool_calls=[tool_call(TOOL_NAME, {"query": "vault"})])
+    )
+    answers = [await ask(api, "What is new today?", user=user, context=context) for user in ("cat", "dan")]
+    assert ["heron" in answer["message"]["content"] for answer in answers] == [True, False]

@@ -5,8 +5,9 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from service.history_tool.tool import TOOL_NAME
 from tests.console.browser.steps import ON_BOTH_STORES, button, confirm, entry, forgetful_session
-from tests.support.model import tool_call
+from tests.support.model import Answer, tool_call
 
 pytestmark = ON_BOTH_STORES
 embedded = pytest.mark.on("embedded")
@@ -103,3 +104,20 @@ async def test_a_cache_hit_claims_no_prompt_and_a_pin_that_cannot_fit_is_refused
     await expect(page.locator(".toast")).to_contain_text("cannot be pinned")
     await page.get_by_role("link", name="Compare strategies").click()
     await expect(page.locator(".bubble .chip")).to_have_text("From the cache")
+
+
+@embedded
+async def test_folded_steps_and_what_the_history_tool_fetched(api, model, visit):
+    session = await api.session(context={"max_prompt_tokens": 2000, "history_tool": True, "strategy": "summary"})
+    await api.append(session, "Run the jobs.")
+    for step in range(20):
+        output = f"{prose('log', 8)} {'The heron flew. ' * (step == 1)}{prose('log', 8)}"
+        call = {"role": "assistant", "tool_calls": [tool_call("run", id=f"c{step}")]}
+        await api.append(session, call, {"role": "tool", "tool_call_id": f"c{step}", "content": output})
+    await api.settled(session)
+    model.say(Answer(tool_calls=[tool_call(TOOL_NAME, {"message": 5})]), "A bird.")
+    await api.turn(session, "What flew?")
+    page = await visit(f"sessions/{session}")
+    await expect(page.get_by_role("tabpanel")).to_contain_text(re.compile("0 searched · 1 read.*Folded steps"))
+    await page.get_by_role("searchbox").fill("heron")
+    await expect(page.locator(".match")).to_contain_text(re.compile("In the prompt.*history tool"))

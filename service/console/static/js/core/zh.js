@@ -455,4 +455,9 @@ export default {
     "搜索范围是 ID、标题、用户和元数据，不含消息内容；筛选条件需要填写完整名称。",
   "The worker stopped in mid-job.": "工作进程在任务中途停止了。",
   "An entry of the profile that it held has been corrected or removed.": "其中的档案条目此后已被修改或移除。",
+  "The provider's account has no credit left.": "服务商账户的余额已用完。",
+  "The provider does not allow this account to make the call.": "服务商不允许此账户进行这次调用。",
+  "The provider refused the service's key.": "服务商拒绝了本服务的密钥。",
+  "The session is paused, so the model does not answer.": "会话已暂停，模型不会回答。",
+  "The entry no longer exists.": "条目已不存在。",
 };
