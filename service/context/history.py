@@ -90,7 +90,7 @@ class HistoryPacker:
     def _whole(self, history: int) -> tuple[Run, list[int]] | None:
         """All the earlier turns, if they fit. A summary that the worker has prepared waits until they do not."""
         inputs, kept = self._inputs, self._kept
-        if not self._summarises:
+        if not self._summarises or (inputs.compacted and self._summary):
             return None
         history -= self._correction.tokens if self._correction else 0
         if any(each.foreign for each in self._passages) or (kept and kept.has_foreign):

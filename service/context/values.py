@@ -43,6 +43,8 @@ class PromptInputs:
     """The size of all stored messages before `new`."""
     keep_unsummarised: bool = False
     """Messages past the watermark stay, even beyond `budget.history`, while they fit `budget.prompt`."""
+    compacted: bool = False
+    """The summary stands for what it covers, even where all of that would fit."""
 
 
 @dataclass(frozen=True, slots=True)

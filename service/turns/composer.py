@@ -131,6 +131,7 @@ class Composer:
             params=with_history_tool(request.params) if context.history_tool else request.params,
             history_tokens=history_tokens,
             keep_unsummarised=request.keep_unsummarised,
+            compacted=request.compacted,
         )
         if context.summarises:
             inputs = await self._with_memory(inputs, session, pins, context, counter)
@@ -179,7 +180,10 @@ class Composer:
             return replace(inputs, summary=summary)
         unsummarised_fits = inputs.history_tokens - session.summary_covered_tokens < budget.prompt - fixed
         room = history_budget(budget, fixed, inputs.pinned, inputs.history_tokens, inputs.new, inputs.background)
-        room = room._replace(holds_unsummarised=inputs.keep_unsummarised and unsummarised_fits)
+        room = room._replace(
+            holds_all=room.holds_all and not (inputs.compacted and summary),
+            holds_unsummarised=inputs.keep_unsummarised and unsummarised_fits,
+        )
         found = await self._memory.recollect(Turn(session, log, pins, room, steps_through), context, counter)
         found = await self._profiles.with_replacements(profile, found, session, counter)
         return replace(

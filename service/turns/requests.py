@@ -35,6 +35,8 @@ class TurnRequest:
     """Becomes the session's, if it has none. Another than the session's is refused."""
     expected_seq: int | None = None
     keep_unsummarised: bool = False
+    compacted: bool = False
+    """The client has asked for a summary in place of its history, so that is used even while the history fits."""
     summarise: bool = True
     """False leaves any summary that is due to the session's next turn, where there may be none."""
     idempotency: Idempotency | None = None

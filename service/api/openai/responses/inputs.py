@@ -87,7 +87,7 @@ async def continuation(request: ApiRequest, body: ResponseIn) -> Continuation:
             compacted = await request.own_session(history.base.session_id)
             await request.services.sessions.touch(compacted)
             system = system or compacted.system
-        turn = replace(turn, model=await request.services.models.name(turn.model))
+        turn = replace(turn, model=await request.services.models.name(turn.model), compacted=bool(history.base))
     turn = replace(turn, system="\n\n".join(filter(None, (body.instructions, system))))
     return Continuation(turn, history, toolbox, system, _read_from(entries) if turn.user else None)
 
