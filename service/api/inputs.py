@@ -20,19 +20,22 @@ _SCHEMA_FIELDS = ("tools", "functions", "tool_choice", "function_call", "respons
 """Where a body holds definitions for the model. They are laid out and counted again whenever they change."""
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    _check_size(int(request.headers.get("content-length") or 0), limit)
+async def read_body(request: Request, limits: LimitSettings, *, from_token: bool) -> bytes:
+    limit, setting = limits.max_body_bytes, "LONGTALK_MAX_BODY_BYTES"
+    if from_token and limits.max_token_body_bytes < limit:
+        limit, setting = limits.max_token_body_bytes, "LONGTALK_MAX_TOKEN_BODY_BYTES"
+
+    def check(size: int) -> None:
+        if size > limit:
+            raise TooLarge(f"The request body is larger than {limit} bytes ({setting}).")
+
+    check(int(request.headers.get("content-length") or 0))
     parts, size = [], 0
     async for part in request.stream():
         parts.append(part)
         size += len(part)
-        _check_size(size, limit)
+        check(size)
     return b"".join(parts).removeprefix(codecs.BOM_UTF8)
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise TooLarge(f"The request body is larger than {limit} bytes (LONGTALK_MAX_BODY_BYTES).")
 
 
 def parse_body(raw: bytes, limits: LimitSettings) -> Any:

@@ -113,7 +113,7 @@ class ApiRequest(Request):
     async def read_json(self, shape: TypeAdapter[Any]) -> None:
         """Read and parse the body, within its limits. A large one is also validated, off the event loop."""
         settings = self.services.settings
-        self._raw = await read_body(self, settings.max_body_bytes)
+        self._raw = await read_body(self, settings, from_token=bool(self.user_grant))
         self.parsed = await self.offload(lambda: parse_body(self._raw, settings))
         if len(self._raw) > _INLINE_JSON_BYTES:
             self._validated = await self.offload(lambda: validate_body(shape, self.parsed))

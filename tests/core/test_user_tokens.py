@@ -218,6 +218,14 @@ async def test_rate_and_quota_are_the_users_and_outlast_a_new_token(api):
 
 
 @embedded
+async def test_a_token_has_a_smaller_body_limit_than_its_key(start):
+    api = await start(max_token_body_bytes=2000)
+    session = await api.session(user="ada")
+    async with await browser(api) as ada:
+        assert [(await each.try_turn(session, "word " * 500)).status_code for each in (ada, api)] == [413, 200]
+
+
+@embedded
 async def test_a_users_quota_covers_the_summaries_that_appending_causes(api, model):
     async with await browser(api, tokens_per_day=1000) as ada:
         session = await ada.session()

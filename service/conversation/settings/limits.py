@@ -5,6 +5,9 @@ from pydantic import BaseModel, Field
 
 class LimitSettings(BaseModel):
     max_body_bytes: int = Field(32 * 2**20, ge=1024, description="The largest request body.")
+    max_token_body_bytes: int = Field(
+        8 * 2**20, ge=1024, description="The largest body from a user token: room for a phone's photo."
+    )
     max_json_values: int = Field(
         500_000, ge=100, description="The most JSON values in a request body, or in one line of an import."
     )
