@@ -22,8 +22,7 @@ _IDENTIFIER_CHARS = range(4, 161)
 
 _WORD = re.compile(r"https?://[\w./%?=&#:~+-]+|[\w./@+-]{4,}", re.ASCII)
 _IS_IDENTIFIER = re.compile(r"\d{5}|\d-\d+-\d|[A-Za-z].*\d|\d.*[A-Za-z]|[_/@]|[A-Za-z][A-Z]|[A-Za-z]\.[A-Za-z]").search
-_JSON_SYNTAX = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[^/])|"[A-Za-z_]{1,64}"(?=\s*:)')
-"""Escapes, and keys that only name a field."""
+_JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[^/])")
 _TIME_OF_DAY = re.compile(r"T\d\d(?=:\d\d)")
 _DIGITS = re.compile(r"\d+")
 _ERROR = re.compile(
@@ -60,7 +59,7 @@ def _identifiers(text: str) -> tuple[str, ...]:
     counts: Counter[str] = Counter()
     for start, end in _pieces(text):
         piece = _TIME_OF_DAY.sub(" ", text[start:end])
-        counts.update(_WORD.findall(_JSON_SYNTAX.sub(" ", piece) if looks_like_json(text) else piece))
+        counts.update(_WORD.findall(_JSON_ESCAPE.sub(" ", piece) if looks_like_json(text) else piece))
         if len(counts) > _MAX_DISTINCT_WORDS:
             break
     seen: Counter[str] = Counter()

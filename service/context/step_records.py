@@ -142,8 +142,7 @@ def _entries(steps: Sequence[StoredMessage]) -> Iterator[_Entry]:
         elif calls := calls_of(body):
             awaited = {}
             for call in calls:
-                arguments = _plain_arguments(call.arguments)
-                entry = awaited[call.id] = _Entry(message.seq, call.name, arguments, text_of(body), is_call=True)
+                entry = awaited[call.id] = _Entry(message.seq, call.name, call.arguments, text_of(body), is_call=True)
                 yield entry
         else:
             yield _Entry(message.seq, message.role, text_of(body))
@@ -165,7 +164,8 @@ def _ranked_identifiers(entries: Sequence[_Entry]) -> list[tuple[str, int]]:
 
 def _line(entry: _Entry, width: int) -> str:
     if width not in entry.lines:
-        opening, said = f"[{entry.seq}] {_quote(entry.label, _QUOTE_CHARS[1])}", _quote(entry.said, width)
+        opening = f"[{entry.seq}] {_quote(entry.label, _QUOTE_CHARS[1])}"
+        said = _quote(_plain_arguments(entry.said) if entry.is_call else entry.said, width)
         line = f"{opening}({said}) → {_outcome(entry.result, width)}" if entry.is_call else f"{opening}: {said}"
         entry.lines[width] = line
     return entry.lines[width]

@@ -36,17 +36,17 @@ def searched_text(message: Message) -> str:
 
 
 def _argument_texts(message: Message) -> Iterator[str]:
-    """The values of its calls' arguments, without JSON's escapes."""
+    """The keys and values of its calls' arguments, without JSON's escapes."""
     for call in calls_of(message):
         try:
-            yield from _values(orjson.loads(call.arguments))
+            yield from _texts(orjson.loads(call.arguments))
         except (ValueError, RecursionError):
             yield call.arguments
 
 
-def _values(value: Any) -> Iterator[str]:
+def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _values(each)
+        for each in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _texts(each)
     else:
         yield str(value)

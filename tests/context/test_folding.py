@@ -113,7 +113,6 @@ def test_identifiers_outlive_the_exchange_that_brought_them():
     log = [user("Who am I?"), *step(0, "me", profile), assistant("Ann."), *chat(30, 30), user("Pay with my gift card.")]
     prompt = built(log, strategy="summary", history=1000, summary=summary_of("Ann is a customer.", 50))
     assert "gift_card_6276644" in record_in(prompt)
-    assert "payment_methods" not in record_in(prompt).split("|")[-1]
 
 
 def test_no_window_reaches_across_steps_that_were_not_loaded():
