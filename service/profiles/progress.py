@@ -80,7 +80,7 @@ class ProgressStore:
         return [(to_session(row), Progress(*row[len(SESSION_COLUMNS) :])) for row in rows]
 
     async def enqueue_quiet(self) -> None:
-        """Enqueue a job for each session that has gone quiet, at the expense of the key of its last turn."""
+        """Have each session that has gone quiet read and indexed, at the expense of the key of its last turn."""
         is_quiet = progress.c.quiet_at <= time.time()
         query = select(*SESSION_COLUMNS, progress.c.key_id).join_from(progress, sessions).where(is_quiet)
         while rows := await self._database.execute(query.limit(_SESSIONS_A_SWEEP)):
@@ -89,4 +89,6 @@ class ProgressStore:
                 taken = update(progress).where(progress.c.session_id == row.id, is_quiet).values(quiet_at=None)
                 async with self._database.transaction() as connection:
                     if (await connection.execute(taken)).rowcount:
-                        await self._database.write_in(connection, enqueue(to_session(row), "profile"))
+                        await self._database.write_in(
+                            connection, *(enqueue(to_session(row), kind) for kind in ("profile", "index"))
+                        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from service.conversation.messages import StoredMessage, text_of
 from service.profiles.entries import LONGEST_ENTRY
 from service.recall.cues import Cue, Statement, read_sentences
+from service.search.terms import terms_of
 from service.tokens.counter import TokenCounter
 
 _QUESTION_MARKS = ("?", "？", "؟")
@@ -54,14 +55,14 @@ def _only_asks(text: str, cues: int) -> bool:
 
 
 def _sentences(text: str) -> Iterator[tuple[str, int]]:
-    """Each with its cues. Every one is a verbatim part of `text`."""
+    """Each with its cues, but for those of nothing but common words. Every one is a verbatim part of `text`."""
     between_code = _CODE.split(text)
     for prose in between_code[:2] + between_code[2:][-2:]:
         if len(prose) <= 2 * _ENDS:
             found = _joined(prose)
         else:
             found = [*_joined(prose[:_ENDS])[:-1], *_joined(prose[-_ENDS:])[1:]]
-        yield from (each for each in found if len(each[0]) <= LONGEST_ENTRY and any(map(str.isalnum, each[0])))
+        yield from (each for each in found if len(each[0]) <= LONGEST_ENTRY and terms_of(each[0]))
 
 
 def _joined(prose: str) -> list[tuple[str, int]]:

@@ -49,7 +49,9 @@ class Indexer:
 
     async def _store_terms(self, session: Session) -> None:
         last = await self._store.last_segment(TERMS, session)
-        if (last.through_seq if last else session.fork_seq) // _step(session) >= session.last_seq // _step(session):
+        # A user's sessions are loaded together, and many short ones are too much for a request to read.
+        step = 1 if session.user else _step(session)
+        if (last.through_seq if last else session.fork_seq) // step >= session.last_seq // step:
             return
         async for span, messages in self._unread(session, last):
             batch = await analyse_offloaded(messages)

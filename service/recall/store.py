@@ -66,13 +66,18 @@ class Store:
         found: list[Segment] = []
         column = segments.c
         for at in range(0, len(spans), _SPANS_A_QUERY):
+            some = spans[at : at + _SPANS_A_QUERY]
+            # Among many, those that are wanted from their start are read whole: a condition for each is slow to build.
+            whole = {span.owner for span in some if not span.after and len(spans) > _SPANS_A_QUERY}
             overlaps = (
                 (column.session_id == span.owner)
                 & (column.through_seq > span.after)
                 & (column.after_seq < span.through)
-                for span in spans[at : at + _SPANS_A_QUERY]
+                for span in some
+                if span.owner not in whole
             )
-            query = _SEGMENTS.where(or_(*overlaps)).order_by(column.session_id, column.through_seq)
+            query = _SEGMENTS.where(or_(column.session_id.in_(whole), *overlaps) if whole else or_(*overlaps))
+            query = query.order_by(column.session_id, column.through_seq)
             found += (Segment(**row._mapping) for row in await self._database.execute(query, kind=kind))
         return found
 

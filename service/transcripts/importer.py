@@ -14,6 +14,7 @@ from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
 from service.jobs.store import enqueue
+from service.profiles.profiles import uses_profile
 from service.profiles.transfer import ImportedProfiles, quoted_in
 from service.providers.model import Model
 from service.services import Services
@@ -205,7 +206,8 @@ class Import:
                 raise BadLine(draft.line, error.message) from None
         if summary:
             self._summary_writes += insert_summary(session, summary, "manual", summary.chapters)
-        if self._services.memory.index_due(draft.blank, session.last_seq, draft.options):
+        is_recalled = uses_profile(session, draft.options)
+        if is_recalled or self._services.memory.index_due(draft.blank, session.last_seq, draft.options):
             self._index_jobs.append(enqueue(session, "index"))
         if draft.options.summarises and await self._summary_is_due(session, draft.options):
             self._summary_jobs.append(enqueue(session, "summary"))

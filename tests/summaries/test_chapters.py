@@ -6,8 +6,9 @@ import pytest
 from sqlalchemy import select
 
 from service.storage.schema import summary_chapters
+from service.tokens.openai import openai_counter
 from tests.summaries.chats import FACT, ROOMY, TIGHT, erase, fill_length, given, grown, ranges, work
-from tests.support.model import Answer, tool_call
+from tests.support.model import MODEL, Answer, tool_call
 from tests.support.service import eventually
 
 embedded = pytest.mark.on("embedded")
@@ -154,3 +155,28 @@ async def test_chapters_go_through_an_export(api):
     same, changed = [await api.summary(each) for each in imported.json()["sessions"]]
     assert (same["chapters"], same["covered_tokens"]) == (before["chapters"], before["covered_tokens"])
     assert (changed["text"], ranges(changed)) == ("Edited.", [(0, before["through_seq"])])
+
+
+@embedded
+async def test_the_users_words_are_read_again_after_long_answers(api, model):
+    session = await api.session(context=ROOMY)
+    await api.append(session, *(line for n in range(20) for line in (f"I own fact{n}x.", "Some advice. " * 60)))
+    await work(api)
+    repeated = given(model.summary_requests[0]).partition("<user_said>")[2]
+    assert ("I own fact0x.\nI own fact1x." in repeated, "Some advice" in repeated) == (True, False)
+
+
+@embedded
+async def test_calls_stay_in_the_window_while_an_estimated_count_is_corrected(start, model):
+    def count_double(body):
+        reported.append(2 * openai_counter(MODEL).prompt(body["messages"], {}))
+        return Answer(f"Words and horses, {len(reported)}.", usage={"prompt_tokens": reported[-1]})
+
+    model.summarise, reported = count_double, []
+    api = await start(worker=False, summary_model="unknown-model")
+    session = await api.session(context=TIGHT)
+    long = [line for n in range(3) for line in ("horse " * 3000, f"Okay {n}.")]
+    await api.append(session, "word " * 500, "Okay.", *long, *["Hello.", "Okay."] * 5)
+    await work(api)
+    assert (max(reported) < model.window, (await api.summary(session))["pending"]) == (True, False)
+    assert "".join(given(body).partition("<new_dialogue>")[2] for body in model.summary_requests).count("horse") == 9000
