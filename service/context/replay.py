@@ -10,6 +10,7 @@ from service.context.pairing import INTERRUPTED, pair
 from service.context.quotes import KEPT, RECALLED, render
 from service.context.ranges import Ranges, holds, union
 from service.context.step_records import StepRecord, record_steps, with_record
+from service.context.tool_calls import arranged
 from service.context.truncation import truncate_message
 from service.conversation.messages import Message, Passage, StoredMessage, owner_of
 from service.conversation.prompt_parts import PARTS, PartName
@@ -54,7 +55,8 @@ def replay(
         for seq, start, end, *owner in report.get("kept", ())
         if (message := by_place.get((owner[0], seq)) if owner else own.get(seq))
     ]
-    verbatim, _ = pair([own[seq] for seq in sorted(own) if holds(report["verbatim"], seq)], counter)
+    held, _ = arranged([own[seq] for seq in sorted(own) if holds(report["verbatim"], seq)], (), counter)
+    verbatim, _ = pair(held, counter)
     lifted = [own[seq] for seq in report["pinned"] if seq in own and not holds(report["verbatim"], seq)]
     passages = [
         Passage(messages[each["id"]], each["start"], each["end"], tokens=0, score=0, foreign="foreign" in each)

@@ -31,7 +31,7 @@ class Place:
     session_id: str
     seq: int
     epoch: int | None = None
-    """Given where the place is void after any erase."""
+    """Given where the place is void once the session has lost a message."""
 
 
 class PlaceGone(NotFound):

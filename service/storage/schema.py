@@ -63,7 +63,7 @@ def message_table(name: str, *items: SchemaItem) -> Table:
 
 
 def derived_table(name: str, *items: SchemaItem) -> Table:
-    """Rows made from a session's text, which any erase in its family deletes. Lead some index with `session_id`."""
+    """Rows made from a session's text, which go when it loses any message. Lead some index with `session_id`."""
     table = session_table(name, Column("epoch", Integer, nullable=False), *items)
     table.info["derived"] = True
     return table

@@ -14,6 +14,7 @@ from service.context.builder import build, loop_folded_through
 from service.context.clipping import tokens_of
 from service.context.fold_point import history_budget
 from service.context.pins import notice
+from service.context.tool_calls import arranged
 from service.context.values import Prompt, PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
 from service.conversation.messages import RESULT_ROLES, Message, NewMessage, StoredMessage
@@ -33,7 +34,6 @@ from service.tokens.counter import TokenCounter
 from service.turns.counting import numbered
 from service.turns.recent_messages import RecentMessageCache
 from service.turns.requests import TurnRequest
-from service.turns.tool_calls import arranged
 
 MIN_RECENT_TOKENS = 2000
 """Even a tiny budget reads this much, to see how long replies run and what a follow-up refers to."""

@@ -205,6 +205,9 @@ async def test_a_result_may_come_after_the_user_has_written(api, model, answered
     await api.turn(session, "Thanks")
     between = ["Hurry", "Okay."] if answered else ["Hurry"]
     assert said(model.requests[-1]) == ["Track both", None, "A is here", *between, None, "B is late", "Okay.", "Thanks"]
+    seq = (await api.messages(session))[-1]["seq"]
+    shown = await api.ok("GET", f"/admin/sessions/{session}/turns/{seq}/prompt")
+    assert shown["messages"] == model.requests[-1]["messages"]
     assert (await api.try_turn(session, messages=[late])).json()["error"]["code"] == "no_matching_tool_call"
     assert not model.refusals
 

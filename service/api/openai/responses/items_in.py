@@ -17,9 +17,9 @@ from service.api.openai.responses.tools import (
     function_name,
 )
 from service.api.openai.responses.unions import only_types
+from service.context.tool_calls import join_reply, reply_runs
 from service.conversation.messages import PRIVATE_FIELD, Message, NewMessage
 from service.conversation.shapes import ListOf, Parts
-from service.turns.tool_calls import join_reply, reply_runs
 
 MODEL_ITEMS = frozenset({"reasoning", "function_call", "custom_tool_call", "tool_search_call"})
 """The types that only a model writes."""

@@ -10,8 +10,8 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
+from service.context.tool_calls import CALL_EXTRAS
 from service.conversation.messages import PRIVATE_FIELD, Message
-from service.turns.tool_calls import CALL_EXTRAS
 
 _PREFIX = "longtalk1:"
 _FIELDS = ("reasoning_content", "reasoning", "reasoning_details")

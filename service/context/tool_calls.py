@@ -57,12 +57,15 @@ def arranged(
 ) -> tuple[list[StoredMessage], list[StoredMessage]]:
     """`recent` and `new` for a prompt. A new result that answers no open call is refused, rather than left out."""
     log = [*recent, *new]
-    for run in reversed(list(reply_runs([message.body for message in log]))):
+    # Most logs have neither adjacent replies nor results, which the roles' initials show far more cheaply.
+    initials = "".join([message.body["role"][0] for message in log])
+    for run in reversed(list(reply_runs([message.body for message in log]))) if "aa" in initials else ():
         parts = log[run]
         body, tokens = join_reply([part.body for part in parts]), sum(part.tokens for part in parts)
         log[run] = [replace(parts[0], body=body, tokens=tokens)]
     first_new = new[0].seq if new else None
-    log = _with_calls_at_their_results(log, first_new, counter)
+    if "t" in initials:
+        log = _with_calls_at_their_results(log, first_new, counter)
     cut = len(log) if first_new is None else bisect_left(log, first_new, key=lambda message: message.seq)
     return log[:cut], log[cut:]
 
