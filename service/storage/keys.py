@@ -13,6 +13,7 @@ from typing import Any, Literal
 from cachetools import TTLCache
 from sqlalchemy import bindparam, func, insert, select, update
 
+from service.concurrency.single_flight import SingleFlight
 from service.conversation.errors import NotFound, Unauthenticated
 from service.conversation.sessions import Caller, is_id, new_id, now
 from service.conversation.settings import Settings
@@ -77,19 +78,21 @@ class Keys:
         self.admin_digest = _digest(admin_key) if admin_key else None
         self._database = database
         self._trusted: TTLCache[str, Grant] = TTLCache(maxsize=10_000, ttl=TRUST_SECONDS)
+        self._look_ups: SingleFlight[Grant] = SingleFlight()
 
     async def check(self, secret: str) -> Grant:
         digest = _digest(secret)
         if digest == self.admin_digest:
             return Grant(Caller())
-        grant = self._trusted.get(digest)
-        if grant is None:
-            rows = await self._database.execute(_FIND, digest=digest)
-            if not rows:
-                raise Unauthenticated("This key is unknown to Longtalk, or has been revoked.")
-            key = rows[0]
-            grant = Grant(Caller(key.tenant, key.id), key.requests_per_minute, key.tokens_per_day)
-            self._trusted[digest] = grant
+        # A burst of requests would otherwise each take a connection to look up the same key.
+        return self._trusted.get(digest) or await self._look_ups.join(digest, lambda: self._look_up(digest))
+
+    async def _look_up(self, digest: str) -> Grant:
+        rows = await self._database.execute(_FIND, digest=digest)
+        if not rows:
+            raise Unauthenticated("This key is unknown to Longtalk, or has been revoked.")
+        key = rows[0]
+        grant = self._trusted[digest] = Grant(Caller(key.tenant, key.id), key.requests_per_minute, key.tokens_per_day)
         return grant
 
     async def create(self, **values: Any) -> tuple[AnyRow, str]:
