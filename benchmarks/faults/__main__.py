@@ -33,7 +33,13 @@ def figures(record):
             "streamed": sum(turn.stream for turn in told),
             "with_a_key": sum(turn.keyed for turn in told),
             "with_expected_seq": sum(turn.expected_seq is not None for turn in told),
+            "detached": sum(turn.detach for turn in told),
+            "resumed": sum(any(each.resumed and each.code == "ok" for each in turn.attempts) for turn in told),
+            "cancelled": sum(any(each.cancelled for each in turn.attempts) for turn in told),
+            "with_tools": sum("tools" in turn.extra for turn in told),
         },
+        "forks": len(record.forks),
+        "erasures": Counter("message" if each.seq else "session" for each in record.erasures if each.acknowledged),
         "turns_sent_again": sum(len(turn.attempts) > 1 for turn in record.turns),
         "answers": Counter(attempt.code for attempt in attempts_of(record)),
         "messages_stored": len(messages),
@@ -42,6 +48,9 @@ def figures(record):
         "summaries_read_meanwhile": sum(map(len, record.summaries_seen.values())),
         "prompts": sum(record.prompt_sizes.values()),
         "largest_prompt": max(record.prompt_sizes),
+        "prompts_within_2%_of_budget": sum(
+            n for size, n in record.prompt_sizes.items() if size >= 0.98 * record.budget
+        ),
         "faults": Counter(fault.kind for fault in record.faults),
         "longest_recovery_seconds": recoveries,
         "turns_while_redis_was_down": sum(

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from itertools import pairwise
 
-from benchmarks.faults.record import REPLY, SUMMARY, TURN
+from benchmarks.faults.record import REPLY, SECRET, SUMMARY, TURN
 
-IN_DOUBT = ("lost", "outcome_unknown")
+IN_DOUBT = ("lost", "outcome_unknown", "answer_erased")
 QUICK_SECONDS = 6
+LONG_RESULT = 500
+"""Characters. A tool's result of this length may leave no room in its prompt for the reply before it."""
 DATABASE_DOWN = ("postgres_crashed", "postgres_restarted", "postgres_frozen")
 REDIS_DOWN = ("redis_stopped", "redis_frozen")
 
@@ -16,15 +18,30 @@ def check(record):
     for turn in record.turns:
         turns[turn.session].append(turn)
     findings = [("stuck", session) for session in record.stuck]
-    for session in sorted(turns.keys() | record.messages.keys()):
-        log = record.messages.get(session, [])
+    logs = _logs_before_erasing(record)
+    for session in sorted(
+        (turns.keys() | logs.keys()) - {each.session for each in record.erasures if each.seq is None}
+    ):
+        log, (parent, shared) = logs.get(session, []), record.forks.get(session, (None, 0))
+        if parent and log[:shared] != logs[parent][:shared]:
+            findings.append(("lost", f"{session} lacks a part of what it shares with {parent}"))
         stored, seen = record.summaries.get(session, []), record.summaries_seen.get(session, [])
-        found = (*_log(log), *_turns(turns[session], log), *_order(turns[session]), *_summaries(stored, seen, log))
+        found = (
+            *_log(log),
+            *_turns(turns[session], log[shared:]),
+            *_order(turns[session]),
+            *_summaries(stored, seen, log),
+        )
         findings += [(promise, f"{session}: {where}") for promise, where in found]
     findings += [("over budget", f"{size} tokens") for size in record.prompt_sizes if size > record.budget]
-    findings += _outages(record)
+    findings += [("malformed prompt", reason) for reason in sorted(set(record.malformed))]
+    findings += [*_erasures(record), *_outages(record)]
     unexplained = sum(attempt.status == 500 or attempt.code == "internal_error" for attempt in attempts_of(record))
-    counts = {"internal errors": unexplained, "tracebacks": record.tracebacks, "deadlocks": record.deadlocks}
+    counts = {
+        "internal errors": unexplained + record.internal_errors,
+        "tracebacks": record.tracebacks,
+        "deadlocks": record.deadlocks,
+    }
     return findings + [("unexplained failure", f"{count} {what}") for what, count in counts.items() if count]
 
 
@@ -39,6 +56,38 @@ def sent_during(record, kinds):
             yield fault, [attempt for attempt in attempts_of(record) if fault.began <= attempt.sent < fault.ended]
 
 
+def _logs_before_erasing(record):
+    """Each session's log, with the erased messages put back where they stood, in its forks too."""
+    erased = {(each.session, each.seq): each.text for each in record.erasures}
+
+    def writer(session, seq):
+        parent, shared = record.forks.get(session, (None, 0))
+        return writer(parent, seq) if seq <= shared else session
+
+    logs = {}
+    for session, log in record.messages.items():
+        gaps = set(range(1, log[-1][0] if log else 0)) - {seq for seq, _, _ in log}
+        known = [(seq, "user", text) for seq in gaps if (text := erased.get((writer(session, seq), seq)))]
+        logs[session] = sorted(log + known)
+    return logs
+
+
+def _erasures(record):
+    """From its acknowledgement on, an erased text is in no new turn's prompt, and at the end it is nowhere."""
+    erased_at = {
+        secret: each.acknowledged
+        for each in record.erasures
+        if each.acknowledged
+        for secret in SECRET.findall(each.text)
+    }
+    first_sent = {TURN.match(turn.text)[0]: turn.attempts[0].sent for turn in record.turns}
+    for question, secret in record.secrets_sent:
+        if erased_at.get(secret, float("inf")) < first_sent.get(question, 0):
+            yield "erased text used", f"{secret} in the prompt of {question}"
+    for secret in sorted(erased_at.keys() & set(record.secrets_stored)):
+        yield "erased text kept", secret
+
+
 def _log(log):
     """Whole turns with no gap, each reply written from the history that is stored before it."""
     if len(log) % 2:
@@ -46,10 +95,15 @@ def _log(log):
     previous = "nothing"
     for place, (asked, answered) in enumerate(zip(log[::2], log[1::2], strict=False)):
         reply = REPLY.match(answered[2])
-        if (asked[:2], answered[:2]) != ((2 * place + 1, "user"), (2 * place + 2, "assistant")) or not reply:
+        if (
+            (asked[0], *answered[:2]) != (2 * place + 1, 2 * place + 2, "assistant")
+            or asked[1] == "assistant"
+            or not reply
+        ):
             yield "half a turn", f"seq {asked[0]}"
             return
-        if reply.group(2, 3) != (TURN.match(asked[2])[0], previous):
+        is_crowded = asked[1] == "tool" and len(asked[2]) > LONG_RESULT
+        if reply[2] != TURN.match(asked[2])[0] or (reply[3] != previous and not is_crowded):
             yield "out of order", f"the reply at seq {answered[0]} was written from another history"
         previous = reply[1]
 
@@ -57,7 +111,7 @@ def _log(log):
 def _turns(turns, log):
     places, contents = defaultdict(list), {seq: content for seq, _, content in log}
     for seq, role, content in log:
-        if role == "user":
+        if role != "assistant":
             places[content].append(seq)
     for turn in turns:
         name, stored = TURN.match(turn.text)[0], places.pop(turn.text, [])
@@ -66,6 +120,8 @@ def _turns(turns, log):
             yield "doubled", f"{name} at {stored}"
         if any(attempt.seq - 1 not in stored or contents.get(attempt.seq) != attempt.reply for attempt in told):
             yield "lost", name
+        if any(attempt.streamed not in (None, attempt.reply) for attempt in told):
+            yield "stream wrong", f"the deltas of {name} do not add up to its reply"
         if stored and not told and not any(attempt.code in IN_DOUBT for attempt in turn.attempts):
             yield "stored though refused", name
         if stored and turn.expected_seq not in (None, stored[0] - 1):
@@ -95,8 +151,8 @@ def _summaries(stored, seen, log):
         yield "summary rewound", f"version {summary[0]} was read, and is not stored"
     contents = {seq: content for seq, _, content in log}
     for version, through, text in stored:
-        read = SUMMARY.match(text)
-        if not read or not contents.get(through, "").startswith(f"{read[1]} "):
+        read = SUMMARY.findall(text)
+        if not read or not contents.get(through - through % 2, "").startswith(f"{read[-1]} "):
             yield "summary wrong", f"version {version} does not end where its watermark does"
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import count
@@ -9,15 +10,17 @@ from itertools import count
 import orjson
 from aiohttp import web
 
-from benchmarks.faults.record import REPLY, TURN
+from benchmarks.faults.record import REPLY, SECRET, SLOWLY, SUMMARY, TURN
 from benchmarks.faults.words import sentence
 from service.tokens.openai import openai_counter
-from tests.support.model import MODEL, SUMMARISER
+from tests.support.model import MODEL, SUMMARISER, malformed, tool_call
 
 
 class Provider:
     def __init__(self, seed):
         self.prompt_sizes = Counter()
+        self.secrets_sent = []
+        self.malformed = []
         self.trouble = None
         """`429`, `500`, `garbage`, `cut` or `silence`, for half of all calls."""
         self.troubled = 0
@@ -25,7 +28,7 @@ class Provider:
         """Seconds before a reply, or after a stream's first words."""
         self._random = random.Random(seed)
         self._calls = count(1)
-        self._tokens = openai_counter(MODEL).text
+        self._counter = openai_counter(MODEL)
         self._traps = {}
 
     async def __aenter__(self):
@@ -53,16 +56,19 @@ class Provider:
         if request.method == "GET":
             return _json({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
         body = orjson.loads(await request.read())
-        messages = body["messages"]
-        # OpenAI's rule: three tokens a message, one for its role, and three to prime the reply.
-        size = 3 + sum(4 + self._tokens(message["content"]) for message in messages)
-        if messages[0]["content"].startswith(SUMMARISER):
-            head = f"read to {REPLY.findall(messages[-1]['content'])[-1][0]}."
+        size, calls, pause = self._size(body), {}, self.pause
+        texts = [message.get("content") or "" for message in body["messages"]]
+        if texts[0].startswith(SUMMARISER):
+            head = _summary(texts[-1])
         else:
             self.prompt_sizes[size] += 1
-            replies = [message["content"] for message in messages if message["role"] == "assistant"]
-            last = REPLY.match(replies[-1])[1] if replies else "nothing"
-            head = f"call{next(self._calls)} answers {TURN.findall(messages[-1]['content'])[-1]} after {last}."
+            if fault := malformed(body):
+                self.malformed.append(str(fault.body))
+            head, question = self._answer(body["messages"], texts)
+            self.secrets_sent += [(question, secret) for secret in set(SECRET.findall(" ".join(texts)))]
+            pause = 0.15 if body.get("stream") and f"{question} {SLOWLY}" in texts[-1] else pause
+            if "tools" in body and self._random.random() < 0.6:
+                calls = {"tool_calls": [tool_call("look_up", {"order": 48213}, f"id_{head.split()[0]}") | {"index": 0}]}
         if trap := self._traps.pop(request.headers.get("authorization"), None):
             trap[0].set()
             await trap[1].wait()
@@ -72,21 +78,35 @@ class Provider:
             return _json({"error": {"message": "Scripted trouble.", "type": "server_error"}}, int(trouble))
         rest = f" {sentence(self._random, 12)}"
         usage = {"prompt_tokens": size, "completion_tokens": 30, "total_tokens": size + 30}
+        reason = "tool_calls" if calls else "stop"
         if body.get("stream"):
-            ending = _event({"content": rest}) + _event({}, "stop", usage=usage) + b"data: [DONE]\n\n"
-            return await self._send(request, "text/event-stream", _event({"content": head}), ending, trouble)
-        choice = {"index": 0, "message": {"role": "assistant", "content": head + rest}, "finish_reason": "stop"}
-        whole = orjson.dumps({"choices": [choice], "usage": usage})
-        return await self._send(request, "application/json", whole[:40], whole[40:], trouble)
+            ending = _event({"content": rest, **calls}) + _event({}, reason, usage=usage) + b"data: [DONE]\n\n"
+            return await self._send(request, "text/event-stream", _event({"content": head}), ending, trouble, pause)
+        message = {"role": "assistant", "content": head + rest, **calls}
+        whole = orjson.dumps({"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage})
+        return await self._send(request, "application/json", whole[:40], whole[40:], trouble, pause)
 
-    async def _send(self, request, content_type, first, rest, trouble):
-        if not trouble and not self.pause:
+    def _size(self, body):
+        messages = body["messages"]
+        if "tools" in body or any(message.keys() != {"role", "content"} for message in messages):
+            return self._counter.prompt(messages, body)  # OpenAI publishes no rule for these.
+        # OpenAI's rule: three tokens a message, one for its role, and three to prime the reply.
+        return 3 + sum(4 + self._counter.text(message["content"]) for message in messages)
+
+    def _answer(self, messages, texts):
+        """The reply's first words, and the question that it answers."""
+        said = " ".join(text for message, text in zip(messages, texts, strict=True) if message["role"] == "assistant")
+        last, question = _latest([reply[0] for reply in REPLY.findall(said)]), TURN.findall(texts[-1])[-1]
+        return f"call{next(self._calls)} answers {question} after {last}.", question
+
+    async def _send(self, request, content_type, first, rest, trouble, pause):
+        if not trouble and not pause:
             return web.Response(body=first + rest, content_type=content_type)
         response = web.StreamResponse(headers={"content-type": content_type})
         try:
             await response.prepare(request)
             await response.write(first)
-            await asyncio.sleep(3600 if trouble == "silence" else self.pause or 0.01)
+            await asyncio.sleep(3600 if trouble == "silence" else pause or 0.01)
             if trouble == "cut":
                 request.transport.close()
             else:
@@ -94,6 +114,18 @@ class Provider:
         except ConnectionError:
             raise asyncio.CancelledError from None
         return response
+
+
+def _latest(calls):
+    """By number and not by place, since the call that a late tool result answers is repeated before it."""
+    return max(calls, key=lambda call: int(call.removeprefix("call")), default="nothing")
+
+
+def _summary(material):
+    """It has enough of the material's words not to be taken for a refusal."""
+    last = _latest([reply[0] for reply in REPLY.findall(material)] + SUMMARY.findall(material))
+    words = dict.fromkeys(SECRET.findall(material) + re.findall(r"\b[a-z]{5,}\b", material))
+    return f"read to {last}. {' '.join(list(words)[:30])}."
 
 
 def _event(delta, finish_reason=None, **more):

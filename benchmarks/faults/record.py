@@ -4,11 +4,15 @@ import re
 from dataclasses import dataclass, field
 
 TURN = re.compile(r"turn\d+")
-"""Leads each user message."""
+"""Leads each question, and each tool result."""
+SECRET = re.compile(r"secret\d+x")
+"""In the messages that will be erased. Summaries repeat it, and replies do not."""
+SLOWLY = "slowly"
+"""In a question whose streamed reply pauses after its first words, so that it can be left or cancelled."""
 REPLY = re.compile(r"(call\d+) answers (turn\d+) after (\w+)")
 """Leads each reply: the provider's call, and the last question and last reply in that call's prompt."""
 SUMMARY = re.compile(r"read to (call\d+)")
-"""Leads each summary: the last reply in the dialogue that the summariser was given."""
+"""Leads each chapter of a summary: the last reply in what the summariser was given."""
 
 
 @dataclass(slots=True)
@@ -22,6 +26,10 @@ class Attempt:
     seq: int = 0
     reply: str = ""
     """The acknowledged reply."""
+    streamed: str | None = None
+    """The deltas of all its connections, joined."""
+    resumed: bool = False
+    cancelled: bool = False
 
 
 @dataclass(slots=True)
@@ -31,7 +39,22 @@ class Turn:
     stream: bool
     keyed: bool
     expected_seq: int | None
+    detach: bool = False
+    extra: dict = field(default_factory=dict)
+    """More fields of the request."""
+    answers_call: str | None = None
+    """Set if `text` is a tool's result."""
     attempts: list[Attempt] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Erasure:
+    """A message, or with no `seq` a whole session."""
+
+    session: str
+    seq: int | None
+    text: str
+    acknowledged: float | None = None
 
 
 @dataclass(slots=True)
@@ -49,6 +72,15 @@ class Record:
     budget: int
     turns: list[Turn] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    forks: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """Each fork's parent, and the last seq that they share."""
+    erasures: list[Erasure] = field(default_factory=list)
+    secrets_sent: list[tuple[str, str]] = field(default_factory=list)
+    """Each (question, secret) that a prompt held."""
+    secrets_stored: list[str] = field(default_factory=list)
+    """Those in a dump of the database at the end."""
+    malformed: list[str] = field(default_factory=list)
+    """Why a real provider would have refused a prompt."""
     prompt_sizes: dict[int, int] = field(default_factory=dict)
     """How many prompts of each size the provider counted."""
     summaries_seen: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
@@ -57,6 +89,8 @@ class Record:
     """Each session's (seq, role, content) at the end."""
     summaries: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
     stuck: list[str] = field(default_factory=list)
-    """Sessions that took no last turn, or whose background work never ended."""
+    """Sessions that took no last turn, or whose background work never ended or gave up."""
+    internal_errors: int = 0
+    """Of requests other than turns."""
     tracebacks: int = 0
     deadlocks: int = 0

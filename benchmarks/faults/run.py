@@ -10,7 +10,7 @@ import aiohttp
 from benchmarks.faults.clients import Clients
 from benchmarks.faults.faults import Faults
 from benchmarks.faults.provider import Provider
-from benchmarks.faults.record import Record
+from benchmarks.faults.record import SECRET, Record
 from benchmarks.faults.site import Site
 from tests.support.service import ADMIN_KEY, eventually
 
@@ -67,6 +67,8 @@ async def run(plan, folder, say=lambda line: None):
             }
         await _read_back(clients, record, random.Random(plan.seed))
         record.prompt_sizes = dict(provider.prompt_sizes)
+        record.secrets_sent, record.malformed = provider.secrets_sent, provider.malformed
+        record.secrets_stored = sorted(set(SECRET.findall(site.dump())))
         record.tracebacks, record.deadlocks = site.tracebacks(), site.deadlocks()
     return record, costs
 
@@ -80,7 +82,7 @@ async def _reach(clients, plan, part):
 
 async def _read_back(clients, record, chance):
     async def last_turns(sessions):
-        record.stuck.extend([each for each in sessions if not await clients.take_turn(chance, each, "key")])
+        record.stuck.extend([each for each in sessions if not await clients.take_turn(chance, each, "key", short=True)])
 
     await asyncio.gather(*(last_turns(clients.sessions[first::8]) for first in range(8)))
     deadline = clients.now() + SETTLE_SECONDS
@@ -93,3 +95,6 @@ async def _read_back(clients, record, chance):
         record.messages[session] = await clients.listed(f"/v1/sessions/{session}/messages", "seq", "role", "content")
         versions = f"/admin/sessions/{session}/summaries"
         record.summaries[session] = await clients.listed(versions, "version", "through_seq", "text")
+    record.stuck += [
+        session for session, state in await clients.listed("/admin/jobs", "session_id", "state") if state == "gave_up"
+    ]

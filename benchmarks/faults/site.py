@@ -28,6 +28,7 @@ class Site(ExitStack):
             "openai_base_url": provider_url,
             "model": MODEL,
             "log_level": "warning",
+            "upstream_retries": 0,
             "lease_seconds": self.lease,
             "upstream_timeout_seconds": self.lease + 0.5,
             "upstream_silence_seconds": self.lease + 0.5,
@@ -50,6 +51,9 @@ class Site(ExitStack):
 
     def deadlocks(self):
         return (self.postgres.folder / "log").read_text(errors="replace").count("deadlock detected")
+
+    def dump(self):
+        return self.postgres.run("pg_dump", "--data-only", "--exclude-table=alembic_version", self.postgres.url())
 
     def cpu_seconds(self):
         """Since each process last started."""

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.speed.client import Failed
 from benchmarks.speed.lab import open_lab
 from benchmarks.speed.load import checking_stored
-from benchmarks.speed.parts import footprint, history, peers, routes, streams
+from benchmarks.speed.parts import detached, footprint, history, peers, routes, streams
 from benchmarks.speed.plan import Plan, describe
 from benchmarks.speed.text import MESSAGE_TOKENS, Writer
 from service.tokens.vocabulary import O200K
@@ -68,6 +68,11 @@ async def test_streams_share_the_pool(lab_with, capsys):
     await streams.run(lab_with(systems=("bare",), messages=10))
     [[connections]] = rows(capsys, "database connections")
     assert 0 < int(connections) <= 16
+
+
+async def test_detached_turns_resume_on_another_replica(lab_with, capsys):
+    await detached.run(lab_with(messages=10))
+    assert len(rows(capsys, "another|seconds until all have ended and are stored")) == 2
 
 
 async def test_footprint_finishes_its_soak(lab_with, capsys):

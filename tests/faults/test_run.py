@@ -7,9 +7,10 @@ import pytest
 import uvloop
 
 from benchmarks.faults.checker import DATABASE_DOWN, REDIS_DOWN, attempts_of, check, sent_during
+from benchmarks.faults.record import Erasure
 from benchmarks.faults.run import Plan, run
 
-SHORT = Plan(turns=400, faults=19, seed=7, clients=6, sessions=12, budget=600, lease=1.0, think=0.15)
+SHORT = Plan(turns=400, faults=19, seed=7, clients=6, sessions=12, budget=1000, lease=1.0, think=0.15)
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("fault_run")]
 
@@ -23,12 +24,22 @@ def test_every_promise_holds_through_every_kind_of_fault(record):
     assert check(record) == []
     assert len({fault.kind for fault in record.faults}) == SHORT.faults
     assert {"ok", "lost", "database_unavailable", "upstream_error"} <= {each.code for each in attempts_of(record)}
-    assert all(record.summaries.values())
+    assert sum(map(bool, record.summaries.values())) >= SHORT.sessions // 2
+    assert max(record.prompt_sizes) >= 0.97 * record.budget
+    assert record.forks
+    assert any(each.resumed for each in attempts_of(record))
+    assert any(each.cancelled for each in attempts_of(record))
+    assert any(turn.answers_call for turn in record.turns)
+
+
+def watched(record):
+    """A session in which nothing was erased."""
+    return max(record.summaries_seen, key=lambda session: len(record.summaries[session]))
 
 
 def acknowledged(record):
     """The turns of one session that were acknowledged at once, in order."""
-    session = record.turns[0].session
+    session = watched(record)
     turns = [turn for turn in record.turns if turn.session == session and turn.attempts[0].code == "ok"]
     return sorted(turns, key=lambda turn: turn.attempts[0].seq)
 
@@ -77,7 +88,7 @@ def show_an_older_summary(record, log):
 
 
 def move_a_watermark(record, log):
-    versions = record.summaries[record.turns[0].session]
+    versions = record.summaries[watched(record)]
     versions[-1] = (versions[-1][0], versions[-1][1] + 2, versions[-1][2])
 
 
@@ -99,6 +110,24 @@ def hang_without_postgres(record, log):
     fault, attempts = next(sent_during(record, DATABASE_DOWN))
     for attempt in attempts:
         attempt.ended = fault.ended + 1
+
+
+def skip_a_delta(record, log):
+    acknowledged(record)[0].attempts[0].streamed = "call1"
+
+
+def fork_from_another_history(record, log):
+    record.forks[watched(record)] = (next(each for each in record.messages if each != watched(record)), 2)
+
+
+def send_erased_text(record, log):
+    record.erasures.append(Erasure("sess_gone", None, "turn0 secret0x", acknowledged=0.001))
+    record.secrets_sent.append((record.turns[-1].text.split()[0], "secret0x"))
+
+
+def keep_erased_text(record, log):
+    record.erasures.append(Erasure("sess_gone", None, "turn0 secret0x", acknowledged=0.001))
+    record.secrets_stored.append("secret0x")
 
 
 def log_a_traceback(record, log):
@@ -123,10 +152,14 @@ def log_a_traceback(record, log):
         (strand_a_session, "stuck"),
         (wait_for_redis, "stopped without Redis"),
         (hang_without_postgres, "no quick 503"),
+        (skip_a_delta, "stream wrong"),
+        (fork_from_another_history, "lost"),
+        (send_erased_text, "erased text used"),
+        (keep_erased_text, "erased text kept"),
         (log_a_traceback, "unexplained failure"),
     ],
 )
 def test_the_checker_notices_a_doctored_record(record, doctor, promise):
     doctored = deepcopy(record)
-    doctor(doctored, doctored.messages[record.turns[0].session])
+    doctor(doctored, doctored.messages[watched(record)])
     assert promise in {broken for broken, _ in check(doctored)}
