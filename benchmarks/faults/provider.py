@@ -66,7 +66,7 @@ class Provider:
                 self.malformed.append(str(fault.body))
             head, question = self._answer(body["messages"], texts)
             self.secrets_sent += [(question, secret) for secret in set(SECRET.findall(" ".join(texts)))]
-            pause = 0.15 if body.get("stream") and f"{question} {SLOWLY}" in texts[-1] else pause
+            pause = 0.15 if body.get("stream") and f"{question} {SLOWLY}" in " ".join(texts) else pause
             if "tools" in body and self._random.random() < 0.6:
                 calls = {"tool_calls": [tool_call("look_up", {"order": 48213}, f"id_{head.split()[0]}") | {"index": 0}]}
         if trap := self._traps.pop(request.headers.get("authorization"), None):
@@ -96,7 +96,7 @@ class Provider:
     def _answer(self, messages, texts):
         """The reply's first words, and the question that it answers."""
         said = " ".join(text for message, text in zip(messages, texts, strict=True) if message["role"] == "assistant")
-        last, question = _latest([reply[0] for reply in REPLY.findall(said)]), TURN.findall(texts[-1])[-1]
+        last, question = _latest([reply[0] for reply in REPLY.findall(said)]), TURN.findall(" ".join(texts))[-1]
         return f"call{next(self._calls)} answers {question} after {last}.", question
 
     async def _send(self, request, content_type, first, rest, trouble, pause):
