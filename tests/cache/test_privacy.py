@@ -63,6 +63,14 @@ async def test_a_general_answer_is_not_served_under_further_instructions(start):
     assert response.headers["x-longtalk-cache"] == "miss"
 
 
+async def test_nor_is_one_that_drew_on_a_profile(api, model):
+    await api.ok("POST", "/v1/users/ann/profile", {"text": "I am colour-blind."})
+    model.say("For colour-blind Ann.")
+    await ask(api, QUESTION, user="ann", context={"recall_scope": "user"})
+    assert "colour-blind" in str(model.requests[-1])
+    assert (await ask(api, QUESTION, user="bob"))["message"]["content"] == "Okay."
+
+
 async def test_nor_is_one_that_could_look_up_other_sessions(api, model):
     context = {"recall_scope": "user", "history_tool": True}
     earlier = await api.session(user="cat", context=context)

@@ -46,6 +46,7 @@ async def test_a_match_is_marked_by_the_words_that_were_found(api, visit):
     await expect(match.locator(".badge")).to_have_text("Not in the prompt")
 
 
+@embedded
 async def test_the_summary_tab_shows_the_version_that_the_turn_used(api, model, visit):
     model.summarise = lambda body: "The shelf comes on Monday."
     session = await forgetful_session(api)
@@ -109,15 +110,16 @@ async def test_a_cache_hit_claims_no_prompt_and_a_pin_that_cannot_fit_is_refused
 @embedded
 async def test_folded_steps_and_what_the_history_tool_fetched(api, model, visit):
     session = await api.session(context={"max_prompt_tokens": 2000, "history_tool": True, "strategy": "summary"})
-    await api.append(session, "Run the jobs.")
-    for step in range(20):
+    log = ["Run the jobs."]
+    for step in range(60):
         output = f"{prose('log', 8)} {'The heron flew. ' * (step == 1)}{prose('log', 8)}"
-        call = {"role": "assistant", "tool_calls": [tool_call("run", id=f"c{step}")]}
-        await api.append(session, call, {"role": "tool", "tool_call_id": f"c{step}", "content": output})
+        log.append({"role": "assistant", "tool_calls": [tool_call("run", id=f"c{step}")]})
+        log.append({"role": "tool", "tool_call_id": f"c{step}", "content": output})
+    await api.append(session, *log)
     await api.settled(session)
     model.say(Answer(tool_calls=[tool_call(TOOL_NAME, {"message": 5})]), "A bird.")
     await api.turn(session, "What flew?")
     page = await visit(f"sessions/{session}")
-    await expect(page.get_by_role("tabpanel")).to_contain_text(re.compile("0 searched · 1 read.*Folded steps"))
+    await expect(page.get_by_role("tabpanel")).to_contain_text(re.compile("searches 0 · reads 1.*Folded steps"))
     await page.get_by_role("searchbox").fill("heron")
     await expect(page.locator(".match")).to_contain_text(re.compile("In the prompt.*history tool"))

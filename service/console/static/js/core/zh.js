@@ -444,8 +444,6 @@ export default {
   "Oldest activity first": "最早活动在前",
   "Looked up": "工具查阅",
   "The model fetched it with the history tool.": "模型通过历史工具查阅了它。",
-  "History tool: {searches} searched · {reads} read · {refused} refused · {calls} more model calls":
-    "历史工具：搜索 {searches} 次 · 读取 {reads} 次 · 被拒 {refused} 次 · 额外调用模型 {calls} 次",
   "This is its first prompt. What the model then looked up in the history is not shown.":
     "这是它的第一份提示词，不含模型随后查阅的历史内容。",
   "History tool": "历史工具",
@@ -460,4 +458,6 @@ export default {
   "The provider refused the service's key.": "服务商拒绝了本服务的密钥。",
   "The session is paused, so the model does not answer.": "会话已暂停，模型不会回答。",
   "The entry no longer exists.": "条目已不存在。",
+  "History tool: searches {searches} · reads {reads} · refused {refused} · extra model calls {calls}":
+    "历史工具：搜索 {searches} 次 · 读取 {reads} 次 · 被拒 {refused} 次 · 额外调用模型 {calls} 次",
 };

@@ -21,7 +21,7 @@ export function replyLabels({ cache, finish_reason, fallback, model }) {
 function lookupNote({ lookups, rounds }) {
   const count = (action) => lookups.filter((each) => each.action === action).length;
   const counts = { searches: count("search"), reads: count("read"), refused: count("refused"), calls: rounds.length };
-  return t("History tool: {searches} searched · {reads} read · {refused} refused · {calls} more model calls", counts);
+  return t("History tool: searches {searches} · reads {reads} · refused {refused} · extra model calls {calls}", counts);
 }
 
 export function turnNotes({ context: report, cache, fallback }) {
