@@ -19,12 +19,14 @@ import psutil
 import typer
 
 from service.app import open_services
+from service.context.fold_point import HistoryBudget
 from service.conversation.messages import NewMessage, StoredMessage
 from service.conversation.options import Options
 from service.conversation.sessions import Session, now
 from service.conversation.settings import Settings
 from service.evaluation.harness import Harness, open_harness
 from service.recall.memory import Memory
+from service.recall.turn import Turn
 from service.tokens.vocabulary import O200K
 from service.turns.requests import TurnRequest
 
@@ -88,7 +90,9 @@ def cold_memory(harness: Harness) -> Memory:
 async def ask(harness: Harness, memory: Memory, session: Session, text: str) -> None:
     counter = await harness.services.models.counter(session.model)
     new = StoredMessage(session.id, session.last_seq + 1, {"role": "user", "content": text}, 10, counter.name, now())
-    await memory.passages(session, recent=(), new=[new], options=OPTIONS.context, room=4000, counter=counter)
+    recent = await harness.services.log.read(session, limit=64, newest_first=True)
+    turn = Turn(session, [*reversed(recent), new], (), HistoryBudget(4000, holds_all=False))
+    await memory.recollect(turn, OPTIONS.context, counter)
 
 
 async def cold_turn(harness: Harness, session: Session, text: str) -> str:
@@ -158,7 +162,7 @@ def main(
     messages: Annotated[list[int] | None, typer.Option(help="Session lengths; may be repeated.")] = None,
     sessions: Annotated[int, typer.Option(help="Active sessions for the test of the memory bound.")] = 10_000,
 ) -> None:
-    asyncio.run(run(messages or [200, 1000, 20_000, 200_000], sessions))
+    asyncio.run(run(messages or [800, 20_000, 200_000], sessions))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from service.tokens.counter import TokenCounter
 KEPT, RECALLED = "earlier", "recalled"
 """The tags around the two."""
 
-_FRAME_TOKENS, _DATE_TOKENS, _LINE_TOKENS = 12, 7, 2
+_FRAME_TOKENS, _DATE_TOKENS, _LINE_TOKENS = 12, 7, 1
 """Estimates for the tag, a day's heading and a speaker's label. The finished message is counted exactly."""
 _SHORTEST_REPEAT = 30
 """Characters. Longer words that were said twice on one day are quoted once; shorter ones may answer two things."""
@@ -65,7 +65,7 @@ def rough_tokens(passages: Sequence[Passage]) -> int:
         return 0
     words = sum([passage.tokens for passage in passages])
     days = len({passage.message.created_at.date() for passage in passages})
-    return 2 * _FRAME_TOKENS + days * _DATE_TOKENS + 2 * _LINE_TOKENS * len(passages) + words + words // 16
+    return 2 * _FRAME_TOKENS + days * _DATE_TOKENS + 4 * len(passages) + words + words // 16
 
 
 def pack(tag: str, passages: Sequence[Passage], room: int, counter: TokenCounter) -> Quotes | None:

@@ -15,7 +15,7 @@ _RECALL_TOKENS = 1000
 """About what an ordinary turn recalls. Its share is this and a sixteenth of the room."""
 _UNCACHED_ROOM = 2000
 """Tokens. Providers cache little of a prompt this small, so up to here kept words take only what recall leaves."""
-_FEW_STATEMENTS = 700
+_FEW_STATEMENTS = 900
 """Tokens that kept words may take of such a room."""
 _KEPT_STEP = 32
 """Tokens. Their share is a multiple of this, so that it stays the same while the room wavers."""
@@ -63,9 +63,14 @@ def plan_shares(strategy: Strategy, history: int) -> Shares:
     elif strategy == "memory":
         summary = max(history // 16, min(history // 6, _SHORT_SUMMARY))
         recall = min(history // 3, _RECALL_TOKENS + history // 16)
-        kept = max(_steady_kept(history), min(history // 4, _FEW_STATEMENTS)) // _KEPT_STEP * _KEPT_STEP
+        kept = min(kept_room(history), max(_steady_kept(history), history // 4))
     frame = _SUMMARY_FRAME if summary else 0
     return Shares(summary, max(history - summary - frame - recall - kept, 0), recall, kept)
+
+
+def kept_room(history: int) -> int:
+    """The most that kept words may take. Under a small budget that includes what recall leaves of its share."""
+    return max(_steady_kept(history), min(history // 2, _FEW_STATEMENTS)) // _KEPT_STEP * _KEPT_STEP
 
 
 def allot(shares: Shares, history: int, demand: Demand) -> Shares:

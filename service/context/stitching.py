@@ -19,7 +19,8 @@ Part = tuple[str, StoredMessage | None]
 _SEAM = r"(?:\S(?= )|[^\W_](?=[.,!?，。！？、]))"
 _TO_FIRST_SEAM = re.compile(rf".*?{_SEAM}", re.DOTALL).match
 _TO_LAST_SEAM = re.compile(rf".*{_SEAM}", re.DOTALL).match
-_SHORT = 40
+_SHORT = 60
+"""Characters. Joints up to this long recur, so their counts are cached."""
 
 
 def has_seams(counter: TokenCounter) -> bool:
@@ -29,19 +30,17 @@ def has_seams(counter: TokenCounter) -> bool:
 def stitched_tokens(parts: Iterable[Part], counter: TokenCounter) -> int:
     """What `counter.text` gives for the parts joined, for a counter that `has_seams`."""
 
-    def count(text: str) -> int:
-        return _short_tokens(counter, text) if len(text) <= _SHORT else counter.text(text)
-
     total, joint = 0, ""
     for text, message in parts:
-        tokens = _stored_tokens(message, counter) if message else None
+        tokens = message and _stored_tokens(message, counter)
         if tokens and (first := _TO_FIRST_SEAM(text)) and (last := _TO_LAST_SEAM(text)):
             head, tail = first[0], text[last.end() :]
-            total += count(joint + head) + tokens - count(head) - count(tail)
+            count = _joint_tokens if len(joint) + len(head) + len(tail) <= _SHORT else _joint_tokens.__wrapped__
+            total += tokens + count(counter, joint, head, tail)
             joint = tail
         else:
             joint += text
-    return total + count(joint)
+    return total + counter.text(joint)
 
 
 def _stored_tokens(message: StoredMessage, counter: TokenCounter) -> int | None:
@@ -54,9 +53,10 @@ def _stored_tokens(message: StoredMessage, counter: TokenCounter) -> int | None:
     return None
 
 
-@lru_cache(maxsize=4096)
-def _short_tokens(counter: TokenCounter, text: str) -> int:
-    return counter.text(text)
+@lru_cache(maxsize=16_384)
+def _joint_tokens(counter: TokenCounter, joint: str, head: str, tail: str) -> int:
+    """What a joint and the head after it cost, less what the stored count has for that head and for its tail."""
+    return counter.text(joint + head) - counter.text(head) - counter.text(tail)
 
 
 @lru_cache(maxsize=64)

@@ -66,7 +66,7 @@ class StoredMessage:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Not frozen, which would make each of a turn's hundred take four times as long to build.
 class Passage:
     """Earlier words that recall offers for a prompt: `quotable_text(message.body)[start:end]`."""
 
@@ -144,8 +144,8 @@ def text_of(message: Message) -> str:
 
 def quotable_text(message: Message) -> str:
     """What recall searches and quotes of a message: its words, then a line `name(arguments)` for each of its calls."""
-    if not makes_calls(message):
-        return text_of(message)
+    if len(message) == 2 and isinstance(content := message.get("content"), str):
+        return content
     return "\n".join(
         filter(None, [text_of(message), *(f"{call.name}({call.arguments})" for call in calls_of(message))])
     )

@@ -46,7 +46,7 @@ _WORDS = {
         никогда только нельзя не нет без аллергия دائما أبدا فقط لا हमेशा कभी नहीं selalu tidak jangan không""",
     Cue.CHANGE: """
         now actually instead anymore longer changed change moved switched renamed postponed cancelled canceled
-        updated correction left quit started jetzt inzwischen geändert umgezogen verschoben maintenant désormais
+        updated correction quit jetzt inzwischen geändert umgezogen verschoben maintenant désormais
         finalement changé déménagé reporté ahora cambiado mudado agora mudei mudou adesso cambiato verhuisd teraz
         jednak artık değişti теперь переехали переехал переехала перенесли изменился الآن انتقلنا تغير अब बदल
         sekarang pindah""",

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from service.recall.cues import Cue
 from service.recall.index import Ids
 from service.recall.matching import Mask
 from service.recall.passages import Rows, Trait
@@ -11,6 +12,8 @@ from service.recall.weights import KEEPING
 
 _AGE_PENALTY = 0.1
 """Log odds lost with the logarithm of a statement's age in statements, so that of equals the newer is kept."""
+_CHANGE_BONUS = 1.5
+"""Log odds. To lose a change is worse than to lose a fact, since the old fact may then be shown alone."""
 _REST_OF_PIECE = 100
 """Log odds. What is left of a long message comes after all others, since half of it is of little use."""
 _OFFERED = 1.25
@@ -25,9 +28,10 @@ def choose_kept(rows: Rows, eligible: Mask, share: int) -> list[Hit]:
     places = np.flatnonzero(eligible & (rows.traits & Trait.FROM_USER.value > 0))
     if not len(places):
         return []
-    places = places[np.lexsort((rows.seq[places], rows.minute[places]))]
+    places = places[rows.minute[places].argsort(kind="stable")]
     whole, stated = rows.tokens[places], statement_tokens(rows, places)
     worth = weighted(signals(rows, places), KEEPING) - np.log(stated + LINE_TOKENS)
+    worth += _CHANGE_BONUS * (rows.traits[places] & Cue.CHANGE.value > 0)
     worth -= _AGE_PENALTY * np.log(np.arange(len(places), 0, -1))
     most = int(share * _OFFERED)
 
@@ -52,14 +56,14 @@ def signals(rows: Rows, places: Ids) -> Signals:
     found = trait_signals(rows.traits[places])
     del found["person"]
     found["terms"] = np.log1p(np.minimum(rows.terms[places], 12), dtype=np.float32)
-    # A message that drew a long reply was mostly a request, in whatever language.
-    reply = np.minimum(places + 1, len(rows.seq) - 1)
-    found["reply_length"] = np.log(np.clip(rows.tokens[reply], 30, 300), dtype=np.float32)
     return found
 
 
 def _best_within(worth: np.ndarray, costs: np.ndarray, room: int) -> np.ndarray:
-    order = np.argsort(-worth, kind="stable")
+    order = np.arange(len(worth))
+    if len(worth) > (most := max(room // (LINE_TOKENS + 1), 0) + 1):  # No more could fit, so no more are sorted.
+        order = np.flatnonzero(worth >= np.partition(worth, -most)[-most])
+    order = order[np.argsort(-worth[order], kind="stable")]
     return order[: costs[order].cumsum().searchsorted(room, "right")]
 
 

@@ -21,10 +21,13 @@ _BORROWED_WEIGHT = 0.6
 """Of a term taken from those messages, against 1 for the turn's own."""
 
 _PAST_TALK = re.compile(
-    r"\b(?:remind me|remember|recall|earlier|previous(?:ly)?|last time|so far|did|was|were|ago"
-    r"|(?:have|had) (?:i|we)|(?:i|you|we) (?:said|told|gave|wrote|mentioned))\b"
+    r"\b(?:remind me|remember|recall|earlier|previous(?:ly)?|last time|so far|(?:i|you|we) (?:said|told|mentioned))\b"
     r"|之前|以前|刚才|上次|前面|记得|记住|忘了|说过|提到|提过|聊过"
 )
+_ASKS_FACT = re.compile(
+    r"\b(?:did|was(?! wonder| think)|were|ago|had|(?:have|has|am) (?:i|we|he|she)|(?<!how )do i)\b|当时|那[次天]"
+)
+_WHEN = re.compile(r"\b(?:when|how long|ago|(?:day|week|month|year|date)s?)\b|什么时候|哪[天年]|多久")
 _POINTS_BACK = re.compile(
     r"^\W*(?:and|also|what about|how about|und|et|y|e|а|и)\b"
     r"|\b(?:it|its|that|this|they|them|their|those|there|he|him|his|she|her)\b|[它他她这那该呢]|そ[れのこ]|그[것거곳 ]"
@@ -45,11 +48,16 @@ class Query:
     speakers: frozenset[int]
     """Those of the conversation's speakers that it names."""
     is_question: bool
+    is_request: bool
     is_about_self: bool
     is_about_assistant: bool
     """It speaks of something that the assistant said or made."""
-    looks_back: bool
-    """It is in the past tense, or speaks of earlier talk."""
+    asks_when: bool
+    asks_fact: bool
+    """It asks what happened, or how things stand with the user."""
+    cites_past_talk: bool
+    points_back: bool
+    """It leans on the turns just before it, with few words or with one such as "that"."""
 
 
 def read_query(text: str, today: date, speakers: Collection[int], earlier: Iterable[StoredMessage] = ()) -> Query:
@@ -61,8 +69,9 @@ def read_query(text: str, today: date, speakers: Collection[int], earlier: Itera
     named = frozenset(terms.keys() & speakers)
     if named and len(named) < len(terms):  # In the history a name is mostly a greeting, and says nothing of the topic.
         terms = {term: weight for term, weight in terms.items() if term not in named}
-    looks_back = _PAST_TALK.search(lower) is not None
-    if not named and _is_follow_up(lower, len(terms), looks_back):
+    asks_fact, past_talk = bool(_ASKS_FACT.search(lower)), bool(_PAST_TALK.search(lower))
+    is_follow_up = not named and _is_follow_up(lower, len(terms), asks_fact or past_talk)
+    if is_follow_up:
         subject = _subject(earlier) if terms else ""
         terms = dict.fromkeys(terms_of(subject), _BORROWED_WEIGHT) | terms
         text = f"{text}\n{subject}".rstrip()
@@ -72,9 +81,13 @@ def read_query(text: str, today: date, speakers: Collection[int], earlier: Itera
         periods_in(lower, today),
         named,
         is_question=bool(cues & Cue.QUESTION),
+        is_request=bool(cues & Cue.REQUEST),
         is_about_self=bool(cues & Cue.SELF),
         is_about_assistant=_ASSISTANTS_WORDS.search(lower) is not None,
-        looks_back=looks_back,
+        asks_when=_WHEN.search(lower) is not None,
+        asks_fact=asks_fact,
+        cites_past_talk=past_talk,
+        points_back=is_follow_up or _POINTS_BACK.search(lower) is not None,
     )
 
 

@@ -16,6 +16,7 @@ Signals = dict[str, Floats]
 _TRAITS = {cue.name.lower(): cue.value for cue in Cue} | {
     "person": Trait.FROM_PERSON.value,
     "asks": Trait.ASKS.value,
+    "name": Trait.HAS_NAME.value,
     "piece": Trait.IS_PIECE.value,
 }
 _TRAIT_BITS = np.array(list(_TRAITS.values()), np.int32)[:, None]
@@ -32,25 +33,31 @@ _MEANING_FADE = (0.8 ** np.abs(np.arange(-6, 7)) / 7).astype(np.float32)
 """How similarity spreads over the six passages on either side."""
 _NEWEST_BONUS = 0.2
 """Log odds of the newest passage over the oldest, so that of equal statements the newer wins."""
-_MIX = np.array([0.9, 0.1], np.float32)
-"""A tenth of the chance follows words and meaning alone, so that no other signal can bury a plain match."""
+_SURE_NEED = 0.4
+"""From this chance that a turn asks about the past, only the weights for that count: they spread the chance wider."""
+_PLAIN_SHARE = 0.03
+"""This much of the chance follows words and meaning alone, so that no other signal can bury a plain match."""
 
 
-def chances(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None) -> Floats:
-    """They add up to 1."""
-    odds = weighted(signals(matches, query, nearby, meaning), RANKING)
-    both = np.array((odds, matches.bm25 if meaning is None else matches.bm25 + meaning))
-    both += matches.passages * (_NEWEST_BONUS / (matches.passages[-1] + 1))
-    both -= both.max(axis=1, keepdims=True)
-    np.exp(both, out=both)
-    mixed: Floats = (_MIX / both.sum(axis=1)) @ both
+def chances(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None, need: float) -> Floats:
+    """They add up to 1. `need` is the chance that the turn asks about the past, which has weights of its own."""
+    odds = np.empty((3, len(nearby)), np.float32)
+    ordinary, about_past, about_speaker = weighted(signals(matches, query, nearby, meaning), RANKING)
+    odds[0], odds[1] = about_speaker if query.speakers else about_past, ordinary
+    odds[2] = matches.bm25 if meaning is None else matches.bm25 + meaning
+    odds += matches.passages * np.float32(_NEWEST_BONUS / (matches.passages[-1] + 1))
+    odds -= odds.max(axis=1, keepdims=True)
+    np.exp(odds, out=odds)
+    past = (1 - _PLAIN_SHARE) * min(need / _SURE_NEED, 1)
+    mix = np.array([past, 1 - _PLAIN_SHARE - past, _PLAIN_SHARE], np.float32)
+    mixed: Floats = (mix / odds.sum(axis=1)) @ odds
     return mixed
 
 
-def weighted(signals: Signals, weights: Mapping[str, float]) -> Floats:
-    total: Floats = np.array([weights[name] for name in signals], np.float32) @ np.array(
-        [*signals.values()], np.float32
-    )
+def weighted(signals: Signals, weights: Mapping[str, float | tuple[float, ...]]) -> Floats:
+    """The weighted sum for each passage; a row of sums for each weight, where a signal has several."""
+    factors = np.array([weights[name] for name in signals], np.float32)
+    total: Floats = factors.T @ np.array([*signals.values()], np.float32)
     return total
 
 
@@ -64,13 +71,16 @@ def signals(matches: Matches, query: Query, nearby: Floats, meaning: Floats | No
     since_pause, topics = _pauses(matches.passages, rows)
     found["long_from_person"], found["long_from_others"] = long * person, long * others
     found["short"] = np.minimum(size - np.float32(np.log(_SHORT_TOKENS)), 0)
+    found["answers_question"] = _shifted(found["asks"] * person, 1) * person
     found["after_pause"] = np.divide(2, 2 + since_pause, dtype=np.float32)
     if best := float(nearby.max()):
         scale = (10 * best) ** -0.5  # A rarer match makes the ranking sharper, though less than in proportion.
         found["bm25"], found["nearby"] = matches.bm25 * scale, nearby * scale
+        found["any_term"], found["person_bm25"] = np.sign(matches.bm25), found["bm25"] * person
+        found["follows_own_match"] = _shifted(found["bm25"], 2)
         found["thread"] = (matches.idf * scale) @ _thread_strength(matches.strength)
         found["topic"] = _topic_match(matches.strength, topics)
-        found["answers_match"] = np.concatenate((np.zeros(1, np.float32), found["bm25"][:-1] * person[:-1])) * others
+        found["answers_match"] = _shifted(found["person_bm25"], 1) * others
     if meaning is not None:
         found["meaning"], found["meaning_nearby"] = meaning, np.convolve(meaning, _MEANING_FADE)[6:-6]
     if query.is_about_assistant:
@@ -79,6 +89,8 @@ def signals(matches: Matches, query: Query, nearby: Floats, meaning: Floats | No
         found["person_when_about_self"] = person
     if not query.is_question:
         found["long_when_ordered"] = long
+    if query.asks_when:
+        found["time_when_asked"] = found["time"]
     if len(query.speakers) == 1:
         found["named_speaker"] = (rows.speaker == min(query.speakers)).astype(np.float32)
     if query.periods:
@@ -100,6 +112,13 @@ def nearby_match(matches: Matches) -> Floats:
     np.maximum(near[:, :-1], half[:, 1:], out=near[:, :-1])
     np.maximum(near[:, :-2], half[:, 2:], out=near[:, :-2])
     return matches.idf @ near
+
+
+def _shifted(values: Floats, places: int) -> Floats:
+    """For each passage, the value of the one so many places before it."""
+    shifted = np.zeros_like(values)
+    shifted[places:] = values[:-places]
+    return shifted
 
 
 def _pauses(passages: Ids, rows: Rows) -> tuple[Ids, Ids]:

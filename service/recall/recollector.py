@@ -13,6 +13,7 @@ import numpy as np
 from service.concurrency.offload import offload_if_large
 from service.context.preferences import find_preferences
 from service.context.quotes import KEPT, Quotes, pack
+from service.context.shares import kept_room
 from service.conversation.messages import Passage, StoredMessage, quotable_text
 from service.recall.corpus import Corpus
 from service.recall.index import Index, extend_offloaded
@@ -21,15 +22,15 @@ from service.recall.kept import choose_kept
 from service.recall.matching import Mask, match
 from service.recall.passages import Rows, analyse_offloaded, estimated_tokens
 from service.recall.query import Query
+from service.recall.referents import SURE, referents
 from service.recall.searcher import Searcher
-from service.recall.selection import Hit, choose, longest_passage, narrowed, rank, referents
+from service.recall.selection import Hit, choose, longest_passage, narrowed, rank
 from service.recall.turn import Turn
+from service.recall.updates import find_updates
 from service.tokens.counter import TokenCounter
 
 _UNSTORED = -1
 """The owner of passages from messages that came with the call and are not in the log."""
-_SURE_REFERENT = 0.5
-"""The chance that a message needs in order to come back whole at the expense of kept words."""
 _BYTES_A_KEPT_TOKEN, _BYTES_A_TURN = 40, 1500
 """Roughly what the memos hold."""
 
@@ -65,20 +66,24 @@ class Recollector:
         """Chosen, quoted and counted once for each fold."""
         turn, corpus = self._turn, self._corpus
         pins = tuple([pin for pin in turn.pins if pin.seq <= turn.folded_through or pin.topic])
-        name = (KEPT, self._session.id)
-        inputs = (turn.folded_through, turn.shares.kept, pins, self._counter.name, corpus.stamp)
+        name, room = (KEPT, self._session.id), kept_room(turn.room)
+        inputs = (turn.folded_through, room, pins, self._counter.name, corpus.stamp)
         if memo := not self._unstored and self._cache.memo(corpus, name, inputs):
             kept: Quotes | None = memo[0]
             return kept
+        if not self._unstored:  # So that later turns, which have searched further, would choose the same.
+            index = corpus.head(self._session, turn.folded_through)
+        if not index.size:
+            return None
         rows = index.rows()
-        hits = await offload_if_large(index.size, lambda: choose_kept(rows, self._folded(rows), turn.shares.kept))
+        hits = await offload_if_large(index.size, lambda: choose_kept(rows, self._folded(rows), room))
         pinned, topics = {pin.seq for pin in pins}, {pin.topic for pin in pins} - {None}
         passages = [
             each
-            for each in await self._read(hits)
+            for each in await self._with_updates(index, await self._read(hits), len(hits), turn.folded_through)
             if (each.foreign or each.message.seq not in pinned) and not (topics and _is_preference_on(topics, each))
         ]
-        kept = await offload_if_large(turn.shares.kept, lambda: pack(KEPT, passages, turn.shares.kept, self._counter))
+        kept = await offload_if_large(room, lambda: pack(KEPT, passages, room, self._counter))
         if not self._unstored and corpus.is_complete:
             self._cache.set_memo(corpus, name, inputs, [kept], _BYTES_A_KEPT_TOKEN * (kept.tokens if kept else 1))
         return kept
@@ -99,7 +104,9 @@ class Recollector:
         query = turn.query(turn.at, index.speakers)
         found = await self._searcher.match(self._corpus, index, stored, self._session, query)
         ranked = rank(found[0], query, found[1]) if found else None
-        hits, own = (choose(ranked, turn.room), referents(ranked)) if ranked else ([], [])
+        hits, own = (
+            (choose(ranked, turn.room, turn.spare_room), referents(found[0], ranked)) if found and ranked else ([], [])
+        )
         earlier = self._earlier_referents(index, own if not found or found[1] is None else None)
         # A turn that asks about the past has moved on, and needs the room for that.
         claimed = ranked.need * turn.room if ranked else 0
@@ -112,7 +119,19 @@ class Recollector:
                 passages[place] = self._whole(passage, chance) or self._within(passage, query, longest)
             elif passage.tokens > longest:
                 passages[place] = self._within(passage, query, longest)
-        return passages
+        return await self._with_updates(index, passages, len(own), turn.searched_through)
+
+    async def _with_updates(self, index: Index, passages: list[Passage], first: int, through: int) -> list[Passage]:
+        """Each of the `first` few is preceded by its update, so that room for the older implies room for the newer."""
+        if not first or not (updates := find_updates(index, passages[:first])):
+            return passages
+        read = {(each.message.owner, each.message.seq): each for each in await self._read(list(updates.values()))}
+        ranked = []
+        for place, passage in enumerate(passages):
+            hit = updates.get(place)
+            update = hit and read.get((self._owner_of(hit), hit.seq))
+            ranked += [update, passage] if update and (update.foreign or update.message.seq <= through) else [passage]
+        return ranked
 
     def _earlier_referents(self, index: Index, own: list[Hit] | None) -> list[Hit]:
         """What the last few turns referred to by their words. `own` is the same for this turn, if that is known."""
@@ -128,7 +147,7 @@ class Recollector:
             if (key := (searched.size, *turn.mark(at))) not in known:
                 query = turn.query(at, searched.speakers)
                 matches = match(searched, query) if searched.size else None
-                known[key] = referents(rank(matches, query, None)) if matches else []
+                known[key] = referents(matches, rank(matches, query, None)) if matches else []
             memo[key] = known[key]
             hits += known[key]
         if not self._unstored:
@@ -140,7 +159,7 @@ class Recollector:
         message, turn = passage.message, self._turn
         text = quotable_text(message.body)
         tokens = estimated_tokens(message, text, len(text))
-        if tokens > (turn.spare_room if chance >= _SURE_REFERENT else min(turn.shares.recall, turn.spare_room)):
+        if tokens > (turn.spare_room if chance >= SURE else min(turn.shares.recall, turn.spare_room)):
             return None
         return replace(passage, start=0, end=len(text), tokens=tokens, is_referent=True)
 

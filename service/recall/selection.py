@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from service.conversation.messages import Passage, quotable_text
+from service.recall.cues import Cue
 from service.recall.index import Ids
 from service.recall.matching import Floats, Matches
-from service.recall.passages import Rows
+from service.recall.passages import Rows, Trait
 from service.recall.query import Query
 from service.recall.ranking import chances, nearby_match
 from service.recall.weights import NEED
@@ -21,24 +22,27 @@ from service.tokens.counter import TokenCounter
 LINE_TOKENS = 3
 """What quoting a passage costs beside its words."""
 
-_ALLOWANCE = 1200
-"""Tokens that any turn may recall if the past matches it. Each is billed in full, where cached ones cost a tenth."""
+_ALLOWANCE = 1100
+"""Tokens that any turn may recall if the past matches it, or a twelfth of a large room. Each is billed in full, where
+cached ones cost a tenth."""
 _WIDEST_ALLOWANCE = 8000
 """Tokens more for a turn that surely asks about the past. Wider searches found little else."""
+_NEED_RAMP = (0.4, 0.9)
+"""The chances between which a turn earns that. Many turns have a slight chance, and would add up to a large bill."""
+_CHANGE_CHANCE = 0.3
+"""Against that of the best passage, if it is the user's: the chance that some later statement has changed it. The
+more statements speak of a change, the less that says."""
+_LONGEST_CHANGE = 50
+"""Tokens. A longer message that says "now" is mostly about something else."""
 _FULL_MATCH = 0.4
 """A weaker match than this earns only its share of the allowance."""
+_USER_CHANGES = Trait.FROM_USER | Cue.CHANGE
 _LEAST_WORTH = 0.01
 """The chance that the whole allowance would buy at a passage's rate. Less is not worth reading."""
 _MOST_NARROWED = 3
 """Passages that are too long for the room, and are cut down to their best part."""
 _SHORTEST_NARROWED = 140
 """Tokens. A shorter part is no longer a paragraph."""
-
-_REFERENT_CHANCE = 0.3
-_REFERENT_MATCH = 0.45
-"""A turn refers to a message that is this likely to be the one it needs, if the past matches it this well."""
-_REFERENT_CANDIDATES = 6
-"""The likeliest passages, whose chances are added up by message."""
 
 _SEARCH_SHARPNESS = 3
 """How much more a search weighs a passage's own words than recall does."""
@@ -77,7 +81,18 @@ def rank(matches: Matches, query: Query, similarity: Floats | None) -> Ranked:
     found = need_signals(matches, query, nearby)
     need = 1 / (1 + exp(-sum([NEED[name] * value for name, value in found.items()])))
     match = max(found["match"], 0 if lift is None else _LIFT_AS_MATCH * float(lift.max()))
-    return Ranked(matches.rows, chances(matches, query, nearby, meaning), match, need)
+    chance = chances(matches, query, nearby, meaning, need)
+    _favour_changes(matches.rows, chance)
+    return Ranked(matches.rows, chance, match, need)
+
+
+def _favour_changes(rows: Rows, chance: Floats) -> None:
+    """A move shares no word with the address that it replaces, but is needed whenever that is."""
+    best = int(chance.argmax())
+    if rows.traits[best] & Trait.FROM_USER.value:
+        changes = rows.traits[best + 1 :] & (_USER_CHANGES | Cue.QUESTION.value) == _USER_CHANGES
+        changes &= rows.tokens[best + 1 :] <= _LONGEST_CHANGE
+        chance[best + 1 :] += changes * (_CHANGE_CHANCE * chance[best] / max(np.count_nonzero(changes), 1) ** 2)
 
 
 def need_signals(matches: Matches, query: Query, nearby: Floats) -> dict[str, float]:
@@ -88,12 +103,16 @@ def need_signals(matches: Matches, query: Query, nearby: Floats) -> dict[str, fl
         # The geometric mean of the share of the turn that is matched, and the match against one unique word's.
         "match": best / sqrt(asked * log(matches.passages[-1] + 2)),
         "coverage": best / asked,
+        "rarest": float(matches.idf.max(initial=0)) / log(matches.passages[-1] + 2),
         "question": query.is_question,
-        "looks_back": query.looks_back,
+        "asks_fact": query.asks_fact and query.is_question,
+        "past_talk": query.cites_past_talk,
+        "points_back": query.points_back and not query.speakers,
         "about_self": query.is_about_self,
+        "request": query.is_request,
         "named_speaker": bool(query.speakers) and query.is_question,
         "named_period": bool(query.periods),
-        "length": log(1 + size_of(query.text) / 100),
+        "length": log(1 + matches.query_idf / 20),
     }
 
 
@@ -102,13 +121,15 @@ def longest_passage(room: int) -> int:
     return min(max(room * 2 // 5, _SHORTEST_NARROWED), room // 2 + 1)
 
 
-def choose(ranked: Ranked, room: int) -> list[Hit]:
-    """The passages with the most chance for their tokens, best first.
+def choose(ranked: Ranked, room: int, most: int) -> list[Hit]:
+    """The passages with the most chance for their tokens, best first, up to about `most` tokens.
 
     Those that the prompt shows anyway count against the allowance. So a larger budget, which shows more, recalls less
     and still holds all that a smaller one does.
     """
-    allowance = _ALLOWANCE * min(ranked.match / _FULL_MATCH, 1) + _WIDEST_ALLOWANCE * ranked.need
+    low, high = _NEED_RAMP
+    allowance = max(_ALLOWANCE, room // 12) * min(ranked.match / _FULL_MATCH, 1) + 1
+    allowance += _WIDEST_ALLOWANCE * min(max((ranked.need - low) / (high - low), 0), 1)
     longest, tokens = longest_passage(room), ranked.rows.tokens
     costs = np.minimum(tokens, longest) + LINE_TOKENS
     worth = ranked.chance / costs
@@ -116,21 +137,8 @@ def choose(ranked: Ranked, room: int) -> list[Hit]:
     places = places[(-worth[places]).argsort()]
     too_long = tokens[places] > longest
     places = places[~too_long | (too_long.cumsum() <= _MOST_NARROWED)]
-    places = places[: costs[places].cumsum().searchsorted(min(allowance, room)) + 1]
-    return _hits(ranked.rows, places, ranked.chance[places])
-
-
-def referents(ranked: Ranked) -> list[Hit]:
-    """The best passage of each message that the turn seems to refer to, scored by the chance of the whole message."""
-    if ranked.match < _REFERENT_MATCH:
-        return []
-    places = (ranked.chance >= _REFERENT_CHANCE / _REFERENT_CANDIDATES).nonzero()[0]
-    places = places[(-ranked.chance[places]).argsort()][:_REFERENT_CANDIDATES]
-    by_message: dict[tuple[int, int], Hit] = {}
-    for hit in _hits(ranked.rows, places, ranked.chance[places]):
-        best = by_message.get(hit[:2])
-        by_message[hit[:2]] = best._replace(score=best.score + hit.score) if best else hit
-    return [hit for hit in by_message.values() if hit.score >= _REFERENT_CHANCE]
+    places = places[: costs[places].cumsum().searchsorted(min(allowance, most)) + 1]
+    return hits_at(ranked.rows, places, ranked.chance[places])
 
 
 def best_matches(matches: Matches, query: Query, similarity: Floats | None, limit: int) -> list[Hit]:
@@ -138,13 +146,13 @@ def best_matches(matches: Matches, query: Query, similarity: Floats | None, limi
     meaning, lift = standardised(similarity)
     bm25 = matches.bm25
     found = bm25 > 0 if lift is None else (bm25 > 0) | (lift >= _LEAST_LIFT)
-    scores = chances(matches, query, nearby_match(matches), meaning)
+    scores = chances(matches, query, nearby_match(matches), meaning, need=1)
     # Whoever searches wants the message that holds the words before the one beside it.
     scores *= np.exp(_SEARCH_SHARPNESS * (bm25 - bm25.max()))
     places = np.flatnonzero(found)
     places = places[np.argsort(-scores[places])]
     best: dict[tuple[int, int], Hit] = {}
-    for hit in _hits(matches.rows, places, scores[places] / (scores[places].sum() or 1)):
+    for hit in hits_at(matches.rows, places, scores[places] / (scores[places].sum() or 1)):
         best.setdefault(hit[:2], hit)
     return list(best.values())[:limit]
 
@@ -169,6 +177,6 @@ def standardised(similarity: Floats | None) -> tuple[Floats | None, Floats | Non
     return np.minimum(above / (float(known.std()) + 1e-3), 8), above / max(1 - middle, 1e-3)
 
 
-def _hits(rows: Rows, places: Ids, scores: Floats) -> list[Hit]:
+def hits_at(rows: Rows, places: Ids, scores: Floats) -> list[Hit]:
     columns = [column[places].tolist() for column in (rows.owner, rows.seq, rows.start, rows.end, rows.tokens)]
     return list(map(Hit, *columns, scores.tolist()))

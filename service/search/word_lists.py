@@ -14,6 +14,7 @@ STOP_WORDS = _words("""
     than that the their theirs them themselves then there these they this those through to too under until up us ve
     very was wasn we were weren what when where whether which while who whom whose why will with would wouldn you your
     yours yourself
+    get got go went make made like kind kinds thing things
     bye cool goodbye great hello hey hi nice oh ok okay please sure thank thanks wow yeah yep yes
     remind remember recall mention mentioned tell told say said earlier previous previously
     的 地 得 了 着 过 是 在 有 和 与 及 或 也 都 就 还 又 再 很 太 吗 呢 吧 啊 呀 哦 嗯 么 嘛 啦 哈 我

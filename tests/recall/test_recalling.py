@@ -9,7 +9,7 @@ from service.turns.requests import TurnRequest
 from tests.recall.chats import SMALL, chat_with, chinese_filler, filler, recalled, recalled_text, said
 from tests.support.model import MODEL, Answer, tool_call
 
-pytestmark = pytest.mark.on("embedded")
+pytestmark = [pytest.mark.on("embedded"), pytest.mark.usefixtures("no_kept_words")]
 
 LOCKER = ("My locker code is 7391, and I bought the padlock in Porto.", "Noted.")
 

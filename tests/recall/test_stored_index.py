@@ -113,7 +113,7 @@ async def test_an_index_larger_than_the_setting_outlasts_other_sessions_turns(st
 
 
 @pytest.mark.on("embedded")
-async def test_a_recalled_message_is_counted_by_its_words_alone(api):
+async def test_a_recalled_message_is_counted_by_its_words_alone(api, no_kept_words):
     session = await api.session(context=SMALL)
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "low"}}
     pictured = {"role": "user", "content": [{"type": "text", "text": FACT[0]}, image]}

@@ -18,6 +18,8 @@ from tests.recall.chats import SMALL, chat_with, filler, recalled, search
 from tests.support.model import Failure, bag_of_words
 from tests.support.service import eventually
 
+pytestmark = pytest.mark.usefixtures("no_kept_words")
+
 FACT = ("Our spaniel answers to Biscuit.", "Sweet.")
 PARAPHRASE = "What is my dog called?"
 

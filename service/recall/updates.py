@@ -1,0 +1,69 @@
+"""Updates: later statements of the user's that seem to change what a quoted one says. They are quoted with it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from service.conversation.messages import Passage, quotable_text
+from service.recall.cues import Cue
+from service.recall.index import Index
+from service.recall.passages import Trait
+from service.recall.selection import Hit
+from service.search.terms import terms_of
+
+_LONGEST_FACT = 100
+"""Tokens. Longer passages share words with too many others for that to mean anything."""
+_MOST_HOLDERS = 8
+"""Passages. A term in more than these says nothing of which belong together."""
+_RARE = 4
+"""Passages. A term in no more than these ties them together by itself."""
+_RESTATED = 0.5
+"""The part of a statement's rarer terms that a later one repeats if it says it again, perhaps with a new value."""
+
+
+def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
+    """By place in `passages`: the newest statement that restates it, or shares a rare term and speaks of a change."""
+    stated = {
+        place: set(terms_of(quotable_text(each.message.body)[each.start : each.end]))
+        for place, each in enumerate(passages)
+        if each.tokens <= _LONGEST_FACT and each.message.body["role"] == "user"
+    }
+    terms = sorted(set().union(*stated.values()))
+    counts = dict(zip(terms, index.frequencies(terms), strict=True))
+    if not (shared := [term for term in terms if 1 < counts[term] <= _MOST_HOLDERS]):
+        return {}
+    found = index.newest_postings(np.array(shared), _MOST_HOLDERS)
+    numbers, at = np.unique(found.passage, return_inverse=True)
+    rows = index.rows(numbers)
+    states = rows.traits & (Trait.FROM_USER | Cue.QUESTION) == Trait.FROM_USER
+    holders = defaultdict(list)
+    for term, row in zip(found.term[states[at]].tolist(), at[states[at]].tolist(), strict=True):
+        holders[shared[term]].append(row)
+
+    changes, written = (
+        (rows.traits & Cue.CHANGE.value).tolist(),
+        list(zip(rows.minute.tolist(), rows.seq.tolist(), strict=True)),
+    )
+    updates = {}
+    for place, own in stated.items():
+        message = passages[place].message
+        when = (int(message.created_at.timestamp() // 60), message.seq)
+        overlap: dict[int, list[int]] = defaultdict(list)
+        for term in own:
+            for row in holders.get(term, ()):
+                if written[row] > when:
+                    overlap[row].append(counts[term])
+        telling = sum([counts[term] <= _MOST_HOLDERS for term in own])
+        later = [
+            row
+            for row, held in overlap.items()
+            if (len(held) > 1 and len(held) >= _RESTATED * telling) or (changes[row] and min(held) <= _RARE)
+        ]
+        if later:
+            row = max(later, key=written.__getitem__)
+            start, end = int(rows.statement_start[row]), int(rows.statement_end[row])
+            tokens = int(rows.tokens[row]) * (end - start) // int(rows.end[row] - rows.start[row]) + 1
+            if tokens <= _LONGEST_FACT:
+                updates[place] = Hit(int(rows.owner[row]), int(rows.seq[row]), start, end, tokens, 0)
+    return updates
