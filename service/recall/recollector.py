@@ -104,9 +104,7 @@ class Recollector:
         query = turn.query(turn.at, index.speakers)
         found = await self._searcher.match(self._corpus, index, stored, self._session, query)
         ranked = rank(found[0], query, found[1]) if found else None
-        hits, own = (
-            (choose(ranked, turn.room, turn.spare_room), referents(found[0], ranked)) if found and ranked else ([], [])
-        )
+        hits, own = (choose(ranked, turn.room), referents(found[0], ranked)) if found and ranked else ([], [])
         earlier = self._earlier_referents(index, own if not found or found[1] is None else None)
         # A turn that asks about the past has moved on, and needs the room for that.
         claimed = ranked.need * turn.room if ranked else 0

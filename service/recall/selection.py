@@ -25,6 +25,8 @@ LINE_TOKENS = 3
 _ALLOWANCE = 1100
 """Tokens that any turn may recall if the past matches it, or a twelfth of a large room. Each is billed in full, where
 cached ones cost a tenth."""
+_FEWEST_PASSAGES = 32
+"""Where messages are long, the allowance is doubled if need be to hold so many."""
 _WIDEST_ALLOWANCE = 8000
 """Tokens more for a turn that surely asks about the past. Wider searches found little else."""
 _NEED_RAMP = (0.4, 0.9)
@@ -92,7 +94,7 @@ def _favour_changes(rows: Rows, chance: Floats) -> None:
     if rows.traits[best] & Trait.FROM_USER.value:
         changes = rows.traits[best + 1 :] & (_USER_CHANGES | Cue.QUESTION.value) == _USER_CHANGES
         changes &= rows.tokens[best + 1 :] <= _LONGEST_CHANGE
-        chance[best + 1 :] += changes * (_CHANGE_CHANCE * chance[best] / max(np.count_nonzero(changes), 1) ** 2)
+        chance[best + 1 :] += changes * (_CHANGE_CHANCE * chance[best] / max(int(changes.sum()), 1) ** 2)
 
 
 def need_signals(matches: Matches, query: Query, nearby: Floats) -> dict[str, float]:
@@ -121,8 +123,8 @@ def longest_passage(room: int) -> int:
     return min(max(room * 2 // 5, _SHORTEST_NARROWED), room // 2 + 1)
 
 
-def choose(ranked: Ranked, room: int, most: int) -> list[Hit]:
-    """The passages with the most chance for their tokens, best first, up to about `most` tokens.
+def choose(ranked: Ranked, room: int) -> list[Hit]:
+    """The passages with the most chance for their tokens, best first.
 
     Those that the prompt shows anyway count against the allowance. So a larger budget, which shows more, recalls less
     and still holds all that a smaller one does.
@@ -137,7 +139,9 @@ def choose(ranked: Ranked, room: int, most: int) -> list[Hit]:
     places = places[(-worth[places]).argsort()]
     too_long = tokens[places] > longest
     places = places[~too_long | (too_long.cumsum() <= _MOST_NARROWED)]
-    places = places[: costs[places].cumsum().searchsorted(min(allowance, most)) + 1]
+    totals = costs[places].cumsum()
+    allowance = max(allowance, min(2 * allowance, int(totals[:_FEWEST_PASSAGES][-1])))
+    places = places[: totals.searchsorted(min(allowance, room)) + 1]
     return hits_at(ranked.rows, places, ranked.chance[places])
 
 
