@@ -133,10 +133,12 @@ class Composer:
             keep_unsummarised=request.keep_unsummarised,
             compacted=request.compacted,
         )
+        work = len(request.background or "") + tokens_of(arrived)
+        if history_tokens > min(budget.history, budget.prompt):  # Clipping and folding may have to scan old results.
+            work += loaded.result_tokens()
         if context.summarises:
-            inputs = await self._with_memory(inputs, session, pins, context, counter)
-        uncounted = len(request.background or "") + sum(message.tokens for message in arrived)
-        prompt = await offload_if_large(uncounted, lambda: build(inputs, counter))
+            inputs = await self._with_memory(inputs, session, pins, context, counter, work)
+        prompt = await offload_if_large(work, lambda: build(inputs, counter))
         call = Call(
             prompt.messages,
             prompt.tokens,
@@ -161,6 +163,7 @@ class Composer:
         pins: Sequence[Pin],
         context: ContextOptions,
         counter: TokenCounter,
+        work: int,
     ) -> PromptInputs:
         """With the profile, summary, kept words and recalled passages. In a tool loop they change only at a fold."""
         budget, fixed = inputs.budget, inputs.system_tokens + counter.overhead(inputs.params)
@@ -171,7 +174,7 @@ class Composer:
         log, steps_through = [*inputs.recent, *inputs.new], 0
         if log and log[-1].role in RESULT_ROLES:
             opened = log[last_index_of(log, len(log) - 1, EXCHANGE_ROLES)].seq
-            steps_through = await offload_if_large(tokens_of(inputs.new), lambda: loop_folded_through(inputs, counter))
+            steps_through = await offload_if_large(work, lambda: loop_folded_through(inputs, counter))
             summary = await self._summaries.within(session, max(opened - 1, steps_through - 1))
             session = replace(session, summary_through=summary.through_seq if summary else 0)
         else:

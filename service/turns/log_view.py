@@ -47,6 +47,11 @@ class LogView:
     def nbytes(self) -> int:
         return _OBJECT_BYTES + sum(self.sizes) + sum(map(_size, self.pinned.values()))
 
+    def result_tokens(self) -> int:
+        if RESULT_ROLES.isdisjoint(self.roles):
+            return 0
+        return sum([each.tokens for each, role in zip(self.messages, self.roles, strict=True) if role in RESULT_ROLES])
+
     def with_range(self, first: int, last: int, messages: Sequence[StoredMessage]) -> "LogView":
         """With `messages` as all that the log has from `first` to `last`."""
         start, end = index_from(self.messages, first), index_from(self.messages, last + 1)
