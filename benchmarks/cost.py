@@ -10,7 +10,6 @@ from service.cli.eval_cost import cost
 def main(file: Path) -> None:
     cost(file, history=300, first=1800)
     cost(file, history=1000)
-    cost(file, history=8000)
 
 
 if __name__ == "__main__":
