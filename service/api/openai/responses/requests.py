@@ -64,6 +64,8 @@ _DEFAULTS: dict[str, Any] = {
     "background": False,
     "store": True,
 }
+ALWAYS_RECORDED = ("temperature", "top_p")
+"""A stored response that lacks these was first shown with nulls, and reads back so."""
 _FUNCTION_DEFAULTS = dict.fromkeys(("description", "parameters", "strict"))
 
 
@@ -169,6 +171,7 @@ class ResponseIn(OpenShape):
     def echo(self, toolbox: Toolbox) -> dict[str, Any]:
         """What a response repeats of its request, where that is not the default, and what was `ignored` of it."""
         echo = self.model_dump(include=_ECHOED & self.model_fields_set, exclude_none=True, by_alias=True)
+        echo = {name: _DEFAULTS[name] for name in ALWAYS_RECORDED} | echo
         if self.tools:
             echo["tools"] = [tool for tool in echo["tools"] if f"tools.{tool['type']}" not in toolbox.left_out]
         if not self.stores or "store" in echo:

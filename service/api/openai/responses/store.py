@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from sqlalchemy import bindparam, delete, select
 
+from service.api.openai.responses.requests import ALWAYS_RECORDED
 from service.api.openai.responses.tables import responses
 from service.conversation.errors import NotFound
 from service.conversation.sessions import Session
@@ -74,7 +75,7 @@ class ResponseStore:
         replies = await self._log.at(session, [stored.seq])
         if not (rows and turns and replies):
             raise no_response()
-        record = rows[0].record
+        record = dict.fromkeys(ALWAYS_RECORDED) | rows[0].record
         own = {"session_id": session.id, "message": replies[0].view(), "logprobs": record.pop("logprobs")}
         return cast(Answer, turns[0].record | own), record
 
