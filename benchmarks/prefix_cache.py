@@ -25,8 +25,14 @@ SYSTEM_TOKENS, QUESTION_TOKENS, BACKGROUND_TOKENS = 400, 40, 200
 async def converse(api: Client, provider: StandIn, turns: int, reply_tokens: int, **context: Any) -> dict[str, Any]:
     """One session, with a new `background` on every turn. Gives the usage totals."""
     writer = Writer("en", seed=1)
-    # A summary must keep some of what it was given, so it is the end of its own prompt.
-    provider.respond = lambda body: str(body)[-2000:] if SUMMARISER in str(body) else writer.text(reply_tokens)
+
+    def respond(body: dict[str, Any]) -> str:
+        if SUMMARISER not in str(body.get("system") or body["input"][0]):
+            return writer.text(reply_tokens)
+        # A summary must keep some of what it was given, so it is the end of that.
+        return (body.get("messages") or body["input"])[-1]["content"][-1]["text"][-2000:]
+
+    provider.respond = respond
     session = await api.session(model=provider.model, system=writer.text(SYSTEM_TOKENS), context=context)
     for _ in range(turns):
         await api.turn(session, writer.text(QUESTION_TOKENS), background=writer.text(BACKGROUND_TOKENS))

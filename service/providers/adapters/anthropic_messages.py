@@ -4,6 +4,8 @@ import binascii
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
+
 from service.conversation.messages import Message
 from service.providers.adapters.history import ANTHROPIC_FORMAT, PLAIN_ID, in_written_order, tool_name, with_call_ids
 from service.providers.cache_markers import MARKERS
@@ -11,7 +13,6 @@ from service.providers.sendable import (
     CACHE_MARK,
     Part,
     opened_by_user,
-    parsed_arguments,
     parts_of,
     placeholder,
     sendable,
@@ -37,7 +38,7 @@ def anthropic_prompt(messages: Sequence[Message]) -> tuple[list[Part], list[Mess
         role = "user" if role == "tool" else role
         if role == last_role:
             blocks += added
-            if added[0]["type"] == "tool_result":  # Results must come first, even after a legacy function's.
+            if added[0]["type"] == "tool_result" != blocks[-2]["type"]:  # Results must come first.
                 blocks.sort(key=lambda block: block["type"] != "tool_result")
         else:
             last_role, blocks = role, added
@@ -46,16 +47,21 @@ def anthropic_prompt(messages: Sequence[Message]) -> tuple[list[Part], list[Mess
 
 
 def _blocks(message: Message) -> list[Part]:
-    if message["role"] == "assistant":
+    role, content = message["role"], message["content"]
+    if role == "assistant":
         blocks = [_written(kind, value) for kind, value in in_written_order(message, ANTHROPIC_FORMAT)]
+    elif role == "tool":
+        result = content if type(content) is str and not content.isspace() else _content_blocks(message) or ""
+        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": result}]
     else:
-        blocks = [_block(part) for part in parts_of(message) if part.get("text", "…").strip()]  # It refuses blank text.
-    if message["role"] == "tool":
-        content = message["content"] if type(message["content"]) is str and blocks else blocks or ""
-        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
+        blocks = _content_blocks(message)
     if CACHE_MARK in message and blocks and blocks[-1]["type"] not in _NO_MARKER:
         blocks[-1] |= MARKERS["cache_control"]
     return blocks
+
+
+def _content_blocks(message: Message) -> list[Part]:
+    return [_block(part) for part in parts_of(message) if part.get("text", "…").strip()]  # It refuses blank text.
 
 
 def _written(kind: str, value: Any) -> Part:
@@ -66,7 +72,7 @@ def _written(kind: str, value: Any) -> Part:
             return {"type": "redacted_thinking", "data": value["data"]}
         return {"type": "thinking", "thinking": value.get("text", ""), "signature": value.get("signature", "")}
     if function := value.get("function"):
-        name, given = function["name"], parsed_arguments(function["arguments"]) or {}
+        name, given = function["name"], orjson.loads(function["arguments"])
     else:
         name, given = value["custom"]["name"], {"input": value["custom"]["input"]}
     return {"type": "tool_use", "id": value["id"], "name": tool_name(name), "input": given}

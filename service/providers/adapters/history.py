@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -44,6 +45,7 @@ def with_call_ids(messages: Sequence[Message], pattern: re.Pattern[str]) -> list
     return result
 
 
+@lru_cache(maxsize=1024)
 def tool_name(name: str) -> str:
     return _NOT_IN_A_NAME.sub("_", name)[:64] or "unnamed"
 
@@ -55,7 +57,7 @@ def position(text_length: int, calls: int) -> dict[str, Any]:
 
 def in_written_order(message: Message, reasoning_format: str) -> Iterator[tuple[str, Any]]:
     """An assistant message's "reasoning" of that format, "text" and "call"s, in the order that they were written."""
-    content, calls = message["content"], message.get("tool_calls") or ()
+    content, calls = message["content"] or "", message.get("tool_calls") or ()
     text = content if type(content) is str else "\n".join(part.get("text", "") for part in parts_of(message))
     details = message.get("reasoning_details")
     text_done = calls_done = 0
