@@ -19,32 +19,28 @@ TITLE_CHARS = 60
 """About what a sidebar shows on two lines."""
 _START_CHARS = 2000
 """Of a message's JSON. The rest is read only if this holds no words, as when an image comes first."""
-_SEARCHED_MESSAGES = 100
+_SEARCHED_MESSAGES = 1000
 """A log whose first user message comes later than this has no opening words."""
 _OWNERS_A_QUERY = 1000
 
-_earlier = messages.alias()
-_FIRST_SEQ = (
-    select(_earlier.c.seq)
-    .where(_earlier.c.session_id == sessions.c.id)
-    .order_by(_earlier.c.seq)
-    .limit(_SEARCHED_MESSAGES)
-    .correlate(sessions)
-)
 _START = func.substr(cast(messages.c.body, Text), 1, _START_CHARS, type_=Text)
 _FIRST_USER_MESSAGE = (
     select(messages.c.seq)
-    .where(messages.c.session_id == sessions.c.id, messages.c.seq.in_(_FIRST_SEQ), _START.like('%"role":"user"%'))
+    .where(
+        messages.c.session_id == sessions.c.id,
+        messages.c.seq <= sessions.c.fork_seq + _SEARCHED_MESSAGES,
+        _START.like('%"role":"user"%'),
+    )
     .order_by(messages.c.seq)
     .limit(1)
     .correlate(sessions)
-    .scalar_subquery()
 )
-_OPENINGS = (
-    select(messages.c.session_id, messages.c.seq, _START.label("start"))
-    .join_from(sessions, messages, (messages.c.session_id == sessions.c.id) & (messages.c.seq == _FIRST_USER_MESSAGE))
-    .where(sessions.c.id.in_(bindparam("owners", expanding=True)))
-)
+# Subqueries, since Postgres may answer a join by looking for the first message again at every row of the log.
+_OPENINGS = select(
+    sessions.c.id,
+    _FIRST_USER_MESSAGE.scalar_subquery(),
+    _FIRST_USER_MESSAGE.with_only_columns(_START).scalar_subquery(),
+).where(sessions.c.id.in_(bindparam("owners", expanding=True)))
 _WHOLE = select(messages.c.body).where(messages.c.session_id == bindparam("owner"), messages.c.seq == bindparam("seq"))
 
 
@@ -60,6 +56,8 @@ async def titles_of(database: Database, listed: Sequence[Session]) -> list[str |
     openings: dict[str, tuple[int, str]] = {}
     for at in range(0, len(owners), _OWNERS_A_QUERY):
         for owner, seq, start in await database.execute(_OPENINGS, owners=owners[at : at + _OWNERS_A_QUERY]):
+            if seq is None:
+                continue
             words = _opening_words(from_json(start, allow_partial="trailing-strings"))
             if not words and len(start) == _START_CHARS:
                 words = "".join(
