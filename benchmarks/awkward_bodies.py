@@ -34,6 +34,7 @@ MEMORY_CAP = 10**9
 LONGEST_STALL = 0.5
 WINDOW = 1_000_000
 LARGE = 31 * MIB
+LONGEST_TEXT = 8_000_000
 KEY = "benchmark-key"
 
 TURNS, APPEND, PREVIEW = (f"/v1/sessions/{{}}/{name}" for name in ("turns", "messages", "context"))
@@ -104,12 +105,12 @@ def structures() -> Iterator[Case]:
 
 
 def texts() -> Iterator[Case]:
-    """One very long string, in each place that takes text."""
+    """The longest strings that are allowed, in each place that takes text."""
     kinds = {"words": "so we go ", "one letter": "a", "spaces": " ", "Chinese": "漢字", "commas": ",", "stops": ". "}
 
     def text(kind: str) -> str:
         # One emoji makes Python hold every character in four bytes.
-        return "\N{GRINNING FACE}" + kinds[kind] * (LARGE // len(kinds[kind].encode()))
+        return "\N{GRINNING FACE}" + kinds[kind] * ((LONGEST_TEXT - 1) // len(kinds[kind]))
 
     for kind in kinds:
         yield f"{kind} as content", TURNS, lambda kind=kind: {"content": text(kind)}
@@ -126,6 +127,11 @@ def texts() -> Iterator[Case]:
     }
     for name, (path, place) in places.items():
         yield f"words as {name}", path, lambda place=place: place(text("words"))
+    yield "31 MiB of text", APPEND, lambda: {"messages": [user(text("words") * 4)]}
+    part, last = {"type": "text", "text": text("words")}, dialogue(3)[1:]
+    for path in (APPEND, CHAT):
+        yield "4 longest messages", path, lambda: {"messages": [*[user(part["text"])] * 4, *last]}
+        yield "4 longest parts", path, lambda: {"messages": [user([part] * 4), *last]}
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * LARGE}}
     yield "an image as content", TURNS, lambda: {"content": [image]}
     yield "an image as history", APPEND, lambda: {"messages": [user([image])]}

@@ -10,6 +10,7 @@ import orjson
 from service.conversation.errors import InvalidRequest, TooLarge
 from service.conversation.settings.limits import LimitSettings
 
+_MEDIA_KEYS = ("url", "image_url", "data", "file_data")
 _SLICE_BYTES = 256 * 1024
 """Text is scanned this much at a time, since a thread holds the GIL for the whole of each call into C."""
 _LONGEST_ESCAPE = len(rb"\ud83d\ude00")
@@ -40,15 +41,17 @@ def check_value_count(raw: bytes, limits: LimitSettings) -> None:
 
 
 def check_containers(raw: bytes, value: Any, limits: LimitSettings) -> None:
-    """Refuse a client's JSON, given as text and as parsed, that nests too deep or has too long a list or object."""
-    longest = limits.max_list_length
-    if raw.count(b"{") + raw.count(b"[") <= limits.max_nesting and raw.count(b",") < longest:
+    """Refuse a client's JSON, given as text and as parsed, that nests too deep or has too long a list or string."""
+    longest, is_long = limits.max_list_length, len(raw) > limits.max_text_chars
+    if not is_long and raw.count(b"{") + raw.count(b"[") <= limits.max_nesting and raw.count(b",") < longest:
         return
     for depth, level in enumerate(_levels(value), 1):
         if depth > limits.max_nesting:
             raise InvalidRequest(f"The JSON nests deeper than {limits.max_nesting} levels.", code="nested_too_deep")
         if max(map(len, level)) > longest:
             raise TooLarge(f"A list or object has more than {longest} elements (LONGTALK_MAX_LIST_LENGTH).")
+        if is_long and any(len(text) > limits.max_text_chars for parent in level for text in _texts(parent)):
+            raise TooLarge(f"A text has more than {limits.max_text_chars} characters (LONGTALK_MAX_TEXT_CHARS).")
 
 
 def nests_deeper(value: Any, limit: int) -> bool:
@@ -83,6 +86,15 @@ def _has_more_values(raw: bytes, limit: int) -> bool:
         if values > limit or quotes > 4 * (limit + 1):
             return True
     return False
+
+
+def _texts(parent: list[Any] | dict[str, Any]) -> Iterator[str]:
+    """Its strings that are not base64 media. Text is copied at up to four bytes a character by all that reads it."""
+    for key, value in parent.items() if isinstance(parent, dict) else enumerate(parent):
+        if isinstance(key, str):
+            yield key
+        if isinstance(value, str) and not (key in _MEDIA_KEYS and value.isascii()):
+            yield value
 
 
 def _levels(value: Any) -> Iterator[list[Any]]:

@@ -81,6 +81,14 @@ async def test_tools_and_parts_are_bounded(start, model):
     assert not model.requests
 
 
+async def test_a_text_is_bounded_and_an_image_is_not(start):
+    api = await start(max_text_chars=1000)
+    session = await api.session()
+    assert "LONGTALK_MAX_TEXT_CHARS" in (await api.try_turn(session, "a" * 1001)).text
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2000}}
+    await api.append(session, "漢" * 1000, {"role": "user", "content": [image]})
+
+
 async def test_a_large_body_is_validated_as_a_small_one_is(api):
     session, padding = await api.session(), b" " * 200_000
     for body in ({"messages": [{"role": "user"}]}, {"messages": "hi"}, [], None):

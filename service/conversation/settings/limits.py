@@ -12,6 +12,11 @@ class LimitSettings(BaseModel):
         500_000, ge=100, description="The most JSON values in a request body, or in one line of an import."
     )
     max_list_length: int = Field(50_000, ge=100, description="The most elements in any one JSON list or object.")
+    max_text_chars: int = Field(
+        8_000_000,
+        ge=1000,
+        description="The longest string in a request, but for inline media: 2 million tokens or more.",
+    )
     max_tools_bytes: int = Field(
         2**20, ge=1024, description="The most JSON in a request's tool definitions, and in its response format."
     )
