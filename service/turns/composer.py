@@ -17,7 +17,7 @@ from service.context.pins import notice
 from service.context.tool_calls import arranged
 from service.context.values import Prompt, PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
-from service.conversation.messages import RESULT_ROLES, Message, NewMessage, StoredMessage
+from service.conversation.messages import RESULT_ROLES, Message, NewMessage, StoredMessage, text_of
 from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
 from service.conversation.sessions import MAX_PINS, Pin, Session, now
@@ -133,9 +133,10 @@ class Composer:
             keep_unsummarised=request.keep_unsummarised,
             compacted=request.compacted,
         )
-        work = len(request.background or "") + tokens_of(arrived)
+        # Clipping costs by the character, and a run of spaces has a hundred of them to the token.
+        work = len(request.background or "") + tokens_of(arrived) + sum(len(text_of(each.body)) for each in new) // 4
         if history_tokens > min(budget.history, budget.prompt):  # Clipping and folding may have to scan old results.
-            work += loaded.result_tokens()
+            work += loaded.result_tokens() + max(loaded.sizes, default=0) // 4
         if context.summarises:
             inputs = await self._with_memory(inputs, session, pins, context, counter, work)
         prompt = await offload_if_large(work, lambda: build(inputs, counter))
