@@ -82,7 +82,7 @@ class Checkpoints:
         row = next(filter(_is_free_end, likely), likely[0])
         # An opening that no model wrote here is an application's examples, which unrelated conversations begin with.
         usable = row.written or row.seq > LONGEST_OPENING
-        usable = usable and (sender.user or _is_senders(sender, row, likely, common=len(rows) == MOST_MATCHES))
+        usable = usable and (sender.user or _is_senders(sender, row, rows, likely))
         if usable and not _is_free_end(row):
             usable = (await self._database.execute(_FAMILY_SIZE, root=row.root_id))[0][0] < LARGEST_FAMILY
         return _checkpoint(row) if usable else Checkpoint(None, row.written)
@@ -93,14 +93,19 @@ class Checkpoints:
         return [_checkpoint(row) for row in sorted(rows, key=_is_free_end, reverse=True)]
 
 
-def _is_senders(sender: Sender, row: AnyRow, likely: Sequence[AnyRow], *, common: bool) -> bool:
-    """Whether a sender with no `user` may continue the row's session."""
-    if common or len({each.root_id for each in likely}) > 1:
+def _is_senders(sender: Sender, row: AnyRow, rows: Sequence[AnyRow], likely: Sequence[AnyRow]) -> bool:
+    """Whether a sender with no `user` may continue the row's session. `likely` are the rows with its system prompt."""
+    if row.seq <= LONGEST_OPENING and _has_rivals(rows):
+        return False  # The system prompt proves nothing, since a client may change its own.
+    if _has_rivals(likely):
         # Sessions that hold the very same text are as good as each other, and a long one is too costly to copy.
-        alike = all(each.system == sender.system and not (each.unseen or each.user) for each in likely)
-        return alike and bool(row.seq > LONGEST_OPENING)
+        return all(each.system == sender.system and not (each.unseen or each.user) for each in likely)
     holds_more = row.user or (row.unseen and row.system != sender.system)
     return not holds_more or row.written >= DISTINCTIVE_CHARACTERS
+
+
+def _has_rivals(rows: Sequence[AnyRow]) -> bool:
+    return len(rows) == MOST_MATCHES or len({row.root_id for row in rows}) > 1
 
 
 def _is_free_end(row: AnyRow) -> bool:

@@ -97,6 +97,15 @@ class World:
         self.threads.append(thread)
         await self.turn(thread)
 
+    async def crowd(self):
+        """Strangers go through the same menu at the same time, and then each says something private."""
+        surface = self.random.choice(("chat", "resent"))
+        threads = [Thread(owner, surface, system=self.mark(owner)) for owner in ANONYMOUS]
+        for stock in [True] * self.random.randint(1, 3) + [False]:
+            for thread in self.random.sample(threads, len(threads)):
+                await self.turn(thread, stock=stock)
+        self.threads += threads
+
     async def primer(self):
         if PUBLIC not in self.responses:
             self.speaker = PUBLIC
@@ -105,11 +114,12 @@ class World:
             await self.api.ok("POST", "/v1/responses", {"input": "On", "previous_response_id": self.responses[PUBLIC]})
         return self.responses[PUBLIC]
 
-    async def turn(self, thread=None):
+    async def turn(self, thread=None, *, stock=None):
         if not (thread := thread or self.pick()):
             return
         self.speaker, resends = thread.owner, thread.surface in ("chat", "resent")
-        mark = None if resends and self.random.random() < 0.6 else self.mark(thread.owner)
+        stock = resends and self.random.random() < 0.6 if stock is None else stock
+        mark = None if stock else self.mark(thread.owner)
         text = f"I work at {mark} and have some words about the order." if mark else STOCK[len(thread.history) // 2 % 3]
         body = {"user": thread.user, "longtalk": {"context": SMALL}}
         headers = {"idempotency-key": self.mark(PUBLIC)} if self.random.random() < 0.3 else {}
@@ -238,7 +248,8 @@ class World:
 async def test_no_text_passes_between_owners_or_outlives_its_erase(start, model, seed):
     world = World(await start(profile_quiet_seconds=0), model, seed)
     erasures = {world.erase_message: 2, world.erase_session: 1, world.erase_user: 0.7}
-    steps = {world.start: 4, world.turn: 12, world.branch: 3, world.name: 1, world.intrude: 1} | erasures
+    steps = {world.start: 4, world.crowd: 2, world.turn: 9, world.branch: 3, world.name: 1, world.intrude: 1}
+    steps |= erasures
     for step in world.random.choices(list(steps), list(steps.values()), k=STEPS):
         await step()
         await world.check(everything=step in erasures)
