@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 
 from service.conversation.jsontext import nests_deeper
-from service.conversation.messages import PRIVATE_FIELD, Message, calls_of
+from service.conversation.messages import UNSENT_FIELDS, Message, calls_of
 from service.conversation.reasoning import replays_reasoning, without_reasoning
 from service.tokens.fields import speaker_name
 
@@ -23,7 +23,7 @@ CACHE_MARK: Any = object()
 """A key on a message that ends a prefix to cache, which no client can forge. Each adapter turns it into a marker."""
 INSTRUCTION_ROLES = frozenset({"system", "developer"})
 
-_NEVER_SENT = frozenset({PRIVATE_FIELD, "metadata", "annotations"})
+_NEVER_SENT = UNSENT_FIELDS | {"annotations"}
 _SAYS_SOMETHING = frozenset({"tool_calls", "function_call", "audio"})
 _DEEPEST_ARGUMENTS = 64
 """Levels of JSON. Arguments are sent parsed to some providers, and the encoder has a limit."""

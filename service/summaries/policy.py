@@ -18,6 +18,8 @@ _MESSAGES_PER_SUMMARY = 5
 """Turns that have outgrown their share are folded an exchange sooner, while summaries average no more than this."""
 _FEW_EXCHANGES = 200
 """Tokens."""
+_SYSTEM_SAMPLE_CHARS = 50_000
+"""A longer system prompt is estimated from its start, since it is counted on the event loop."""
 _LONG_LOOP_ROOMS = 2
 """A chapter may end inside a tool loop that is this many times the room for history. The record of folded steps holds
 a shorter one well enough, and costs no model call."""
@@ -38,9 +40,9 @@ def standing_shares(settings: Settings, session: Session, options: ContextOption
         recent=(),
         new=(),
     )
-    room = min(
-        budget.history, budget.prompt - model.counter.text(settings.system_for(session.tenant, session.system) or "")
-    )
+    system = settings.system_for(session.tenant, session.system) or ""
+    system_tokens = model.counter.text(system[:_SYSTEM_SAMPLE_CHARS]) * max(1, len(system) / _SYSTEM_SAMPLE_CHARS)
+    room = min(budget.history, budget.prompt - int(system_tokens))
     return plan_shares(options.strategy, max(0, room))
 
 
