@@ -1,8 +1,8 @@
 """Fits the weights in service/recall/weights.py, and prints that file.
 
 Run as `python -m benchmarks.fit_recall --past FILE ... --ordinary FILE ...`, with files for `longtalk eval recall`:
-`--past` for questions about the past, `--ordinary` for other turns that need an earlier message. Each file counts the
-same. The weights of meaning are fitted only if an embedder is configured, with the others held fixed.
+`--past` for questions about the past, `--ordinary` for other turns that need an earlier message. A file counts as
+often as it is given. The weights of meaning are fitted only if an embedder is configured, with the others held fixed.
 """
 
 import asyncio
@@ -157,13 +157,12 @@ async def read(past: list[Path], ordinary: list[Path], half: bool) -> list[Examp
     settings = load_settings()
     models = Models(settings)
     counter, embedder = await models.counter("gpt-4o-mini"), make_embedder(settings, models)
-    files = []
-    for file in (*past, *ordinary):
-        files.append(Examples(file in past))
+    files = {file: Examples(file in past) for file in (*past, *ordinary)}
+    for file, examples in files.items():
         for chat in islice(read_conversations(file), 0, None, 1 + half):
-            await add(files[-1], chat, counter, embedder)
+            await add(examples, chat, counter, embedder)
     await models.aclose()
-    return files
+    return [files[file] for file in (*past, *ordinary)]
 
 
 def print_weights(files: list[Examples]) -> None:

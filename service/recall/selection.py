@@ -29,7 +29,9 @@ _FEWEST_PASSAGES = 32
 """Where messages are long, the allowance is doubled if need be to hold so many."""
 _WIDEST_ALLOWANCE = 8000
 """Tokens more for a turn that surely asks about the past. Wider searches found little else."""
-_NEED_RAMP = (0.4, 0.9)
+_ORDINARY_PART = 0.3
+"""Of a small room, for a turn that surely does not ask about the past. Kept words serve it better than weak hits."""
+_NEED_RAMP = (0.45, 0.9)
 """The chances between which a turn earns that. Many turns have a slight chance, and would add up to a large bill."""
 _CHANGE_CHANCE = 0.3
 """Against that of the best passage, if it is the user's: the chance that some later statement has changed it. The
@@ -39,6 +41,9 @@ _LONGEST_CHANGE = 50
 _FULL_MATCH = 0.4
 """A weaker match than this earns only its share of the allowance."""
 _USER_CHANGES = Trait.FROM_USER | Cue.CHANGE
+_TELLING_CUES = Cue.NUMBER | Cue.SELF | Cue.LIMIT | Cue.CHANGE
+_BARE_CHANCE = 0.001
+"""What is left of the chance of a passage that has none of those cues and at most one term."""
 _LEAST_WORTH = 0.01
 """The chance that the whole allowance would buy at a passage's rate. Less is not worth reading."""
 _MOST_NARROWED = 3
@@ -84,8 +89,17 @@ def rank(matches: Matches, query: Query, similarity: Floats | None) -> Ranked:
     need = 1 / (1 + exp(-sum([NEED[name] * value for name, value in found.items()])))
     match = max(found["match"], 0 if lift is None else _LIFT_AS_MATCH * float(lift.max()))
     chance = chances(matches, query, nearby, meaning, need)
+    _drop_acknowledgements(matches, chance)
     _favour_changes(matches.rows, chance)
     return Ranked(matches.rows, chance, match, need)
+
+
+def _drop_acknowledgements(matches: Matches, chance: Floats) -> None:
+    """A bare "Noted." is cheap enough to pass for a bargain, and says nothing unless it answers a question."""
+    rows = matches.rows
+    is_bare = (rows.terms <= 1) & (matches.bm25 == 0) & (rows.traits & _TELLING_CUES == 0)
+    is_bare[1:] &= rows.traits[:-1] & Trait.ASKS.value == 0
+    chance[is_bare] *= _BARE_CHANCE
 
 
 def _favour_changes(rows: Rows, chance: Floats) -> None:
@@ -141,7 +155,7 @@ def choose(ranked: Ranked, room: int) -> list[Hit]:
     places = places[~too_long | (too_long.cumsum() <= _MOST_NARROWED)]
     totals = costs[places].cumsum()
     allowance = max(allowance, min(2 * allowance, int(totals[:_FEWEST_PASSAGES][-1])))
-    places = places[: totals.searchsorted(min(allowance, room)) + 1]
+    places = places[: totals.searchsorted(min(allowance, room * min(_ORDINARY_PART + 2 * ranked.need, 1))) + 1]
     return hits_at(ranked.rows, places, ranked.chance[places])
 
 
