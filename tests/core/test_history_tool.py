@@ -169,3 +169,18 @@ async def test_a_clients_tool_of_the_same_name_is_refused(api):
     clash = {"type": "function", "function": {"name": TOOL_NAME}}
     response = await api.try_turn(await api.session(context=ON), "Go.", tools=[clash])
     assert (response.status_code, response.json()["error"]["param"]) == (400, "tools")
+
+
+async def test_a_streamed_response_with_reasoning_in_each_round_is_whole(start, model):
+    api = await start(defaults={"context": ON})
+    model.say(
+        Answer("Let me look.", tool_calls=[lookup(query="vault")], extra={"reasoning_content": "First."}),
+        Answer("Not there.", extra={"reasoning_content": "Second."}),
+    )
+    response = await api.post("/v1/responses", json={"model": MODEL, "input": "Open it.", "stream": True})
+    events = [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")]
+    output = events[-1]["response"]["output"]
+    streamed = "".join(each["delta"] for each in events if each["type"] == "response.output_text.delta")
+    final = "".join(part["text"] for item in output if item["type"] == "message" for part in item["content"])
+    assert streamed == final == "Let me look.\n\nNot there."
+    assert ("First." in str(output), "Second." in str(output)) == (True, True)

@@ -1,10 +1,13 @@
 """Tool loops that outgrow the prompt, through the whole service."""
 
+import asyncio
 from itertools import pairwise
 
 import pytest
 
+from scripts.references import DOCS
 from service.storage.log import MessageLog
+from tests.project.test_docs import blocks
 from tests.support.model import Answer, tool_call
 
 CAP = {"max_prompt_tokens": 4000}
@@ -109,3 +112,15 @@ async def test_a_client_that_resends_its_loop_gets_a_steady_prefix(start, model,
     sent = [each["messages"] for each in model.requests]
     assert all(TASK in each and "<folded_steps" in str(each) for each in sent)
     assert sum(new[: len(old)] != old for old, new in pairwise(sent)) <= 2
+
+
+@pytest.mark.on("embedded")
+async def test_the_manuals_agent_reads_every_page(api, model, monkeypatch, capsys):
+    monkeypatch.setenv("LONGTALK_URL", api.url)
+    monkeypatch.setenv("LONGTALK_KEY", api.key)
+    pages = [Answer(tool_calls=[tool_call("list_orders", {"page": n}, f"c{n}")]) for n in range(1, 21)]
+    model.say(*pages, "Seven are lost.")
+    (example,) = blocks(DOCS / "how-to" / "agents.md", "python")
+    await asyncio.to_thread(exec, example, {})
+    assert "folded: [[2, " in (printed := capsys.readouterr().out)
+    assert printed.endswith("Seven are lost.\n")
