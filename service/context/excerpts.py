@@ -9,7 +9,7 @@ Spans = tuple[tuple[int, int], ...]
 
 _ERROR_SHARE = 0.3
 _IDENTIFIER_SHARE = 0.3
-"""The most of a log's excerpt that its error lines, and the identifiers from its middle, may take."""
+"""The most of a log's excerpt that its notable lines, and the identifiers from its middle, may take."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,27 +27,28 @@ def prose_excerpt(text: str, chars: int, seq: int) -> Excerpt:
 
 
 def log_excerpt(text: str, chars: int, seq: int) -> Excerpt:
-    """The first and last lines, with the error lines and identifiers that stood between them."""
+    """The first and last lines, with the error lines, outliers and identifiers that stood between them."""
     if len(text) <= chars:
         return prose_excerpt(text, chars, seq)
     found = landmarks_of(text)
     least = int(chars * (1 - _ERROR_SHARE - _IDENTIFIER_SHARE)) // 2
-    errors, room = list[tuple[int, int]](), chars * _ERROR_SHARE
-    for start, end in _ends_first([span for span in found.errors if span[1] > least and span[0] < len(text) - least]):
-        if end - start <= (room if errors else chars - 2 * least):
-            errors.append((start, end))
+    lines, room = list[tuple[int, int]](), chars * _ERROR_SHARE
+    for start, end in (*_ends_first(found.errors), *found.outliers):
+        is_new = end > least and start < len(text) - least and all(end <= low or start >= high for low, high in lines)
+        if is_new and end - start <= (room if lines else chars - 2 * least):
+            lines.append((start, end))
             room -= end - start
-    chars -= sum(end - start for start, end in errors)
-    quoted = "\n".join([text[:least], *(text[start:end] for start, end in errors), text[len(text) - least :]])
+    chars -= sum(end - start for start, end in lines)
+    quoted = "\n".join([text[:least], *(text[start:end] for start, end in lines), text[len(text) - least :]])
     names = missing_identifiers(found.identifiers, quoted, min(int(chars * _IDENTIFIER_SHARE), chars - 2 * least))
     side = (chars - sum(map(len, names)) - len(names)) // 2
     head = _line_edge(text.rfind("\n", side // 2, side), side)
     tail = _line_edge(text.find("\n", len(text) - side, len(text) - side // 2), len(text) - side - 1) + 1
-    errors = sorted((max(start, head), min(end, tail)) for start, end in errors if end > head and start < tail)
+    lines = sorted((max(start, head), min(end, tail)) for start, end in lines if end > head and start < tail)
     names = missing_identifiers(names, f"{text[:head]}\n{text[tail:]}", chars)
-    notes = ["errors there:", *(text[start:end] for start, end in errors)] if errors else []
+    notes = ["notable lines there:", *(text[start:end] for start, end in lines)] if lines else []
     notes += [f"identifiers there: {' '.join(names)}"] if names else []
-    return _around(text, head, tail, seq, "".join(f"\n{note}" for note in notes), tuple(errors))
+    return _around(text, head, tail, seq, "".join(f"\n{note}" for note in notes), tuple(lines))
 
 
 def missing_identifiers(identifiers: Iterable[str], shown: str, chars: int) -> list[str]:
@@ -70,7 +71,7 @@ def _line_edge(newline: int, otherwise: int) -> int:
     return newline if newline >= 0 else otherwise
 
 
-def _ends_first(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+def _ends_first(spans: Spans) -> Spans:
     """The last error is usually the verdict, and the first its cause."""
     return spans[-1:] + spans[:-1]
 

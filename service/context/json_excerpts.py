@@ -54,18 +54,21 @@ class JsonExcerpter:
         self._members: dict[int, list[_Member]] = {}
 
     def excerpt(self, chars: int) -> Excerpt:
-        """Up to half of `chars` lists the identifiers of what was cut."""
+        """Up to half of `chars` lists the outliers and identifiers of what was cut."""
         text = self._text
         if len(text) <= chars:
             return Excerpt(text, ((0, len(text)),))
         start = len(text) - len(text.lstrip())
-        identifiers = landmarks_of(text).identifiers
-        names = missing_identifiers(identifiers, ",".join(self._kept(start, chars // 2, 0, [])[0]), chars // 2)
+        found = landmarks_of(text)
+        outliers = [" ".join(text[slice(*span)].replace('"', "").split()) for span in found.outliers]
+        names = missing_identifiers(
+            (*outliers, *found.identifiers), ",".join(self._kept(start, chars // 2, 0, [])[0]), chars // 2
+        )
         spans: list[tuple[int, int]] = []
         kept, dropped = self._kept(start, chars - sum(map(len, names)) - len(names), 0, spans)
         names = missing_identifiers(names, ",".join(kept), chars)
         note = f"[clipped: message {self._seq}{f', {dropped} more' if dropped else ''}"
-        note = json.dumps(f"{note}; identifiers there: {' '.join(names)}]" if names else f"{note}]")
+        note = json.dumps(f"{note}; notable there: {' '.join(names)}]" if names else f"{note}]")
         shown = self._enclosed(start, [*kept, note if text[start] == "[" else f'"clipped":{note}'])
         return Excerpt(shown, self._merged(spans))
 

@@ -1,7 +1,7 @@
-"""Finds what is most worth keeping of a tool's output: its identifiers, its error lines and its exit status."""
+"""Finds what is most worth keeping of a tool's output: its identifiers, errors, outliers and exit status."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,6 +13,10 @@ MAX_ERROR_LINES = 40
 ERROR_LINE_CHARS = 200
 """Holds an exception's type and message, and not a whole line of minified output."""
 
+_MIN_ALIKE = 10
+"""So many lines or JSON objects that differ only in their numbers make a pattern."""
+_OUTLIER_PART = 8
+"""The others are outliers if they are no more than one part in so many of all."""
 _SCAN_CHARS = 200_000
 """Text is scanned in pieces of this size, so that a huge one does not hold the interpreter's lock for long."""
 _MAX_DISTINCT_WORDS = 20_000
@@ -24,6 +28,7 @@ _WORD = re.compile(r"https?://[\w./%?=&#:~+-]+|[\w./@+-]{4,}", re.ASCII)
 _IS_IDENTIFIER = re.compile(r"\d{5}|\d-\d+-\d|[A-Za-z].*\d|\d.*[A-Za-z]|[_/@]|[A-Za-z][A-Z]|[A-Za-z]\.[A-Za-z]").search
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[^/])")
 _TIME_OF_DAY = re.compile(r"T\d\d(?=:\d\d)")
+_LINE, _FLAT_OBJECT = re.compile(r"[^\n]+"), re.compile(r"\{[^{}]*+\}")
 _DIGITS = re.compile(r"\d+")
 _ERROR = re.compile(
     r"(?:rror|xception|atal|anic|ailed|ailure)[\w\[\]]{0,12}\"?: *(?!null|false|\"\"|0\b)\S|ERROR|FAIL|FATAL|CRITICAL"
@@ -40,14 +45,20 @@ class Landmarks:
     """Names, paths, codes and addresses that a later call could not guess, the most telling first."""
     errors: tuple[tuple[int, int], ...]
     """The spans of lines that report an error, in order. Lines that differ only in their numbers count once."""
+    outliers: tuple[tuple[int, int], ...]
+    """The spans of the few lines or JSON objects that stand out from many that are alike."""
     exit_status: int | None
 
 
-_CACHE: TextCache[Landmarks] = TextCache(24, lambda found: 80 * (len(found.identifiers) + len(found.errors)))
+_CACHE: TextCache[Landmarks] = TextCache(
+    24, lambda found: 80 * (len(found.identifiers) + len(found.errors + found.outliers))
+)
 
 
 def landmarks_of(text: str) -> Landmarks:
-    return _CACHE.get(hash(text), lambda: Landmarks(_identifiers(text), _errors(text), _exit_status(text)))
+    return _CACHE.get(
+        hash(text), lambda: Landmarks(_identifiers(text), _errors(text), _outliers(text), _exit_status(text))
+    )
 
 
 def looks_like_json(text: str) -> bool:
@@ -86,17 +97,31 @@ def _errors(text: str) -> tuple[tuple[int, int], ...]:
     return spans if len(spans) <= MAX_ERROR_LINES else spans[:half] + spans[-half:]
 
 
+def _outliers(text: str) -> tuple[tuple[int, int], ...]:
+    unit = _FLAT_OBJECT if looks_like_json(text) else _LINE
+    alike: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+    for start, end in _pieces(text):
+        for found in unit.finditer(text, start, end):
+            alike[_DIGITS.sub("0", found[0])].append(
+                (found.start(), min(found.end(), found.start() + ERROR_LINE_CHARS))
+            )
+        if len(alike) > _MAX_DISTINCT_WORDS:
+            return ()
+    rare = sorted(span for spans in alike.values() if len(spans) < _MIN_ALIKE for span in spans)
+    return tuple(rare[:MAX_ERROR_LINES]) if len(rare) * _OUTLIER_PART <= sum(map(len, alike.values())) else ()
+
+
 def _exit_status(text: str) -> int | None:
     found = _EXIT_STATUS.search(text[:_STATUS_CHARS]) or _EXIT_STATUS.search(text[-_STATUS_CHARS:])
     return int(found[1]) if found else None
 
 
 def _pieces(text: str) -> Iterator[tuple[int, int]]:
-    """Ranges that end at a space or a line's end where there is one, so that no word is split."""
+    """Ranges that end at a line's end or else a space, where there is one."""
     start = 0
     while start < len(text):
         end = start + _SCAN_CHARS
         if end < len(text):
-            end = max(text.rfind("\n", start, end), text.rfind(" ", start, end)) + 1 or end
+            end = text.rfind("\n", start, end) + 1 or text.rfind(" ", start, end) + 1 or end
         yield start, end
         start = end

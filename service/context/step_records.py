@@ -172,7 +172,7 @@ def _line(entry: _Entry, width: int) -> str:
 
 
 def _outcome(result: StoredMessage | None, width: int) -> str:
-    """The exit status and the last error line, where there are any; else the start of the result."""
+    """The exit status and the last error line, or else the outliers, or else the start of the result."""
     if result is None:
         return "no result"
     text = text_of(result.body)
@@ -180,6 +180,8 @@ def _outcome(result: StoredMessage | None, width: int) -> str:
     facts = [] if found.exit_status is None else [f"exit {found.exit_status}"]
     if found.errors:
         facts.append(_quote(text[slice(*found.errors[-1])], _QUOTE_CHARS[0]))
+    elif found.outliers:
+        facts.append(f"unlike the rest: {_quote(' '.join(text[slice(*span)] for span in found.outliers), 2 * width)}")
     elif width == _QUOTE_CHARS[0] or (not facts and len(text) <= 2 * width):
         facts.append(_quote(text, width))
     return f"[{result.seq}] {', '.join(facts) or f'{len(text)} characters'}"

@@ -1,6 +1,7 @@
 """What is left of a message that is too large, by what its text is."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -53,6 +54,12 @@ def test_json_still_parses_and_keeps_its_shape_and_identifiers():
     assert short["orders"][-1] == f"… {16 - len(short['orders'])} more"
     assert all(order["id"] in str(short) for order in orders[:15])
     assert "message 7" in short["clipped"]
+
+
+@pytest.mark.parametrize("dump", [json.dumps, lambda rows: "\n".join(" ".join(each.values()) for each in rows)])
+def test_the_one_row_unlike_the_others_is_kept(dump):
+    rows = [{"id": f"ORD-{n:04}", "status": "lost" if n == 137 else "delivered"} for n in range(300)]
+    assert re.search(r"ORD-0137\W+(status\W+)?lost", clipped(result("a", dump(rows)), 150).body["content"])
 
 
 JSON = st.recursive(

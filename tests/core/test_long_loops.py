@@ -124,3 +124,4 @@ async def test_the_manuals_agent_reads_every_page(api, model, monkeypatch, capsy
     await asyncio.to_thread(exec, example, {})
     assert "folded: [[2, " in (printed := capsys.readouterr().out)
     assert printed.endswith("Seven are lost.\n")
+    assert all(f'ORD-{n:04}", "status": "lost' in str(model.requests[-1]) for n in range(137, 1000, 137))
