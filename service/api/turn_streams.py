@@ -91,7 +91,8 @@ async def _follow_latest(request: ApiRequest, session: Session) -> AsyncGenerato
             break
         except NoAnswer:
             was_unreached = True
-        if holder.last_seq > session.last_seq or (not holder.is_live and await leases.revoke_lapsed(session.id)):
+        is_dead = not (holder.is_live or running.rpc.has_heard_from(holder.process_id))
+        if holder.last_seq > session.last_seq or (is_dead and await leases.revoke_lapsed(session.id)):
             break
         yield b""
         await asyncio.sleep(RECHECK_SECONDS)

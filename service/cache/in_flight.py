@@ -61,11 +61,11 @@ class InFlightQuestions:
         if not await self._database.execute(self._take, key=name, until=moment + self._lease, now=moment):
             yield None
             return
-        claim, heartbeat = Claim(), Heartbeat(self._lease, partial(self._end_in, name, self._lease))
+        claim = Claim()
         try:
-            yield claim
+            with Heartbeat(self._lease, partial(self._end_in, name, self._lease)):
+                yield claim
         finally:
-            heartbeat.stop()
             with suppress(Unavailable):
                 await self._end_in(name, _COMMIT_SECONDS if claim.will_commit else 0)
 

@@ -17,15 +17,11 @@ class Heartbeat:
         self._lease_seconds = lease_seconds
         self._extend = extend
         self._stopped = False
-        self._schedule()
 
     def __enter__(self) -> None:
-        pass
+        self._schedule()
 
     def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def stop(self) -> None:
         self._stopped = True
         self._timer.cancel()
 

@@ -11,7 +11,9 @@ from itertools import count
 from typing import Any
 
 import orjson
+from cachetools import TTLCache
 
+from service.concurrency.timeouts import wait_for_peer
 from service.conversation.errors import Unavailable
 from service.storage.redis_client import RedisClient
 
@@ -39,6 +41,7 @@ class Rpc:
         self._numbers = count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._outbox: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._heard: TTLCache[str, bool] = TTLCache(maxsize=10_000, ttl=INBOX_SECONDS)
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def call(self, process_id: str, method: Method, seconds: float, *arguments: Any) -> Any:
@@ -50,17 +53,22 @@ class Rpc:
         message = {"from": self._process_id, "at": time.time(), "method": method.__name__, "arguments": arguments}
         self._post(process_id, message | {"call": number})
         try:
-            return await asyncio.wait_for(answer, seconds)
+            return await wait_for_peer(seconds, answer)
         except TimeoutError:
             raise NoAnswer from None
         finally:
             del self._waiting[number]
+
+    def has_heard_from(self, process_id: str) -> bool:
+        """Lately, though perhaps too late for its call. It tells a process that is overloaded from one that is dead."""
+        return process_id in self._heard
 
     async def serve(self) -> None:
         """Answer calls, and receive answers, until cancelled."""
         try:
             while True:
                 for message in orjson.loads(await self._redis.pop(self._inbox(self._process_id))):
+                    self._heard[message["from"]] = True
                     if "call" not in message:
                         if (answer := self._waiting.get(message["answers"])) and not answer.done():
                             answer.set_result(message["result"])
@@ -72,7 +80,7 @@ class Rpc:
 
     async def _answer(self, message: dict[str, Any]) -> None:
         result = await self._methods[message["method"]](*message["arguments"])
-        self._post(message["from"], {"answers": message["call"], "result": result})
+        self._post(message["from"], {"from": self._process_id, "answers": message["call"], "result": result})
 
     def _post(self, process_id: str, message: dict[str, Any]) -> None:
         """Messages that pile up while one batch is being sent go together, so their cost falls as load rises."""

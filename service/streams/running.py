@@ -26,12 +26,12 @@ from service.turns.requests import Opening
 
 ANSWER_SECONDS = 1.0
 """How long another process gets to answer. After that the database is asked what became of the turn."""
-LONG_POLL_SECONDS = 2.0
+LONG_POLL_SECONDS = 3.0
 """How long a read waits for a new event. An empty answer shows the reader that the turn is still alive."""
 BATCH_SECONDS = 0.02
 """Between two reads of one stream: about a frame of a screen, and it lets fast deltas share a trip through Redis."""
 RECHECK_SECONDS = 0.25
-"""Between two looks at the database, for a reader that cannot get the events."""
+"""Between the first two looks at the database, for a reader that cannot get the events."""
 CANCEL_SECONDS = 5.0
 """How long a cancel waits for its turn to be stored."""
 FAILURE_SECONDS = 24 * 3600
@@ -147,22 +147,24 @@ class RunningTurns:
 
         If they cannot be had, it waits until the turn is over, and then raises `StreamLost`.
         """
-        wait = 0.0
+        wait, pause = 0.0, RECHECK_SECONDS
         while True:
             try:
                 page = await self.read(session, stream, position, wait)
+                is_running = page and not page["ended"]
             except NoAnswer:
-                page = {"events": None}
+                page = None
+                is_running = self.rpc.has_heard_from(stream.process_id) or await self.is_running(session, stream)
             if page and page["events"] is not None:
-                events = page["events"].encode()
-                yield events
+                yield (events := page["events"].encode())
                 if page["ended"]:
                     return
-                position, wait = position + events.count(SEPARATOR), LONG_POLL_SECONDS
+                position, wait, pause = position + events.count(SEPARATOR), LONG_POLL_SECONDS, RECHECK_SECONDS
                 await asyncio.sleep(BATCH_SECONDS)
-            elif page and await self.is_running(session, stream):
+            elif is_running:
                 yield b""
-                await asyncio.sleep(RECHECK_SECONDS)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, LONG_POLL_SECONDS)  # Or many readers would add to an overload.
             else:
                 raise StreamLost
 
@@ -180,8 +182,11 @@ class RunningTurns:
                 break
             if holder.is_live:
                 return True
-            with suppress(NoAnswer):  # After an outage of the database, a healthy turn takes a moment to renew.
+            try:  # After an outage of the database, or under heavy load, a healthy turn is late to renew its lease.
                 if (page := await self.read(session, stream, 0, limit=0)) and not page["ended"]:
+                    return True
+            except NoAnswer:
+                if self.rpc.has_heard_from(stream.process_id):
                     return True
             await self._leases.revoke_lapsed(session.id)
         return False

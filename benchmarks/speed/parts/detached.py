@@ -100,10 +100,10 @@ async def _time_to_resume(lab: Lab, longtalk: Longtalk, other: Longtalk) -> None
             resumed = await _begin_all([partial(_resume, replica, session)])
             times.append(1000 * (time.perf_counter() - began))
             await _drop(resumed)
-        rows.append((name, median(times), percentile(times, 0.99)))
+        rows.append((name, min(times), median(times), percentile(times, 0.99)))
     await lab.provider.send("POST", "/release")
     await turn
-    table("From connecting to the first event of a resumed stream", ("replica", "p50 ms", "p99 ms"), rows)
+    table("From connecting to the first event of a resumed stream", ("replica", "fastest ms", "p50 ms", "p99 ms"), rows)
 
 
 async def _many(lab: Lab, longtalk: Longtalk, other: Longtalk) -> None:
