@@ -24,6 +24,10 @@ class Embedder(ABC):
     name: str
     """As in the setting. Vectors are comparable only under one name."""
 
+    def batches(self, texts: Sequence[str]) -> list[Sequence[str]]:
+        """The texts in parts that are each billed as one call."""
+        return [texts]
+
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         """One row of unit length for each text."""
         raw, usage = await self._embed(texts)
@@ -39,6 +43,10 @@ class ProviderEmbedder(Embedder):
         self.name = f"openai:{model}"
         self._model = model
         self._models = models
+
+    def batches(self, texts: Sequence[str]) -> list[Sequence[str]]:
+        size = self._models.embedding_batch(self._model)
+        return [texts[start : start + size] for start in range(0, len(texts), size)] or [texts]
 
     async def _embed(self, texts: Sequence[str]) -> tuple[NDArray[Any], Usage]:
         return await self._models.embed(self._model, texts)

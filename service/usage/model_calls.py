@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from service.conversation.errors import Unavailable, UpstreamTimeout
 from service.conversation.messages import Message
 from service.conversation.replies import Call, Reply, Usage
@@ -53,7 +55,12 @@ class ModelCalls:
     async def embed(
         self, session: Session, embedder: Embedder, texts: Sequence[str], seconds: float | None = None
     ) -> Vectors:
-        """One row for each text. Raises TimeoutError after `seconds`."""
+        """One row for each text. Raises TimeoutError if a call takes longer than `seconds`."""
+        return np.concatenate([await self._embed(session, embedder, part, seconds) for part in embedder.batches(texts)])
+
+    async def _embed(
+        self, session: Session, embedder: Embedder, texts: Sequence[str], seconds: float | None
+    ) -> Vectors:
         source, _, name = embedder.name.partition(":")
         if source == "local":  # Nobody bills for it.
             return (await asyncio.wait_for(embedder.embed(texts), seconds))[0]

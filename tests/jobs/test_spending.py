@@ -174,3 +174,15 @@ async def test_an_embedding_that_nobody_waits_for_is_recorded(start, model):
         await services.calls.embed(session, services.embedder, ["Where is my parcel?"], seconds=0.05)
     [row] = await services.database.execute(select(usage))
     assert (row.kind, row.estimated_calls, row.input_tokens > 0) == ("embedding", 1, True)
+
+
+@embedded
+async def test_the_embedding_calls_before_one_that_fails_are_recorded(start, model, monkeypatch):
+    api = await start(worker=False, embedder="openai:small")
+    services, embed = api.services, model.embed
+    monkeypatch.setattr(services.models, "embedding_batch", lambda _: 2)
+    model.embed = lambda text: Failure(500) if text == "fifth" else embed(text)
+    session = await services.sessions.get(None, await api.session())
+    with pytest.raises(UpstreamFailed):
+        await services.calls.embed(session, services.embedder, ["first", "second", "third", "fourth", "fifth"])
+    assert [row.calls for row in await services.database.execute(select(usage))] == [2]
