@@ -50,15 +50,11 @@ def protected_start(messages: list[StoredMessage], half_budget: int) -> int:
 
 
 def fold_point(messages: list[StoredMessage], summary_through: int, shares: Shares, room: int) -> int:
-    """The last seq before the recent turns under `memory`: the summary's watermark, unless the summary lags far.
-
-    Until a summary that is on its way arrives, recent turns may borrow half of recall's share. So one fold does not
-    break the provider's cache twice.
-    """
+    """The last seq before the recent turns under `memory`: the summary's watermark, unless the summary lags far."""
     if not messages:
         return summary_through
     after = index_from(messages, summary_through + 1)
-    start = after + steady_start(messages[after:], shares.recent + shares.recall // 2, EXCHANGE_ROLES)
+    start = after + steady_start(messages[after:], shares.most_recent, EXCHANGE_ROLES)
     protected = protected_start(messages, room // 2)
     return summary_through if start == after <= protected and after else messages[min(start, protected)].seq - 1
 

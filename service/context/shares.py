@@ -15,6 +15,8 @@ _RECALL_TOKENS = 1000
 """About what an ordinary turn recalls. Its share is this and a sixteenth of the room."""
 _UNCACHED_ROOM = 2000
 """Tokens. Providers cache little of a prompt this small, so up to here kept words take only what recall leaves."""
+_TINY_ROOM = 1000
+"""Tokens. Up to here kept words have no share of their own, which would leave recent turns folding all the time."""
 _FEW_STATEMENTS = 900
 """Tokens that kept words may take of such a room."""
 _KEPT_STEP = 32
@@ -31,6 +33,14 @@ class Shares:
     @property
     def total(self) -> int:
         return self.summary + self.recent + self.recall + self.kept
+
+    @property
+    def most_recent(self) -> int:
+        """What recent turns may grow to while a summary is on its way, so that one fold does not break the cache twice.
+
+        They borrow half of recall's share, or all of it in a room so small that it would otherwise not hold them.
+        """
+        return self.recent + (self.recall // 2 if self.kept else self.recall)
 
     @property
     def history(self) -> int:
@@ -63,7 +73,7 @@ def plan_shares(strategy: Strategy, history: int) -> Shares:
     elif strategy == "memory":
         summary = max(history // 16, min(history // 6, _SHORT_SUMMARY))
         recall = min(history // 3, _RECALL_TOKENS + history // 16)
-        kept = min(kept_room(history), max(_steady_kept(history), history // 4))
+        kept = min(kept_room(history), max(_steady_kept(history), min(history // 4, (history - _TINY_ROOM) // 2)))
     frame = _SUMMARY_FRAME if summary else 0
     return Shares(summary, max(history - summary - frame - recall - kept, 0), recall, kept)
 
@@ -87,7 +97,11 @@ def allot(shares: Shares, history: int, demand: Demand) -> Shares:
         summary = min(summary, max(2 * shares.summary, history - demand.recent - demand.kept))
     spare = history - protected - summary
     first = min(demand.recall, max(demand.referents, shares.recall // 2), spare)
-    unclaimed = spare - demand.recall - max(min(demand.recent, shares.recent) - protected, 0)
+    unclaimed = (
+        spare
+        - demand.recall
+        - max(min(demand.recent, shares.recent if shares.kept else shares.most_recent) - protected, 0)
+    )
     kept = min(demand.kept, spare - first, max(_steady_kept(shares.history), unclaimed))
     recall = min(demand.recall, spare - kept)
     return Shares(summary, history - summary - kept - recall, recall, kept)

@@ -31,8 +31,8 @@ RANKING = {
     "person_when_about_self": (0.77, 0.96, 0.52),
     "assistant_when_about_it": (1.84, 1.87, 0.41),
     "long_when_ordered": (1.62, 0.09, -0.03),
-    "meaning": (0.5, 0.5, 0.5),
-    "meaning_nearby": (0.6, 0.6, 0.6),
+    "meaning": (0.84, 0.1, 0.28),
+    "meaning_nearby": (-0.62, 0.43, 0.48),
 }
 """That a passage is the one needed; see `ranking.signals`. The three weights are for an ordinary turn, a question about
 the past, and such a question that names one of the speakers."""

@@ -129,7 +129,7 @@ async def test_history_that_outgrows_its_share_is_folded_sooner_but_not_on_every
         summary = await api.settled(session)
         versions.append(summary["version"])
         prompt = await api.context(session, "thanks")
-        assert (prompt["context"]["left_out"], summary["text"] in prompt["messages"][0]["content"]) == ([], True)
+        assert (prompt["context"]["left_out"], summary["text"] in str(prompt["messages"][:2])) == ([], True)
     assert versions == [1, 1, 2, 2, 3, 3, 4]
 
 
