@@ -4,9 +4,10 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
+import asyncpg
 from sqlalchemy import URL, Executable, Row, UpdateBase, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
@@ -22,6 +23,7 @@ AnyRow = Row[*tuple[Any, ...]]
 POOL_WAIT_SECONDS = 10
 """How long a request waits for a free connection. Past this, a 503 serves it better than a longer queue."""
 
+_CONSTRAINT = "23"
 _DIVISION_BY_ZERO = "22012"
 _DEADLOCK = "40P01"
 _READ_ONLY = "25006"
@@ -29,7 +31,8 @@ _READ_ONLY = "25006"
 _DECLINED = ("53", _READ_ONLY, "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_READONLY")
 _CANNOT_WRITE = ("53100", _READ_ONLY, "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR")
 _BROKEN = ("08", "57", "58", "25P03", "SQLITE_IOERR", "InternalClientError")
-_FAILURES = (DBAPIError, OSError, PoolTimeout)
+_DRIVER_BROKE = (asyncpg.InterfaceError, asyncpg.InternalClientError, asyncpg.InvalidCachedStatementError)
+_FAILURES = (DBAPIError, OSError, PoolTimeout, asyncpg.PostgresError, *_DRIVER_BROKE)
 
 # A process that is paused within a transaction would keep its rows locked. LOCAL also holds behind a pooler.
 _LIMIT_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = '5s'")
@@ -88,6 +91,16 @@ class Database:
         except _FAILURES as error:
             raise self._translate_error(error) from None
 
+    async def execute_prepared(self, statement: UpdateBase, params: dict[str, Any]) -> Sequence[Sequence[Any]]:
+        """As `execute`, but cheaper and with plain rows. Only for a statement that is built once and run often."""
+        if not (self._postgres and self._postgres.can_prepare):
+            return await self.execute(statement, **params)
+        try:
+            with self._postgres:
+                return await self._postgres.run_prepared(statement, params)
+        except _FAILURES as error:
+            raise self._translate_error(error) from None
+
     async def write(self, *writes: Write) -> None:
         """Commit all or nothing. The first write runs first, so put a guard there; none can read another's rows."""
         if self.is_postgres and all(isinstance(write.params, dict) for write in writes):
@@ -96,7 +109,7 @@ class Database:
                 for place, write in enumerate(writes)
                 for name, value in write.params.items()  # type: ignore[union-attr]
             }
-            await self.execute(_as_one_statement(tuple(write.template for write in writes)), **params)
+            await self.execute_prepared(_as_one_statement(tuple([write.template for write in writes])), params)
         else:
             async with self.transaction() as connection:
                 await self.write_in(connection, *writes)
@@ -129,19 +142,20 @@ class Database:
         if isinstance(error, PoolTimeout):
             return unavailable("is too busy (LONGTALK_DATABASE_POOL_SIZE)")
         cause = type(error).__name__
-        if isinstance(error, DBAPIError):
-            state = getattr(error.orig, "sqlstate", None) or ""
-            if isinstance(error, IntegrityError) or state in (_DIVISION_BY_ZERO, _DEADLOCK):
+        if isinstance(error, DBAPIError | asyncpg.PostgresError) and not isinstance(error, _DRIVER_BROKE):
+            original = error.driver_exception if isinstance(error, DBAPIError) else error
+            state = getattr(original, "sqlstate", None) or ""
+            if isinstance(error, IntegrityError) or state.startswith((_CONSTRAINT, _DIVISION_BY_ZERO, _DEADLOCK)):
                 return Stale("The session changed while this request ran, so nothing was stored. Send it again.")
             if state == _READ_ONLY and self._postgres:
                 # After a failover, new connections find the new primary.
                 self._postgres.drop_connections()
-            cause = getattr(error.orig, "sqlite_errorname", None) or type(error.driver_exception).__name__
+            cause = getattr(original, "sqlite_errorname", None) or type(original).__name__
             self.refuses_writes |= (state or cause).startswith(_CANNOT_WRITE)
             if (state or cause).startswith(_DECLINED):
                 return unavailable(f"cannot take this now ({cause})")
-            if not ((state or cause).startswith(_BROKEN) or error.connection_invalidated):
-                return Refused(cause, error.statement)
+            if not ((state or cause).startswith(_BROKEN) or getattr(error, "connection_invalidated", False)):
+                return Refused(cause, getattr(error, "statement", None))
         return Interrupted(f"The database broke off ({cause}). Try again shortly.")
 
 
@@ -180,7 +194,7 @@ def _statement(template: Template, place: int, postgres: bool) -> UpdateBase:
     return template(Binder(f"w{place}_", postgres))
 
 
-@lru_cache(maxsize=256)
+@cache
 def _as_one_statement(templates: tuple[Template, ...]) -> UpdateBase:
     """The writes as one statement of common table expressions, so that a commit is one round trip."""
     first, *others = (_statement(template, place, True) for place, template in enumerate(templates))

@@ -215,10 +215,8 @@ class Leases:
         token, pause = self.process_id + secrets.token_hex((TOKEN_LENGTH - PROCESS_ID_LENGTH) // 2), 0.005
         while True:
             moment = time.time()
-            rows = await self._database.execute(
-                self._claim, session=session_id, owner=tenant, token=token, now=moment, until=moment + self._seconds
-            )
-            if rows:
+            this = {"session": session_id, "owner": tenant, "token": token, "now": moment}
+            if rows := await self._database.execute_prepared(self._claim, this | {"until": moment + self._seconds}):
                 return Lease(self._database, to_session(rows[0]), token)
             await self._sessions.get(tenant, session_id)
             if time.monotonic() >= deadline:

@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import asyncpg
-from sqlalchemy import URL, event
+from sqlalchemy import URL, UpdateBase, event
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from service.concurrency.timeouts import wait_for_peer
 from service.conversation.errors import Unavailable
+from service.storage.compiled import CompiledStatement
 from service.storage.postgres_address import parse_address
 
 if TYPE_CHECKING:
@@ -48,7 +50,9 @@ class Postgres:
         self._address = parse_address(url)
         self._connections: WeakSet[Connection[Any]] = WeakSet()
         self._names = count()
-        self._pooled = self._silent = False
+        self._compiled: dict[UpdateBase, CompiledStatement] = {}
+        self._pooled: bool | None = None
+        self._silent = False
         self._waiting = self._answered = 0
         self._watching: asyncio.Task[None] | None = None
         self._probing = asyncio.Lock()
@@ -64,6 +68,32 @@ class Postgres:
     def __exit__(self, error_type: object, *_: object) -> None:
         self._waiting -= 1
         self._answered += error_type is None
+
+    @property
+    def can_prepare(self) -> bool:
+        """Whether connections are known to go straight to the server, and so keep prepared statements."""
+        return self._pooled is False
+
+    async def run_prepared(self, statement: UpdateBase, params: Mapping[str, Any]) -> list[list[Any]]:
+        """Run a statement on the driver itself, past SQLAlchemy's execution. It raises asyncpg's errors."""
+        if (compiled := self._compiled.get(statement)) is None:
+            compiled = self._compiled[statement] = CompiledStatement(statement, self.engine.dialect)
+        arguments = compiled.arguments(params)
+        pooled = await self.engine.raw_connection()
+        connection: Any = pooled.driver_connection
+        try:
+            if (prepared := pooled.info.get(compiled.sql)) is None:
+                prepared = pooled.info[compiled.sql] = await connection.prepare(
+                    compiled.sql, name=self._statement_name()
+                )
+            return [compiled.row(record) for record in await prepared.fetch(*arguments)]
+        except (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError):
+            raise
+        except BaseException:
+            connection.terminate()  # Its state is unknown, or a migration has outdated what it prepared.
+            raise
+        finally:
+            pooled.close()
 
     def drop_connections(self) -> None:
         for connection in list(self._connections):

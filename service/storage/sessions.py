@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.sessions import Pin, Session, Span, Surface, is_id, new_id, now
 from service.storage.activity import reset_activity
-from service.storage.database import AnyRow, Database
+from service.storage.database import Database
 from service.storage.log import MessageLog
 from service.storage.paging import Paging
 from service.storage.schema import sessions
@@ -26,7 +26,7 @@ LIVE = ~sessions.c.deleted
 _BY_ID = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.id == bindparam("id"))
 
 
-def to_session(row: AnyRow) -> Session:
+def to_session(row: Sequence[Any]) -> Session:
     values = dict(zip(_FIELDS, row, strict=False))
     values["pins"] = tuple(Pin(**pin) for pin in values["pins"])
     values["inherited"] = tuple(Span(**span) for span in values["inherited"])

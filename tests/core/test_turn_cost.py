@@ -12,18 +12,22 @@ STRATEGIES = ("window", "summary", "memory")
 def record_statements(api, monkeypatch):
     """The list that gains the number of rows of each statement, or None for a transaction."""
     database, seen = api.services.database, []
-    execute, transaction = database.execute, database.transaction
+    transaction = database.transaction
 
-    async def counted(statement, /, **params):
-        rows = await execute(statement, **params)
-        seen.append(len(rows))
-        return rows
+    def counting(execute):
+        async def counted(*arguments, **params):
+            rows = await execute(*arguments, **params)
+            seen.append(len(rows))
+            return rows
+
+        return counted
 
     def opened():
         seen.append(None)
         return transaction()
 
-    monkeypatch.setattr(database, "execute", counted)
+    for name in ("execute", "execute_prepared"):
+        monkeypatch.setattr(database, name, counting(getattr(database, name)))
     monkeypatch.setattr(database, "transaction", opened)
     return seen
 
