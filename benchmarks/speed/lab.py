@@ -25,7 +25,7 @@ from benchmarks.speed.profiles import Profiles
 from benchmarks.speed.provider import MODEL, Pace
 from benchmarks.speed.report import progress
 from benchmarks.speed.systems import Longtalk, System
-from benchmarks.speed.text import Writer
+from benchmarks.speed.text import Writer, writer_for
 from tests.support.servers import Postgres, Redis, free_port
 
 ROOT = Path(__file__).parents[2]
@@ -85,6 +85,7 @@ class Lab:
                 asking=self.plan.asking_in(case),
                 admin=admin,
                 strategy=strategy_of(case),
+                budget=self.plan.budget,
                 folder=folder,
                 environment=environment,
                 ready_seconds=ready_seconds,
@@ -126,7 +127,7 @@ class Lab:
         port, url = free_port(), self._database()
         command = [python, "-m", "uvicorn", f"benchmarks.speed.servers.{module}:app", *_UVICORN.split()]
         command += ["--port", str(port), "--timeout-keep-alive", "75"]
-        environment = self._environment() | {"DATABASE_URL": url, "MODEL": MODEL}
+        environment = self._environment() | {"DATABASE_URL": url, "MODEL": MODEL, "BUDGET": str(self.plan.budget)}
         with serving(command, port, self.folder, environment) as pid, closing(Client(port)) as client:
             yield System(name, pid, client, url, log_table, rows_a_turn, self.plan.asking)
 
@@ -149,11 +150,13 @@ def open_lab(plan: Plan) -> Iterator[Lab]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="longtalk-speed-")))
         postgres, redis = stack.enter_context(Postgres(durable=True)), stack.enter_context(Redis())
-        port = free_port()
-        command = [sys.executable, "-m", "benchmarks.speed.provider", str(port), plan.language]
+        port, dialogue = free_port(), plan.dialogue and str(Path(plan.dialogue).resolve())
+        command = [sys.executable, "-m", "benchmarks.speed.provider", str(port), plan.language, dialogue]
         pid = stack.enter_context(serving(command, port, folder, _clean_environment()))
         provider = stack.enter_context(closing(Client(port)))
-        yield Lab(plan, folder, postgres, redis, provider, pid, Writer(plan.language, seed=2), Profiles(plan.profile))
+        yield Lab(
+            plan, folder, postgres, redis, provider, pid, writer_for(plan.language, 2, dialogue), Profiles(plan.profile)
+        )
 
 
 async def ask_postgres(system: System, query: str) -> Any:

@@ -24,7 +24,7 @@ def strategy_of(case: str) -> str:
 
 
 def describe(case: str) -> str:
-    return "`memory`, every turn recalling" if case == RECALL else SURFACES.get(case, f"`{case}`")
+    return "`memory`, every turn asking about the past" if case == RECALL else SURFACES.get(case, f"`{case}`")
 
 
 def _option(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:
@@ -38,12 +38,14 @@ def _some_of(choices: tuple[str, ...], help: str) -> Any:
 @dataclass(frozen=True)
 class Plan:
     language: Language = field(default="en", metadata={"help": "the language of all text", "choices": ("en", "zh")})
+    dialogue: str = _option("", "a file for `longtalk eval recall`, whose messages replace the random words")
+    budget: int = _option(BUDGET, "peers, streams: the prompt's tokens, for Longtalk and the peers alike")
     rounds: int = _option(5, "interleaved rounds, or repeats of a route")
     systems: tuple[str, ...] = _some_of(("memory", RECALL, "window", "bare", *PEERS), "peers, streams: what to run")
     sessions: int = _option(32, "peers, streams, footprint: sessions that take turns at once")
     messages: int = _option(200, "peers, streams: messages in each session at the start of a round")
     turns: int = _option(32, "turns of each session in a round")
-    asking: int = _option(25, "turns in a hundred that ask about an earlier message, and so recall")
+    asking: int = _option(25, "turns in a hundred that ask about an earlier message, and so recall the most")
     lengths: tuple[int, ...] = _option((800, 20_000, 200_000), "history: messages in the session")
     cases: tuple[str, ...] = _some_of((*STRATEGIES, RECALL, *SURFACES), "history: strategies and surfaces")
     chunks: int = _option(400, "streams: chunks in a long reply")

@@ -1,7 +1,7 @@
 """A Chat Completions provider that answers at once, at as little cost as possible: it never parses a prompt.
 
-Run as `python -m benchmarks.speed.provider PORT LANGUAGE`. `POST /pace` shapes streams, `POST /release` ends those that
-are held, and `GET /seen` gives and resets the counts of what was asked.
+Run as `python -m benchmarks.speed.provider PORT LANGUAGE DIALOGUE`. `POST /pace` shapes streams, `POST /release` ends
+those that are held, and `GET /seen` gives and resets the counts of what was asked.
 """
 
 import asyncio
@@ -16,7 +16,8 @@ import orjson
 import uvloop
 
 from benchmarks.speed.plan import Language
-from benchmarks.speed.text import MESSAGE_TOKENS, Writer
+from benchmarks.speed.text import MESSAGE_TOKENS, writer_for
+from service.tokens.vocabulary import O200K
 
 MODEL = "gpt-4o-mini"
 WINDOW = 128_000
@@ -24,7 +25,6 @@ WINDOW = 128_000
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _SUMMARY_LENGTH = re.compile(rb"at most (\d+) tokens")
 _STREAM = re.compile(rb'"stream": ?true')
-_SENTENCE_ENDS = [end.encode() for end in ".?。？"]
 _ENVELOPE = b'{"id":"chatcmpl-%010d","object":"%s","created":1700000000,"model":"gpt-4o-mini","choices":[%s]%s}'
 _USAGE = b',"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}'
 _WHOLE = b'{"index":0,"message":{"role":"assistant","content":%s},"logprobs":null,"finish_reason":"stop"}'
@@ -43,12 +43,6 @@ class Pace:
     """Stop after the first chunk, until released."""
 
 
-def _prompt_tokens(body: bytes, messages: int) -> int:
-    """Close enough for `Writer`'s text that no client takes it for truncation: ten tokens a sentence."""
-    sentences = sum(map(body.count, _SENTENCE_ENDS))
-    return 10 * sentences + 4 * messages + 3
-
-
 def _frame(data: bytes) -> bytes:
     return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
 
@@ -62,9 +56,13 @@ def _json(body: bytes, status: bytes = b"200 OK") -> bytes:
 
 
 class Provider:
-    def __init__(self, language: Language) -> None:
-        self._writer = Writer(language, seed=1)
-        self._replies = cycle([orjson.dumps(self._writer.text()) for _ in range(5003)])
+    def __init__(self, language: Language, dialogue: str) -> None:
+        self._writer = writer_for(language, 1, dialogue)
+        sample = self._writer.dialogue(5003)
+        self._replies = cycle([orjson.dumps(message["content"]) for message in sample])
+        # Usage is worked out from a request's size, closely enough that no client takes it for truncation.
+        tokens = sum(O200K.count_piece(message["content"]) + 4 for message in sample[:500])
+        self._tokens_a_byte = tokens / len(orjson.dumps(sample[:500]))
         deltas = (orjson.dumps({"content": piece}) for piece in self._writer.pieces(20_011))
         self._chunks = cycle([_chunk(_DELTA % (delta, b"null")) for delta in deltas])
         self._pace = Pace()
@@ -94,7 +92,7 @@ class Provider:
 
     def _complete(self, body: bytes, out: asyncio.Transport) -> None:
         self._calls += 1
-        read = _prompt_tokens(body, body.count(b'"role"'))
+        read = int(len(body) * self._tokens_a_byte)
         if asked := _SUMMARY_LENGTH.search(body, 0, 1000):
             self._seen["summaries"] += 1
             if _STREAM.search(body):  # LangChain streams its summaries too, within a streamed turn.
@@ -156,12 +154,12 @@ class _Connection(asyncio.Protocol):
             self._provider.answer(bytes(buffer[:start].split(b" ", 2)[1]), bytes(buffer[start:]), self._out)
 
 
-async def _serve(port: int, language: Language) -> None:
-    provider = Provider(language)
+async def _serve(port: int, language: Language, dialogue: str) -> None:
+    provider = Provider(language, dialogue)
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: _Connection(provider), "127.0.0.1", port, backlog=4096)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(int(sys.argv[1]), cast(Language, sys.argv[2])))
+    uvloop.run(_serve(int(sys.argv[1]), cast(Language, sys.argv[2]), sys.argv[3]))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.client import REQUEST_SECONDS, Client, Failed, Reply
-from benchmarks.speed.plan import BUDGET, SYSTEM_PROMPT
+from benchmarks.speed.plan import SYSTEM_PROMPT
 from benchmarks.speed.text import Message, Writer
 
 BATCH = 1000
@@ -68,12 +68,13 @@ class Longtalk(System):
 
     admin: Client
     strategy: str
+    budget: int
     folder: Path
     environment: dict[str, str]
     ready_seconds: float
 
     def session_settings(self) -> dict[str, Any]:
-        return {"system": SYSTEM_PROMPT, "context": {"strategy": self.strategy, "max_prompt_tokens": BUDGET}}
+        return {"system": SYSTEM_PROMPT, "context": {"strategy": self.strategy, "max_prompt_tokens": self.budget}}
 
     async def settle(self) -> None:
         deadline, pause = time.monotonic() + REQUEST_SECONDS, 0.02

@@ -1,4 +1,4 @@
-"""Seeded messages of about 40 tokens, in real words whose frequencies follow Zipf's law."""
+"""The benchmark's text: real dialogue from a file, or seeded words whose frequencies follow Zipf's law."""
 
 import gzip
 import re
@@ -6,8 +6,11 @@ from binascii import a2b_base64
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
+import orjson
 
 from benchmarks.speed.plan import Language
 
@@ -20,6 +23,7 @@ _RARE_WORDS = 20_000
 _WORD = {"en": re.compile(r" [a-z]{2,9}"), "zh": re.compile(r"[\u4e00-\u9fff]{2}")}
 _ASKING = {"en": "What did we say earlier about {}?", "zh": "我们之前说过{}吗？"}
 _PIECES_A_TOKEN = {"en": 0.95, "zh": 0.83}
+_CLAUSE_END = re.compile(r"[.,!?。，！？]")
 _STOP = {"en": ".", "zh": "。"}
 
 
@@ -37,6 +41,8 @@ def _vocabulary(language: Language) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Writer:
+    """Writes messages of about 40 tokens from words in random order."""
+
     def __init__(self, language: Language, seed: int) -> None:
         self._words, self._odds = _vocabulary(language)
         self._stop = _STOP[language]
@@ -58,11 +64,36 @@ class Writer:
         said = list(past)
         for _ in range(count):
             if said and self._random.integers(100) < asking:
-                sentence = said[self._random.integers(len(said))].split(self._stop)[1].strip()
-                said.append(f"{self.text(20)} {self._asking.format(sentence)}")
+                said.append(self._question(said[self._random.integers(len(said))]))
             else:
-                said.append(self.text())
+                said.append(self.message())
         return said[len(past) :]
 
     def dialogue(self, count: int) -> list[Message]:
-        return [{"role": "assistant" if place % 2 else "user", "content": self.text()} for place in range(count)]
+        return [{"role": "assistant" if place % 2 else "user", "content": self.message()} for place in range(count)]
+
+    def message(self) -> str:
+        return self.text()
+
+    def _question(self, about: str) -> str:
+        return f"{self.text(20)} {self._asking.format(about.split(self._stop)[1].strip())}"
+
+
+class DialogueWriter(Writer):
+    """Takes messages in order from a file's conversations, starting at a place that the seed decides."""
+
+    def __init__(self, language: Language, seed: int, path: Path) -> None:
+        super().__init__(language, seed)
+        raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        texts = [message["content"] for line in raw.splitlines() for message in orjson.loads(line)["messages"]]
+        self._texts = islice(cycle(texts), int(self._random.integers(len(texts))), None)
+
+    def message(self) -> str:
+        return next(self._texts)
+
+    def _question(self, about: str) -> str:
+        return self._asking.format(max(_CLAUSE_END.split(about), key=len).strip())
+
+
+def writer_for(language: Language, seed: int, dialogue: str) -> Writer:
+    return DialogueWriter(language, seed, Path(dialogue)) if dialogue else Writer(language, seed)

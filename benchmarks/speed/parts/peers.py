@@ -17,7 +17,7 @@ from benchmarks.speed.load import (
     milliseconds,
     steady_sessions,
 )
-from benchmarks.speed.plan import BUDGET, PEERS
+from benchmarks.speed.plan import PEERS
 from benchmarks.speed.report import percentile, progress, ratio, spread, table
 from benchmarks.speed.systems import System
 
@@ -86,7 +86,7 @@ async def _round(lab: Lab, system: System, label: str) -> Round:
 def _report_figures(lab: Lab, names: dict[str, str], rounds: dict[str, list[Round]]) -> None:
     plan = lab.plan
     table(
-        f"{plan.sessions} sessions of {plan.messages} messages, {plan.turns} turns each, {BUDGET:,}-token budget; "
+        f"{plan.sessions} sessions of {plan.messages} messages, {plan.turns} turns each, {plan.budget:,}-token budget; "
         f"median (range) of {plan.rounds} rounds",
         ("system", "turns/s", "CPU ms a turn", "Postgres CPU ms", "Redis CPU ms", "p50 ms", "p99 ms"),
         (

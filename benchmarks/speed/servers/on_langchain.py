@@ -12,8 +12,8 @@ from openai import DefaultAioHttpClient
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 
-from benchmarks.speed.plan import BUDGET, SYSTEM_PROMPT
-from benchmarks.speed.servers.routes import DATABASE_URL, MODEL, POOL, make_app
+from benchmarks.speed.plan import SYSTEM_PROMPT
+from benchmarks.speed.servers.routes import BUDGET, DATABASE_URL, MODEL, POOL, make_app
 
 _SUMMARY_PROMPT = "Summarise this conversation in at most 600 tokens.\n\n{messages}"
 

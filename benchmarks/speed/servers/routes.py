@@ -13,7 +13,9 @@ from fastapi.responses import JSONResponse, StreamingResponse
 DATABASE_URL = os.environ["DATABASE_URL"]
 MODEL = os.environ["MODEL"]
 POOL = 16
-RECENT_MESSAGES = 80
+BUDGET = int(os.environ["BUDGET"])
+RECENT_MESSAGES = BUDGET // 50
+"""For systems that count no tokens: about as many messages as fill the budget."""
 
 
 class Conversations(Protocol):
