@@ -17,7 +17,7 @@ from service.api.turn_streams import detach_or_join
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import NewMessage
 from service.conversation.options import Options
-from service.conversation.shapes import ContentPart, ListOf, MessageIn, Name, Parts
+from service.conversation.shapes import ContentPart, ListOf, MessageIn, Name, Parts, Speaker
 from service.providers.formatters import render
 from service.storage.idempotency import Idempotency
 from service.turns.requests import TurnRequest, split_params
@@ -33,7 +33,7 @@ class TurnIn(Options):
     model_config = ConfigDict(extra="allow") | examples({"content": "Where is my order?"})
 
     content: str | Parts[ContentPart] | None = Field(None, description="The user's message.")
-    name: str | None = Field(None, description="Who wrote `content`.")
+    name: Speaker | None = Field(None, description="Who wrote `content`.")
     messages: ListOf[MessageIn] | None = Field(
         None, max_length=MAX_MESSAGES, description="In place of `content`: tool results, or several messages."
     )

@@ -21,6 +21,9 @@ Parts = Annotated[list[T], Field(max_length=MAX_PARTS, fail_fast=True)]
 Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 """A user, model or key: short, and free of control characters."""
 
+Speaker = Annotated[str, Field(max_length=256)]
+"""Who wrote a message. Unlike the text, it is never clipped to fit."""
+
 TENANT_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 Tenant = Annotated[str, Field(pattern=TENANT_PATTERN)]
 
@@ -91,7 +94,7 @@ class ToolCall(OpenShape):
 class MessageIn(OpenShape):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | Parts[ContentPart] | None = None
-    name: str | None = None
+    name: Speaker | None = None
     tool_calls: Parts[ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: FunctionCall | None = None

@@ -85,6 +85,7 @@ async def test_a_text_is_bounded_and_an_image_is_not(start):
     api = await start(max_text_chars=1000)
     session = await api.session()
     assert "LONGTALK_MAX_TEXT_CHARS" in (await api.try_turn(session, "a" * 1001)).text
+    assert (await api.try_turn(session, "hi", name="a" * 257)).json()["error"]["param"] == "name"
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2000}}
     await api.append(session, "漢" * 1000, {"role": "user", "content": [image]})
 
