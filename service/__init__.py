@@ -1,0 +1,1 @@
+"""Longtalk, a self-hosted conversation service. docs/architecture.md maps its packages."""

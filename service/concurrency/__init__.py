@@ -1,0 +1,1 @@
+"""Helpers for threads, time limits, heartbeats and shared look-ups."""

@@ -1,0 +1,1 @@
+"""Builds the best prompt within a budget, and its report. No I/O."""

@@ -1,0 +1,1 @@
+"""Erases messages, sessions and users, with all that was made from them."""

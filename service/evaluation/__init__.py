@@ -1,0 +1,1 @@
+"""Scores Longtalk on a data file, through the product's own path."""

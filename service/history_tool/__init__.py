@@ -1,0 +1,1 @@
+"""The tool with which a model searches and rereads its own history."""

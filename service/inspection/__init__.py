@@ -1,0 +1,1 @@
+"""Looks into stored sessions and past turns, for operators."""

@@ -1,0 +1,1 @@
+"""Background jobs: their table, their retries and the worker."""

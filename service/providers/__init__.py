@@ -1,0 +1,1 @@
+"""Calls to model providers, and what is known of each model."""

@@ -1,0 +1,1 @@
+"""Finds the earlier words that a turn needs."""

@@ -1,0 +1,1 @@
+"""Text analysis and vector search, shared by recall and the response cache."""

@@ -1,0 +1,1 @@
+"""Running turns, and how any replica cancels or resumes one."""

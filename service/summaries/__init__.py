@@ -1,0 +1,1 @@
+"""Writes and stores each session's summary, as chapters."""

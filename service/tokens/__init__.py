@@ -1,0 +1,1 @@
+"""Counts tokens as each model does."""

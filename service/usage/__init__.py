@@ -1,0 +1,1 @@
+"""What model calls cost, who pays for them, and the limits on that."""

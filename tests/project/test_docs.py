@@ -11,7 +11,7 @@ from scripts.references import DOCS, PAGES
 from service.conversation.settings import Settings
 
 ROOT = DOCS.parent
-MANUAL = sorted([*ROOT.glob("README*.md"), *DOCS.glob("*.md")])
+MANUAL = sorted([*ROOT.glob("README*.md"), ROOT / "CHANGELOG.md", *DOCS.rglob("*.md")])
 
 
 def blocks(page, language):

@@ -19,9 +19,10 @@ from service.cache.tables import claims
 from service.conversation.settings import Settings
 from service.storage.migrate import alembic_config
 from service.storage.schema import metadata
+from service.summaries.drafts import Drafts
 from tests.support.model import MODEL, Answer, ScriptedModel, tool_call
 from tests.support.servers import Postgres, program
-from tests.support.service import ADMIN_KEY, running
+from tests.support.service import ADMIN_KEY, eventually, running
 
 DECADE_HOURS = 87_600
 LASTING = {"idempotency_hours": DECADE_HOURS, "cache_ttl_hours": DECADE_HOURS, "cache_audit_share": 1}
@@ -59,10 +60,10 @@ async def fill(api, model):
     await api.ok("PUT", f"/admin/sessions/{main}/summary", {"text": "Corrected by hand."})
     await api.ok("POST", f"/v1/sessions/{main}/fork", {"through_seq": 4})
 
-    shell = await api.session()
-    await api.append(shell, "Shared with a fork.", "Yes.")
-    await api.ok("POST", f"/v1/sessions/{shell}/fork", {})
-    await api.ok("DELETE", f"/v1/sessions/{shell}")
+    tombstone = await api.session()
+    await api.append(tombstone, "Shared with a fork.", "Yes.")
+    await api.ok("POST", f"/v1/sessions/{tombstone}/fork", {})
+    await api.ok("DELETE", f"/v1/sessions/{tombstone}")
 
     for place, question in enumerate(
         ["How do I reset my password?", "how i do reset my password", "how can i reset my password"]
@@ -77,12 +78,37 @@ async def fill(api, model):
     conversation = await api.ok("POST", "/v1/conversations", {"items": [item]})
     response = await api.ok("POST", "/v1/responses", {"input": "Hello.", "instructions": "Be kind."})
 
-    paths = ["/admin/keys", "/admin/sessions", "/admin/summaries", "/admin/usage", "/admin/cache", "/admin/jobs"]
+    await api.ok(
+        "POST", "/v1/responses", {"input": [{"type": "item_reference", "id": response["output"][0]["id"]}, item]}
+    )
+    background = await api.ok("POST", "/v1/responses", {"input": "Take your time.", "background": True})
+
+    async def completed():
+        return (await api.ok("GET", f"/v1/responses/{background['id']}"))["status"] == "completed"
+
+    await eventually(completed)
+
+    returning = await api.session(user="ann", title="Tea", external_id="T-1", context={"recall_scope": "user"})
+    await api.turn(returning, messages=[{"role": "user", "content": "I live in Leeds.", "metadata": {"liked": True}}])
+    await api.ok("POST", "/v1/users/ann/profile", {"text": "Prefers green tea."})
+    await api.ok("POST", "/v1/users/ann/tokens", {})
+    await Drafts(api.services.database, await api.services.sessions.get(None, returning), "summary").keep("given", "A")
+
+    paths = [
+        "/v1/users/ann/profile",
+        "/admin/keys",
+        "/admin/sessions",
+        "/admin/summaries",
+        "/admin/usage",
+        "/admin/cache",
+        "/admin/jobs",
+    ]
     paths += [f"/v1/conversations/{conversation['id']}/items", f"/v1/responses/{response['id']}"]
     for session in (await api.ok("GET", "/admin/sessions"))["data"]:
         paths.append(f"/v1/sessions/{session['id']}/messages?limit=1000")
         paths += [f"/admin/sessions/{session['id']}/{part}" for part in ("summaries", "turns")]
     counts = await row_counts(api)
+    del counts["write_probes"]  # Its rows never outlive their transaction.
     assert all(counts.values()), f"Add a record of each kind: {counts}"
     reads = {path: await api.ok("GET", path) for path in paths}
     return {"key": key["key"], "session": main, "rows": counts, "reads": reads}

@@ -1,0 +1,1 @@
+"""OpenAI's API, translated into Longtalk's turns."""

@@ -1,3 +1,5 @@
+"""Settings of the response cache."""
+
 from pydantic import BaseModel, Field
 
 

@@ -1,3 +1,5 @@
+"""Settings of providers and models."""
+
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator

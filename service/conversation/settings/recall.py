@@ -1,3 +1,5 @@
+"""Settings of recall."""
+
 from pydantic import BaseModel, Field
 
 

@@ -1,3 +1,5 @@
+"""Settings of summaries and profiles."""
+
 from pydantic import BaseModel, Field
 
 SUMMARY_PROMPT = """\
