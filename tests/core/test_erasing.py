@@ -139,7 +139,6 @@ async def test_retention_erases_sessions_left_unused(start):
     assert await eventually(only_fresh)
 
 
-@pytest.mark.on("embedded")
 async def test_a_user_whose_name_looks_like_a_profile_entrys_path_can_be_erased(api):
     session = await api.session(user="accounts/profile/17")
     assert (await api.ok("DELETE", "/v1/users/accounts/profile/17"))["sessions"] == 1
