@@ -61,27 +61,29 @@ class HistoryPacker:
         if not covers_steps and (whole := self._whole(history)):
             run, orphans = whole
             window = Window(run.messages, run.tokens)
-            recall = min(rough_tokens(self._unseen(offered, window, None)), self._standing.recall)
+            recall = min(rough_tokens(self._unseen(offered, window)), self._standing.recall)
             room = history - run.tokens - (self._correction.tokens if self._correction else 0)
             kept = self._kept_within(room - recall, only_foreign=True)
-            recalled = self._recall(offered, window, kept, room - (kept.tokens if kept else 0))
+            recalled = self._recall(_not_in(kept, offered), window, room - (kept.tokens if kept else 0))
             return PackedHistory(self._correction, window, recalled, orphans, kept)
         return self._pack_folded(offered, history, free)
 
     def _pack_folded(self, offered: list[Passage], history: int, free: int) -> PackedHistory:
         run, orphans = self._run, self._orphans
         sure = self._window(run, max(history - self._standing.total + self._standing.recent, 0)) if offered else None
-        shares = self._allot(self._unseen(offered, sure, self._kept) if sure else [], history, free)
+        unkept = _not_in(self._kept, offered)
+        shares = self._allot(self._unseen(unkept, sure) if sure else [], history, free)
         summary, kept = self._summary_within(shares.summary), self._kept_within(shares.kept)
+        offered = unkept if kept is self._kept else _not_in(kept, offered)
         if self._summary and not (summary or kept or self._inputs.keep_unsummarised):
             run, orphans = self._run_after(0)
         room = shares.total - (summary.tokens if summary else 0) - (kept.tokens if kept else 0)
         window = self._window(run, room - shares.recall)
-        recalled = self._recall(offered, window, kept, room - window.tokens)
+        recalled = self._recall(offered, window, room - window.tokens)
         if shares.recall and (window.is_cut or window.clipped):  # Recent turns take back what recall did not need.
             window = self._window(run, room - (recalled.tokens if recalled else 0))
-            if recalled and len(self._unseen(recalled.passages, window, None)) < len(recalled.passages):
-                recalled = self._recall(offered, window, kept, room - window.tokens)
+            if recalled and len(self._unseen(recalled.passages, window)) < len(recalled.passages):
+                recalled = self._recall(offered, window, room - window.tokens)
         unused = room - window.tokens - (recalled.tokens if recalled else 0)
         if self._summary_tokens <= unused + (summary.tokens if summary else 0):
             summary = self._whole_summary
@@ -152,8 +154,8 @@ class HistoryPacker:
         ranked = [each for each in kept.ranked if each.foreign or not only_foreign]
         return pack(KEPT, ranked, room - room % step, self._rules.counter)
 
-    def _recall(self, offered: list[Passage], window: Window, kept: Quotes | None, room: int) -> Quotes | None:
-        return pack(RECALLED, self._unseen(offered, window, kept), room, self._rules.counter) if offered else None
+    def _recall(self, offered: list[Passage], window: Window, room: int) -> Quotes | None:
+        return pack(RECALLED, self._unseen(offered, window), room, self._rules.counter) if offered else None
 
     def _outside_open_turn(self, steps_through: int) -> list[Passage]:
         """The passages that neither a pin nor the open turn shows."""
@@ -166,10 +168,8 @@ class HistoryPacker:
             or (((seq := each.message.seq) < first or asked < seq <= steps_through) and seq not in pinned)
         ]
 
-    def _unseen(self, passages: Sequence[Passage], window: Window, kept: Quotes | None) -> list[Passage]:
-        """Those that are neither kept nor in the window. Words that were clipped from the window count as unseen."""
-        if kept:
-            passages = [each for each in passages if not kept.holds(each)]
+    def _unseen(self, passages: Sequence[Passage], window: Window) -> list[Passage]:
+        """Those that are not in the window. Words that were clipped from it count as unseen."""
         end = self._turn.first_seq
         start = window.messages[0].seq if window.messages else end
         clipped = {each.seq: each.shown for each in window.clipped if isinstance(each, Clipped)}
@@ -178,7 +178,7 @@ class HistoryPacker:
             for each in passages
             if each.foreign
             or not start <= (seq := each.message.seq) < end
-            or any(first <= seq <= last for first, last in window.gap)
+            or (window.gap and any(first <= seq <= last for first, last in window.gap))
             or (seq in clipped and not any(low <= each.start and each.end <= high for low, high in clipped[seq]))
         ]
 
@@ -214,3 +214,7 @@ class HistoryPacker:
             return 0
         first_new = min(index_from(messages, self._turn.new_seq), len(messages) - 1)
         return self._run.tokens_from(messages[last_index_of(messages, first_new, EXCHANGE_ROLES)].seq)
+
+
+def _not_in(kept: Quotes | None, passages: list[Passage]) -> list[Passage]:
+    return [each for each in passages if not kept.holds(each)] if kept else passages

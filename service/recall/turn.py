@@ -72,7 +72,8 @@ class Turn:
 
     def mark(self, at: int) -> tuple[int, int]:
         """What tells the turn at this place from any other, such as a preview that was never sent."""
-        return self._log[at].seq, hash((text_of(self._log[at].body), self._step.seq if self._step else 0))
+        is_joined = at > 0 and self._is_new_question(self._log[at - 1])
+        return self._log[at].seq, hash((text_of(self._log[at].body), is_joined, self._step.seq if self._step else 0))
 
     def earlier_turns(self) -> Iterator[int]:
         """The places of the last few turns before this one, newest first."""

@@ -220,8 +220,10 @@ class Import:
             with suppress(LongtalkError):
                 self._models[session.model] = await self._services.models.get(session.model)
         model = self._models[session.model]
-        recent = policy.standing_shares(self._settings, session, options, model).recent if model else 0
-        return policy.is_due(self._settings, session, recent)
+        if model is None:
+            return policy.is_due(self._settings, session, 0)
+        shares = policy.standing_shares(self._settings, session, options, model)
+        return policy.is_due(self._settings, session, shares.recent, policy.room_of(shares))
 
     async def _store(self, stored: Sequence[StoredMessage]) -> None:
         if touched := self._finished + ([self._draft.session] if self._draft else []):
