@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from service.conversation.messages import StoredMessage, quotable_text
 from service.conversation.sessions import Session, Span
 from service.recall.embedding import TEXTS_A_CALL, Embedding
-from service.recall.passages import analyse_offloaded, passage_ranges
+from service.recall.passages import Batch, analyse_offloaded, passage_ranges
 from service.recall.store import TERMS, Segment, Store
 from service.search.vectors import pack
 
@@ -14,7 +14,7 @@ _STEP, _IDLE_STEP = 64, 512
 _HEAVY_MESSAGE_TOKENS = 2000
 """Where messages are larger than this on average, each is stored at once: a step would be too much for a request."""
 _OPEN_PASSAGES = 16
-"""A segment of vectors takes in more until it has so many."""
+"""A segment takes in more until it has so many, so that a job on each turn does not leave a row for each."""
 _JOBS_A_SWEEP = 2000
 
 _SHORT_ANSWER, _OPENING = 500, 200
@@ -55,8 +55,12 @@ class Indexer:
             return
         async for span, messages in self._unread(session, last):
             batch = await analyse_offloaded(messages)
-            last = Segment(session.id, span.after, span.through, _total(last), len(batch.table), batch.to_bytes())
-            await self._store.save(session, TERMS, last)
+            after, before, replaced = span.after, _total(last), None
+            if last and last.passages < _OPEN_PASSAGES and len(batch.table) < _OPEN_PASSAGES:
+                after, before, replaced = last.after_seq, last.passages_before, last
+                batch = Batch.joined([Batch.from_bytes(last.data, last.passages), batch])
+            last = Segment(session.id, after, span.through, before, len(batch.table), batch.to_bytes())
+            await self._store.save(session, TERMS, last, replaces=replaced)
 
     async def _store_vectors(self, session: Session, embedding: Embedding) -> None:
         last = await self._store.last_segment(embedding.kind, session)

@@ -56,7 +56,7 @@ async def test_vectors_stay_with_their_messages_through_turns_forks_and_erasing(
         await api.settled(session)
         await search(api, "dog", session=session)
     assert embedded(model).count(FACT[0]) == 1
-    assert len(await api.services.database.execute(select(segments.c.kind))) == 2
+    assert len(await api.services.database.execute(select(segments.c.kind))) == 4  # Two each of terms and vectors.
     fork = (await api.ok("POST", f"/v1/sessions/{session}/fork", {"through_seq": 7}))["id"]
     await api.append(fork, *filler(2), "A dog barked.")
     await api.settled(fork)
