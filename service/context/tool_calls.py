@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from service.context.clipping import counted
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, Message, StoredMessage, text_of
 from service.tokens.counter import TokenCounter
@@ -61,8 +62,9 @@ def arranged(
     initials = "".join([message.body["role"][0] for message in log])
     for run in reversed(list(reply_runs([message.body for message in log]))) if "aa" in initials else ():
         parts = log[run]
-        body, tokens = join_reply([part.body for part in parts]), sum(part.tokens for part in parts)
-        log[run] = [replace(parts[0], body=body, tokens=tokens)]
+        # Parallel calls have a framing of their own, so the whole can cost more than its parts.
+        joined = counted(join_reply([part.body for part in parts]), counter)
+        log[run] = [replace(parts[0], body=joined.body, tokens=joined.tokens)]
     first_new = new[0].seq if new else None
     if "t" in initials:
         log = _with_calls_at_their_results(log, first_new, counter)

@@ -8,6 +8,7 @@ import pytest
 
 from service.context.budget import Budget
 from service.context.builder import build
+from service.context.tool_calls import arranged
 from service.conversation.errors import OverBudget
 from service.conversation.sessions import Pin
 from service.tokens.counter import TokenCounter
@@ -58,7 +59,8 @@ def random_scene(rng, counter):
     past = [each for _ in range(rng.randint(0, 14)) for each in (*block(rng), assistant(text(rng)))]
     turn = block(rng) if rng.random() < 0.9 else []
     log = stored(past + turn, counter=counter)
-    kept = [each for each in log[: len(past)] if rng.random() > 0.05]
+    # Erasing can leave two replies side by side, which are joined before the builder sees them.
+    kept, _ = arranged([each for each in log[: len(past)] if rng.random() > 0.05], (), counter)
     new = rng.choice((0, 1, 1, len(turn))) if turn else 0
     new += rng.randint(0, len(kept)) if new == len(turn) and rng.random() < 0.1 else 0
     tail = kept[rng.randint(0, max(len(kept) - new, 0)) * rng.randint(0, 1) :] + log[len(past) :]
