@@ -64,6 +64,8 @@ async def _is_current(database: Database) -> bool:
 async def _migrate(database: Database) -> None:
     async with database.transaction() as connection:
         if database.is_postgres:
+            # Loading Alembic and the scripts can take a busy machine longer than a transaction may usually idle.
+            await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '2min'")
             # Held by the transaction, not the connection, so it also works behind PgBouncer.
             await connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
         else:
