@@ -120,15 +120,16 @@ async def test_a_writer_whose_lease_was_taken_over_cannot_commit(start, model):
     assert contents(await paused.messages(session)) == ["second", "in time"]
 
 
-@pytest.mark.parametrize(("change", "status"), [({"system": "New rules."}, 409), ({"metadata": {"seen": 1}}, 200)])
-async def test_a_change_of_settings_fails_the_turn_under_way(api, model, change, status):
+@pytest.mark.parametrize("change", [{"system": "New rules."}, {"metadata": {"seen": 1}}])
+async def test_a_change_of_settings_and_the_turn_under_way_are_both_stored(api, model, change):
     session, gate = await api.session(), asyncio.Event()
     model.say(Answer("x", gate=gate))
     turn = asyncio.create_task(api.try_turn(session, "hi"))
     await eventually(lambda: model.requests)
     await api.ok("PATCH", f"/v1/sessions/{session}", change)
     gate.set()
-    assert (await turn).status_code == status
+    assert (await turn).status_code == 200
+    assert (await api.ok("GET", f"/v1/sessions/{session}")).items() >= (change | {"last_seq": 2}).items()
 
 
 async def test_an_idempotency_key_replays_the_first_answer(api, model):

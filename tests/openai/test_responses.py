@@ -164,7 +164,7 @@ async def test_what_is_not_supported_is_refused_by_name(api):
     for body, name in [
         ({"tools": [{"type": "web_search"}]}, "web_search"),
         ({"tool_choice": {"type": "file_search"}}, "file_search"),
-        ({"background": True}, "background"),
+        ({"background": True, "store": False}, "store"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"truncation": "disabled"}, "truncation"),
         ({"max_tokens": 5}, "max_output_tokens"),

@@ -13,7 +13,7 @@ HISTORY = [f"Message {number} is about the parcel, and about where it might have
 CAUSES = ("context", "cache", "early_stop", "embedding")
 
 
-async def books(api, **params):
+async def usage_report(api, **params):
     answer = await api.ok("GET", "/admin/usage", params=params)
     UsageOut.model_validate(answer, extra="forbid")
     for each in (answer["totals"], *answer["data"]):
@@ -29,7 +29,7 @@ def cached(tokens):
 
 async def test_groups_filters_and_pages(start, model):
     api = await start(models=PRICES)
-    assert (await books(api))["totals"]["spent"]["calls"] == 0
+    assert (await usage_report(api))["totals"]["spent"]["calls"] == 0
     short, long = await api.session(), await api.session()
     model.say(cached(4), Answer("Okay.", usage=False))
     first = (await api.turn(short, "Hello"))["usage"]
@@ -40,18 +40,18 @@ async def test_groups_filters_and_pages(start, model):
         assert (await acme.get("/admin/usage")).status_code == 403
     await api.ok("DELETE", f"/v1/sessions/{short}")
 
-    everything, today = await books(api), now().date()
+    everything, today = await usage_report(api), now().date()
     assert [row["id"] for row in everything["data"]] == [str(today)]
     spent = everything["totals"]["spent"]
     assert (spent["calls"], spent["estimated_calls"], spent["unpriced_calls"], spent["cached_tokens"]) == (3, 1, 1, 4)
-    alone = (await books(api, session=short))["totals"]
+    alone = (await usage_report(api, session=short))["totals"]
     assert alone["spent"]["cost"] == approx(first["prompt_tokens"] - 4 + 0.4 + 4 * first["completion_tokens"])
     assert alone["saved"]["cost"] == alone["saved"]["tokens"] == 0
 
     async def ids(**params):
         found, after = [], {}
         while True:
-            page = await books(api, limit=1, **params, **after)
+            page = await usage_report(api, limit=1, **params, **after)
             found += [row["id"] for row in page["data"]]
             if not page["has_more"]:
                 return found
@@ -64,9 +64,9 @@ async def test_groups_filters_and_pages(start, model):
     assert await ids(group_by="session", sort="tokens", order="asc", model=MODEL) == [short, long]
     tomorrow = str(today + timedelta(days=1))
     assert await ids(since=tomorrow) == await ids(kind="summary") == []
-    assert len((await books(api, after=tomorrow))["data"]) == 1
-    assert (await books(api, after=str(today), sort="tokens"))["data"] == []
-    for wrong in ({"after": "soon"}, {"group_by": "user"}, {"since": tomorrow, "until": str(today)}):
+    assert len((await usage_report(api, after=tomorrow))["data"]) == 1
+    assert (await usage_report(api, after=str(today), sort="tokens"))["data"] == []
+    for wrong in ({"after": "soon"}, {"group_by": "colour"}, {"since": tomorrow, "until": str(today)}):
         refusal = await api.get("/admin/usage", params=wrong)
         assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, next(iter(wrong)))
 
@@ -79,7 +79,7 @@ async def test_a_shorter_prompt_that_misses_the_prefix_cache_is_a_loss(start):
     answer = await api.turn(session, "Where is it?")
     sent, whole = answer["usage"]["prompt_tokens"], answer["context"]["full_history_tokens"]
 
-    saved = (await books(api))["totals"]["saved"]
+    saved = (await usage_report(api))["totals"]["saved"]
     assert saved["tokens"] == whole - sent > 0
     assert saved["context"]["cost"] == approx(history / 10 + (whole - history) - sent)
     assert saved["cost"] < 0
@@ -95,7 +95,7 @@ async def test_summaries_and_embeddings_come_off_the_saving(start):
     answer = await api.turn(session, "Where is the parcel?")
     await api.settled(session)
 
-    found = await books(api, group_by="kind")
+    found = await usage_report(api, group_by="kind")
     spent, saved = {row["id"]: row["spent"] for row in found["data"]}, found["totals"]["saved"]
     trimmed = answer["context"]["full_history_tokens"] - answer["usage"]["prompt_tokens"]
     assert saved["context"]["tokens"] == trimmed - spent["summary"]["tokens"] < 0
@@ -113,7 +113,7 @@ async def test_a_cache_hit_in_a_trimmed_session_is_counted_once(start, model):
     answer = await api.turn(session, question)
     assert answer["cache"]["hit"]
 
-    totals = (await books(api, session=session))["totals"]
+    totals = (await usage_report(api, session=session))["totals"]
     assert (totals["spent"]["calls"], totals["cache_hits"]) == (0, 1)
     assert totals["saved"]["context"]["tokens"] > 0 < totals["saved"]["cache"]["tokens"]
     assert totals["baseline"]["tokens"] == answer["context"]["full_history_tokens"] + 2
