@@ -26,6 +26,8 @@ from tests.support.service import ADMIN_KEY, eventually, running
 
 DECADE_HOURS = 87_600
 LASTING = {"idempotency_hours": DECADE_HOURS, "cache_ttl_hours": DECADE_HOURS, "cache_audit_share": 1}
+DEFAULTS = {"context": {"max_history_tokens": 8000}}
+"""Fixed, so that a new default does not change what a stored session reads as."""
 EMBEDDER = "openai:bag-of-words"
 REPLAYED = {"content": "Asked once."}, {"idempotency-key": "once"}
 
@@ -116,7 +118,7 @@ async def fill(api, model):
 
 async def filled(**store):
     async with ScriptedModel() as model:
-        provider = {"openai_base_url": model.url, "model": MODEL, "embedder": EMBEDDER}
+        provider = {"openai_base_url": model.url, "model": MODEL, "embedder": EMBEDDER, "defaults": DEFAULTS}
         async with running(Settings(**store, **provider, **LASTING, admin_key=ADMIN_KEY), worker=False) as api:
             return await fill(api, model)
 

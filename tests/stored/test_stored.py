@@ -9,7 +9,7 @@ from pathlib import Path
 import asyncpg
 import pytest
 
-from tests.stored.make import EMBEDDER, REPLAYED, row_counts
+from tests.stored.make import DEFAULTS, EMBEDDER, REPLAYED, row_counts
 from tests.support.service import Client
 
 
@@ -43,8 +43,7 @@ async def restore(store, folder):
 @pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("0*")), ids=lambda folder: folder.name)
 async def test_a_released_store_opens_whole_and_goes_on(store, start, model, folder):
     kept = await restore(store, folder)
-    # The budget is the default that 0004 had.
-    api = await start(worker=False, embedder=EMBEDDER, defaults={"context": {"max_history_tokens": 8000}})
+    api = await start(worker=False, embedder=EMBEDDER, defaults=DEFAULTS)
     assert_holds(await row_counts(api), kept["rows"], "rows")
     for path, expected in kept["reads"].items():
         assert_holds(await api.ok("GET", path), expected, path)
