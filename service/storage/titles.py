@@ -47,7 +47,7 @@ _WHOLE = select(messages.c.body).where(messages.c.session_id == bindparam("owner
 def opening_holds(text: str) -> ColumnElement[bool]:
     """Whether a session has no title of its own, and opens with these words."""
     words = func.substr(cast(messages.c.body, Text), len('{"role":"user","content":"'), 2 * TITLE_CHARS, type_=JsonText)
-    first = (messages.c.session_id == sessions.c.id) & (messages.c.seq == _FIRST_USER_MESSAGE)
+    first = (messages.c.session_id == sessions.c.id) & (messages.c.seq == _FIRST_USER_MESSAGE.scalar_subquery())
     return sessions.c.title.is_(None) & exists().where(first, contains(words, text.rstrip("…")))
 
 

@@ -72,6 +72,7 @@ async def test_redis_cluster_carries_notices_summaries_and_limits(start, monkeyp
 
 
 async def test_a_user_without_channels_is_told_so_and_keeps_the_rest_of_redis(start, caplog):
+    caplog.set_level("WARNING", "service")  # A command that ran in this process may have raised it.
     with Redis() as redis:
         redis.execute("acl", "setuser", "app", "on", ">secret", "~*", "+@all")
         url = redis.url.replace("://", "://app:secret@")
