@@ -71,7 +71,7 @@ class Score:
 
     @property
     def credited(self) -> float:
-        """What the books would have estimated `saved` to be."""
+        """What the usage report would have estimated `saved` to be."""
         return sum(each.credited_tokens for each in self.outcomes) / self.whole_tokens
 
 

@@ -81,7 +81,7 @@ class Harness:
         return await self.settled(fork)
 
     async def settled(self, session: Session) -> Session:
-        """The session once the worker has done all that is owed."""
+        """The session once the worker has run all its jobs."""
         await self.services.worker.drain()
         if failed := await self.services.jobs.page(Paging(1), failed=True):
             raise UpstreamFailed(f"The {failed[0].kind} job failed: {failed[0].error}")

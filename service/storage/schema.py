@@ -97,7 +97,7 @@ sessions = Table(
     Column("updated_at", Moment, nullable=False),
     Column("lease_token", Text),
     Column("lease_until", Double, nullable=False, server_default="0"),
-    # A deleted session stays as an empty shell for as long as a fork shares its messages.
+    # A deleted session stays as a tombstone for as long as a fork shares its messages.
     Column("deleted", Boolean, nullable=False, server_default="0"),
     Column("title", JsonText),
     Column("external_id", Id),
@@ -161,7 +161,7 @@ jobs = session_table(
     "jobs",
     Column("kind", Id, nullable=False),
     Column("payload", JsonText),
-    # Rises each time the job is owed again, so that a run which began earlier does not settle it.
+    # Rises each time the job is enqueued again, so that a run which began earlier does not complete it.
     Column("generation", BigInteger, nullable=False),
     Column("owed_at", Double, nullable=False),
     Column("due_at", Double, nullable=False),

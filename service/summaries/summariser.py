@@ -47,7 +47,7 @@ class Summariser:
         self._calls = calls
         self._proven: set[str] = set()
 
-    async def owed(
+    async def job_if_due(
         self, session: Session, options: ContextOptions, shares: Shares | None, newest: StoredMessage | None = None
     ) -> Write | None:
         """The job that `session` will owe once it is committed, given the shares of the turn that commits it."""

@@ -52,7 +52,7 @@ class Committer:
     ) -> Session:
         before = lease.session
         after = before.with_messages(new, pins)
-        summary = await self._summariser.owed(after, options, shares, new[-1]) if summarise else None
+        summary = await self._summariser.job_if_due(after, options, shares, new[-1]) if summarise else None
         index = enqueue(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
         cache = enqueue(after, "cache") if cache_job else None
         for_user = note_change(after) + self._profiles.writes_for(after, options, at_fold=summary is not None)
