@@ -50,7 +50,7 @@ class Summariser:
     async def job_if_due(
         self, session: Session, options: ContextOptions, shares: Shares | None, newest: StoredMessage | None = None
     ) -> Write | None:
-        """The job that `session` will owe once it is committed, given the shares of the turn that commits it."""
+        """The summary job that is due once `session` is committed, given the shares of the turn that commits it."""
         if not options.summarises:
             return None
         try:
