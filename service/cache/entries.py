@@ -34,8 +34,9 @@ _DELETE_BATCH = 1000
 """Rows. Turns can commit between batches."""
 _BY_ID = ANSWERS.where(entries.c.id == bindparam("id"))
 _BY_KEY = ANSWERS.where(entries.c.partition == bindparam("partition"), entries.c.key == bindparam("key"))
-_MARKED_WRONG = select(entries.c.message).where(
-    entries.c.tenant == bindparam("tenant"), entries.c.key.in_(bindparam("keys", expanding=True)), entries.c.wrong
+# The tenant is no condition, since SQLite would then choose its index and read all of the tenant's entries.
+_MARKED_WRONG = select(entries.c.tenant, entries.c.message).where(
+    entries.c.key.in_(bindparam("keys", expanding=True)), entries.c.wrong
 )
 _SHOWN = "id tenant session_id scope model question message hits wrong created_at expires_at"
 _USER = select(sessions.c.user).where(sessions.c.id == entries.c.session_id).scalar_subquery()
@@ -115,8 +116,8 @@ class EntryStore:
 
     async def was_marked_wrong(self, tenant: str, reply: Reply, *questions: str) -> bool:
         """Whether these words were marked wrong for one of the questions, in any of the tenant's partitions."""
-        rows = await self._database.execute(_MARKED_WRONG, tenant=tenant, keys=[*map(digest_of, questions)])
-        return any(_words(row.message) == _words(reply.message) for row in rows)
+        rows = await self._database.execute(_MARKED_WRONG, keys=[*map(digest_of, questions)])
+        return any(row.tenant == tenant and _words(row.message) == _words(reply.message) for row in rows)
 
     async def get(self, entry_id: str) -> Entry | None:
         rows = await self._database.execute(_BY_ID, id=entry_id, now=now())
