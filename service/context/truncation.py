@@ -8,7 +8,7 @@ from service.context.clipping import Counted, cached
 from service.conversation.messages import Message, calls_of, makes_calls, text_of
 from service.tokens.counter import TokenCounter
 
-_MAX_TOKEN_CHARS = 16
+MAX_TOKEN_CHARS = 16
 """Generously. It bounds how much of a huge text is tokenised in order to cut it."""
 
 
@@ -26,7 +26,7 @@ def truncate_message(body: Message, cap: int, counter: TokenCounter) -> Message:
 
 def _fit(cut: Callable[[int], Message], text: str, cap: int, counter: TokenCounter) -> Counted:
     bare = counter.message(cut(0))
-    kept = len(counter.clip(text[: cap * _MAX_TOKEN_CHARS], cap - bare)) if cap > bare else 0
+    kept = len(counter.clip(text[: cap * MAX_TOKEN_CHARS], cap - bare)) if cap > bare else 0
     while (tokens := counter.message(cut(kept))) > cap and kept:
         kept = min(kept - 1, kept * (cap - bare) // (tokens - bare))
     return Counted(cut(kept), tokens, cap)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from service.concurrency.offload import offload_if_large
 from service.context.excerpts import fair_cap
 from service.context.frames import frame
+from service.context.truncation import MAX_TOKEN_CHARS
 from service.conversation.messages import Passage, StoredMessage, quotable_text, size_of
 from service.conversation.sessions import Session
 from service.history_tool.tool import Arguments
@@ -25,8 +26,6 @@ _HIT_CHARS = 500
 """A text that has no index is searched in pieces of this size, each overlapping the last by half."""
 _FRAME_TOKENS = 40
 """The tag around one quote, with its attributes."""
-_MAX_TOKEN_CHARS = 16
-"""Generously. It bounds how much of a huge message is tokenised in order to read from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +96,7 @@ class HistoryReader:
     def _quoted(self, action: Literal["search", "read"], quotes: list[_Quote], tokens: int) -> Lookup:
         texts = [quotable_text(each.message.body) for each in quotes]
         starts = [
-            text[each.start : min(each.end, each.start + tokens * _MAX_TOKEN_CHARS)]
+            text[each.start : min(each.end, each.start + tokens * MAX_TOKEN_CHARS)]
             for each, text in zip(quotes, texts, strict=True)
         ]
         cap = max(fair_cap([self.counter.text(each) for each in starts], tokens - _FRAME_TOKENS * len(quotes)), 1)

@@ -53,7 +53,7 @@ class Refused(RuntimeError):
 
 
 class Database:
-    """The connection pool, and the three ways to use it: one statement, one atomic commit, or a transaction."""
+    """The connection pool, and its three uses: one statement (plain or prepared), one atomic commit, a transaction."""
 
     def __init__(self, settings: Settings) -> None:
         self.url = database_url(settings)

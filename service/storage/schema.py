@@ -191,7 +191,7 @@ replays = session_table(
     Index(None, "session_id"),
 )
 
-USAGE_COUNTS = (
+SPENT_COUNTS = (
     "calls",
     "estimated_calls",
     "unpriced_calls",
@@ -199,6 +199,9 @@ USAGE_COUNTS = (
     "cached_tokens",
     "cache_write_tokens",
     "output_tokens",
+)
+USAGE_COUNTS = (
+    *SPENT_COUNTS,
     "context_saved_tokens",
     "cache_hits",
     "cache_saved_tokens",

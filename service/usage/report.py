@@ -17,7 +17,7 @@ from service.conversation.replies import Usage
 from service.providers.models import Models
 from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
-from service.storage.schema import USAGE_COSTS, USAGE_COUNTS, usage
+from service.storage.schema import SPENT_COUNTS, USAGE_COSTS, USAGE_COUNTS, usage
 from service.usage.ledger import CALLERS_EMBEDDINGS, CallKind
 
 Grouping = Literal["day", "model", "tenant", "session", "user", "kind"]
@@ -28,15 +28,6 @@ _CAUSES = ("context", "cache", "early_stop", "embedding")
 _CHARGED_TO = {"summary": "context", "profile": "context", "verifier": "cache", "embedding": "embedding"}
 """The cause that pays for each of Longtalk's own calls. Embeddings serve recall and the cache alike."""
 
-_SPENT = (
-    "calls",
-    "estimated_calls",
-    "unpriced_calls",
-    "input_tokens",
-    "cached_tokens",
-    "cache_write_tokens",
-    "output_tokens",
-)
 _GROUPS = (
     usage.c.model,
     usage.c.kind,
@@ -125,7 +116,8 @@ class UsageReport:
             return {"tokens": tokens, "cost": _dollars(cost), "cost_without_prefix_cache": _dollars(uncached)}
 
         return {
-            "spent": {name: counts[name] for name in _SPENT} | {"tokens": tokens, "cost": _dollars(costs["cost"])},
+            "spent": {name: counts[name] for name in SPENT_COUNTS}
+            | {"tokens": tokens, "cost": _dollars(costs["cost"])},
             "baseline": priced(tokens + saved_tokens, costs["cost"] + saved_cost),
             "saved": priced(saved_tokens, saved_cost) | causes,
             "cache_hits": counts["cache_hits"],
