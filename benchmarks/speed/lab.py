@@ -117,21 +117,21 @@ class Lab:
     def _empty_store(self, store: str, folder: Path) -> dict[str, str]:
         settings = {"MODEL": MODEL, "DATA_DIR": str(folder), "ADMIN_KEY": secrets.token_hex(24)}
         if store == "postgres":
-            settings |= {"DATABASE_URL": self._database(), "REDIS_URL": self.redis.url, "REDIS_PREFIX": folder.name}
+            settings |= {"DATABASE_URL": self.new_database(), "REDIS_URL": self.redis.url, "REDIS_PREFIX": folder.name}
         return self._environment() | {f"LONGTALK_{name}": value for name, value in settings.items()}
 
     @asynccontextmanager
     async def _other(self, key: str) -> AsyncIterator[System]:
         name, module, log_table, rows_a_turn = _SERVERS[key]
         python = await asyncio.to_thread(peer_python, key) if key in PEERS else sys.executable
-        port, url = free_port(), self._database()
+        port, url = free_port(), self.new_database()
         command = [python, "-m", "uvicorn", f"benchmarks.speed.servers.{module}:app", *_UVICORN.split()]
         command += ["--port", str(port), "--timeout-keep-alive", "75"]
         environment = self._environment() | {"DATABASE_URL": url, "MODEL": MODEL, "BUDGET": str(self.plan.budget)}
         with serving(command, port, self.folder, environment) as pid, closing(Client(port)) as client:
             yield System(name, pid, client, url, log_table, rows_a_turn, self.plan.asking)
 
-    def _database(self) -> str:
+    def new_database(self) -> str:
         name = f"speed_{secrets.token_hex(4)}"
         self.postgres.execute(f"CREATE DATABASE {name}")
         return self.postgres.url(name)

@@ -53,7 +53,7 @@ class Plan:
     hold: float = _option(10.0, "streams, footprint: seconds of holding streams open, and of idling")
     soak: int = _option(100_000, "footprint: turns in the soak")
     stores: tuple[str, ...] = _some_of(("sqlite", "postgres"), "footprint, routes: where Longtalk keeps its data")
-    stored: tuple[int, ...] = _option((100_000, 1_000_000), "routes: messages in the database")
+    stored: tuple[int, ...] = _option((10_000, 100_000), "routes: messages in the database")
     only: str = _option("", "routes: time only those whose name matches this regular expression")
     profile: str = _option("", "a folder for py-spy profiles of Longtalk's timed work, which they slow")
 

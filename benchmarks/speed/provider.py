@@ -6,7 +6,9 @@ those that are held, and `GET /seen` gives and resets the counts of what was ask
 
 import asyncio
 import re
+import struct
 import sys
+from base64 import b64encode
 from collections import Counter
 from dataclasses import dataclass
 from itertools import cycle
@@ -31,6 +33,7 @@ _WHOLE = b'{"index":0,"message":{"role":"assistant","content":%s},"logprobs":nul
 _DELTA = b'{"index":0,"delta":%s,"logprobs":null,"finish_reason":%s}'
 _JSON_HEAD = b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_VECTOR = b64encode(struct.pack("<1536f", *(1 / place for place in range(1, 1537)))).decode()
 _LISTING = {"object": "list", "data": [{"id": MODEL, "object": "model", "context_window": WINDOW}]}
 
 
@@ -55,6 +58,11 @@ def _json(body: bytes, status: bytes = b"200 OK") -> bytes:
     return _JSON_HEAD % (status, len(body)) + body
 
 
+def _embeddings(asked: dict[str, list[str]]) -> bytes:
+    data = [{"index": index, "embedding": _VECTOR} for index in range(len(asked["input"]))]
+    return orjson.dumps({"data": data, "usage": {"prompt_tokens": MESSAGE_TOKENS * len(data)}})
+
+
 class Provider:
     def __init__(self, language: Language, dialogue: str) -> None:
         self._writer = writer_for(language, 1, dialogue)
@@ -76,6 +84,8 @@ class Provider:
         match path:
             case b"/v1/chat/completions":
                 self._complete(body, out)
+            case b"/v1/embeddings":
+                out.write(_json(_embeddings(orjson.loads(body))))
             case b"/v1/models":
                 out.write(_json(orjson.dumps(_LISTING)))
             case b"/pace":

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Column, MetaData, Table, Text, insert, select, text
 
-from benchmarks.speed.lab import Lab
+from benchmarks.speed.lab import TENANT, Lab
 from benchmarks.speed.load import converse
 from benchmarks.speed.systems import Longtalk
-from service.conversation.sessions import new_id
+from service.conversation.sessions import new_id, now
 from service.conversation.settings import Settings
+from service.profiles.entries import Entry
+from service.profiles.store import insert_entries
 from service.recall.tables import segments
 from service.storage import schema
 from service.storage.database import Database
@@ -20,6 +22,8 @@ LONG_SHARE = 0.1
 HEAVY_USER = "heavy-user"
 _HEAVY_EVERY = 100
 _SESSIONS_A_USER = 5
+_MESSAGES_AN_ENTRY = 500
+"""Of the heavy user's profile."""
 _MOST_ORIGINALS = 8
 _COPIES_A_COMMIT = 500
 _COPIED = (
@@ -58,11 +62,32 @@ async def seed(lab: Lab, longtalk: Longtalk, messages: int) -> Seeded:
     await longtalk.settle()
     await converse(longtalk.turn, longtalk.script(lab.writer, [long], 1))
     await longtalk.settle()
-    await _copy(longtalk, originals, count - len(originals))
+    async with aclosing(Database(Settings.model_construct(database_url=longtalk.database_url))) as database:
+        await _copy_sessions(database, originals, count - len(originals))
+        await _copy_turn(database, long)
+        entries = [
+            Entry(new_id("entry"), lab.writer.text(12), "other", now(), by_hand=True)
+            for _ in range(messages // _MESSAGES_AN_ENTRY)
+        ]
+        await database.write(*insert_entries(TENANT, HEAVY_USER, entries))
+        if database.is_postgres:
+            # What autovacuum would have done in the time that such a store takes to grow.
+            await database.execute(text("VACUUM ANALYZE"))
     return Seeded(long, long_messages, originals[0])
 
 
-async def _copy(longtalk: Longtalk, originals: list[str], count: int) -> None:
+async def _copy_turn(database: Database, session: str) -> None:
+    """Give every earlier reply of the session a copy of its one turn's record."""
+    turns, messages = schema.turns, schema.messages
+    replaced = {"seq": messages.c.seq, "first_seq": messages.c.seq - 1}
+    earlier = (messages.c.session_id == session, messages.c.seq < turns.c.seq, messages.c.seq % 2 == 0)
+    copied = select(*(replaced.get(column.name, column) for column in turns.c))
+    await database.execute(
+        insert(turns).from_select(list(turns.c), copied.where(turns.c.session_id == session, *earlier))
+    )
+
+
+async def _copy_sessions(database: Database, originals: list[str], count: int) -> None:
     rows = [
         {
             "id": new_id("sess"),
@@ -72,17 +97,13 @@ async def _copy(longtalk: Longtalk, originals: list[str], count: int) -> None:
         for n in range(count)
     ]
     replaced = {"id": _copies.c.id, "root_id": _copies.c.id, "session_id": _copies.c.id, "user": _copies.c.user}
-    async with aclosing(Database(Settings.model_construct(database_url=longtalk.database_url))) as database:
-        for start in range(0, count, _COPIES_A_COMMIT):
-            async with database.transaction() as connection:
-                await connection.run_sync(_copies.create)
-                await connection.execute(insert(_copies), rows[start : start + _COPIES_A_COMMIT])
-                for table in _COPIED:
-                    owner = table.c.id if table is schema.sessions else table.c.session_id
-                    copied = select(*(replaced.get(column.name, column) for column in table.c))
-                    copied = copied.where(owner == _copies.c.original).order_by(_copies.c.id)
-                    await connection.execute(insert(table).from_select(list(table.c), copied))
-                await connection.run_sync(_copies.drop)
-        if database.is_postgres:
-            # What autovacuum would have done in the time that such a store takes to grow.
-            await database.execute(text("VACUUM ANALYZE"))
+    for start in range(0, count, _COPIES_A_COMMIT):
+        async with database.transaction() as connection:
+            await connection.run_sync(_copies.create)
+            await connection.execute(insert(_copies), rows[start : start + _COPIES_A_COMMIT])
+            for table in _COPIED:
+                owner = table.c.id if table is schema.sessions else table.c.session_id
+                copied = select(*(replaced.get(column.name, column) for column in table.c))
+                copied = copied.where(owner == _copies.c.original).order_by(_copies.c.id)
+                await connection.execute(insert(table).from_select(list(table.c), copied))
+            await connection.run_sync(_copies.drop)

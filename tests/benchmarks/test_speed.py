@@ -82,6 +82,8 @@ async def test_footprint_finishes_its_soak(lab_with, capsys):
 
 async def test_routes_all_answer(lab_with, capsys):
     await routes.run(lab_with(stores=("postgres",), only="^`(GET|POST|PUT|PATCH|DELETE) |keys list"))
-    slowest_first = [float(cells[0].replace(",", "")) for cells in rows(capsys, "`.*")]
-    assert len(slowest_first) > 60
+    printed = rows(capsys, "`.*|Not timed.*")
+    assert all(printed), "A route of the OpenAPI document has no step."
+    slowest_first = [float(cells[0].replace(",", "")) for cells in printed]
+    assert len(slowest_first) > 90
     assert slowest_first == sorted(slowest_first, reverse=True)
