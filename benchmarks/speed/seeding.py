@@ -67,7 +67,7 @@ async def seed(lab: Lab, longtalk: Longtalk, messages: int) -> Seeded:
         await _copy_turn(database, long)
         entries = [
             Entry(new_id("entry"), lab.writer.text(12), "other", now(), by_hand=True)
-            for _ in range(messages // _MESSAGES_AN_ENTRY)
+            for _ in range(0, messages, _MESSAGES_AN_ENTRY)
         ]
         await database.write(*insert_entries(TENANT, HEAVY_USER, entries))
         if database.is_postgres:
