@@ -15,12 +15,13 @@ import psutil
 import uvloop
 
 from benchmarks.speed.lab import open_lab
-from benchmarks.speed.parts import detached, footprint, history, peers, routes, streams
+from benchmarks.speed.parts import agent, detached, footprint, history, peers, routes, streams
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.report import note, progress
 
 PARTS = {
     "peers": peers,
+    "agent": agent,
     "history": history,
     "streams": streams,
     "detached": detached,

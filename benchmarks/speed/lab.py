@@ -32,11 +32,11 @@ ROOT = Path(__file__).parents[2]
 TENANT = "shop"
 LONGTALK = (sys.executable, "-m", "service")
 
-# For each other server: its name, its module, and the table in which a turn adds so many rows.
+# For each other server: its name, its module, the table that holds its turns, and what a row of it is.
 _SERVERS = {
-    "bare": ("bare handler", "bare", "messages", 2),
-    "langchain": ("LangChain", "on_langchain", "checkpoints", 1),
-    "agents": ("OpenAI Agents SDK", "on_agents", "agent_messages", 2),
+    "bare": ("bare handler", "bare", "messages", "message"),
+    "langchain": ("LangChain", "on_langchain", "checkpoints", "turn"),
+    "agents": ("OpenAI Agents SDK", "on_agents", "agent_messages", "message"),
 }
 # As `longtalk serve` runs uvicorn.
 _UVICORN = "--loop uvloop --http httptools --ws none --no-access-log --no-server-header --no-proxy-headers"
@@ -81,7 +81,7 @@ class Lab:
                 client=client,
                 database_url=environment.get("LONGTALK_DATABASE_URL", f"sqlite:///{folder}/longtalk.db"),
                 log_table="messages",
-                rows_a_turn=2,
+                row_for_each="message",
                 asking=self.plan.asking_in(case),
                 admin=admin,
                 strategy=strategy_of(case),
@@ -122,14 +122,14 @@ class Lab:
 
     @asynccontextmanager
     async def _other(self, key: str) -> AsyncIterator[System]:
-        name, module, log_table, rows_a_turn = _SERVERS[key]
+        name, module, log_table, row_for_each = _SERVERS[key]
         python = await asyncio.to_thread(peer_python, key) if key in PEERS else sys.executable
         port, url = free_port(), self.new_database()
         command = [python, "-m", "uvicorn", f"benchmarks.speed.servers.{module}:app", *_UVICORN.split()]
         command += ["--port", str(port), "--timeout-keep-alive", "75"]
         environment = self._environment() | {"DATABASE_URL": url, "MODEL": MODEL, "BUDGET": str(self.plan.budget)}
         with serving(command, port, self.folder, environment) as pid, closing(Client(port)) as client:
-            yield System(name, pid, client, url, log_table, rows_a_turn, self.plan.asking)
+            yield System(name, pid, client, url, log_table, row_for_each, self.plan.asking)
 
     def new_database(self) -> str:
         name = f"speed_{secrets.token_hex(4)}"

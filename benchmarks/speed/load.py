@@ -16,9 +16,10 @@ WARM_UP_TURNS = 2
 
 
 @asynccontextmanager
-async def chosen_systems(lab: Lab) -> AsyncIterator[dict[str, System]]:
+async def chosen_systems(lab: Lab, among: Sequence[str] | None = None) -> AsyncIterator[dict[str, System]]:
+    keys = [key for key in lab.plan.systems if among is None or key in among]
     async with AsyncExitStack() as stack:
-        yield {key: await stack.enter_async_context(lab.system(key)) for key in lab.plan.systems}
+        yield {key: await stack.enter_async_context(lab.system(key)) for key in keys}
 
 
 def interleaved(items: Sequence[T], rounds: int) -> Iterator[T]:
@@ -45,12 +46,13 @@ async def converse(send: Send, lines: dict[str, list[str]]) -> list[Reply]:
 
 
 @asynccontextmanager
-async def checking_stored(system: System, turns: int) -> AsyncIterator[None]:
-    """Fail unless the block leaves exactly that many turns in Postgres."""
+async def checking_stored(system: System, turns: int, messages: int | None = None) -> AsyncIterator[None]:
+    """Fail unless the block leaves exactly that many turns in Postgres. By default a turn is two messages."""
     count = f"SELECT count(*) FROM {system.log_table}"
     before = await ask_postgres(system, count)
     yield
-    stored = (await ask_postgres(system, count) - before) / system.rows_a_turn
+    rows = turns if system.row_for_each == "turn" else messages or 2 * turns
+    stored = turns * (await ask_postgres(system, count) - before) / rows
     if stored != turns:
         raise Failed(f"{system.name} stored {stored:g} of {turns} turns.")
 

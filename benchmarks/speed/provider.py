@@ -1,7 +1,8 @@
 """A Chat Completions provider that answers at once, at as little cost as possible: it never parses a prompt.
 
 Run as `python -m benchmarks.speed.provider PORT LANGUAGE DIALOGUE`. `POST /pace` shapes streams, `POST /release` ends
-those that are held, and `GET /seen` gives and resets the counts of what was asked.
+those that are held, `POST /recording` sets the replies to an agent's steps, and `GET /seen` gives and resets the counts
+of what was asked.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from base64 import b64encode
 from collections import Counter
 from dataclasses import dataclass
 from itertools import cycle
-from typing import cast
+from typing import Any, cast
 
 import orjson
 import uvloop
@@ -23,13 +24,17 @@ from service.tokens.vocabulary import O200K
 
 MODEL = "gpt-4o-mini"
 WINDOW = 128_000
+STEP_TAG = "step_{:06}"
+"""The last of these in a prompt is the place in the recording of the reply that it gets."""
 
+_STEP = re.compile(rb".*step_(\d{6})", re.DOTALL)
+_WORD = re.compile(rb"(?<= )[a-z]{3,}")
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _SUMMARY_LENGTH = re.compile(rb"at most (\d+) tokens")
 _STREAM = re.compile(rb'"stream": ?true')
 _ENVELOPE = b'{"id":"chatcmpl-%010d","object":"%s","created":1700000000,"model":"gpt-4o-mini","choices":[%s]%s}'
 _USAGE = b',"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}'
-_WHOLE = b'{"index":0,"message":{"role":"assistant","content":%s},"logprobs":null,"finish_reason":"stop"}'
+_WHOLE = b'{"index":0,"message":%s,"logprobs":null,"finish_reason":"%s"}'
 _DELTA = b'{"index":0,"delta":%s,"logprobs":null,"finish_reason":%s}'
 _JSON_HEAD = b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -54,6 +59,11 @@ def _chunk(choice: bytes, usage: bytes = b"") -> bytes:
     return _frame(_ENVELOPE % (0, b"chat.completion.chunk", choice, usage))
 
 
+def _whole(message: dict[str, Any]) -> bytes:
+    reason = b"tool_calls" if message.get("tool_calls") else b"stop"
+    return _WHOLE % (orjson.dumps(message | {"role": "assistant"}), reason)
+
+
 def _json(body: bytes, status: bytes = b"200 OK") -> bytes:
     return _JSON_HEAD % (status, len(body)) + body
 
@@ -67,10 +77,11 @@ class Provider:
     def __init__(self, language: Language, dialogue: str) -> None:
         self._writer = writer_for(language, 1, dialogue)
         sample = self._writer.dialogue(5003)
-        self._replies = cycle([orjson.dumps(message["content"]) for message in sample])
+        self._replies = cycle(map(_whole, sample))
+        self._recording: list[bytes] = []
         # Usage is worked out from a request's size, closely enough that no client takes it for truncation.
         tokens = sum(O200K.count_piece(message["content"]) + 4 for message in sample[:500])
-        self._tokens_a_byte = tokens / len(orjson.dumps(sample[:500]))
+        self._tokens_a_byte = self._tokens_a_byte_of_chat = tokens / len(orjson.dumps(sample[:500]))
         deltas = (orjson.dumps({"content": piece}) for piece in self._writer.pieces(20_011))
         self._chunks = cycle([_chunk(_DELTA % (delta, b"null")) for delta in deltas])
         self._pace = Pace()
@@ -91,6 +102,11 @@ class Provider:
             case b"/pace":
                 self._pace, self._released = Pace(**orjson.loads(body)), asyncio.Event()
                 out.write(_json(b"{}"))
+            case b"/recording":
+                recording = orjson.loads(body)
+                self._recording = list(map(_whole, recording.get("replies", ())))
+                self._tokens_a_byte = recording.get("tokens_a_byte", self._tokens_a_byte_of_chat)
+                out.write(_json(b"{}"))
             case b"/release":
                 self._released.set()
                 out.write(_json(b"{}"))
@@ -107,16 +123,24 @@ class Provider:
             self._seen["summaries"] += 1
             if _STREAM.search(body):  # LangChain streams its summaries too, within a streamed turn.
                 return self._stream(read, out, Pace(chunks=int(asked[1])))
-            reply, written = orjson.dumps(self._writer.text(int(asked[1]))), int(asked[1])
+            reply, written = _whole({"content": self._summary(body, int(asked[1]))}), int(asked[1])
         else:
             self._seen["turns"] += 1
             self._seen["prompt_tokens"] += read
             self._last_prompt = body
             if _STREAM.search(body):
                 return self._stream(read, out, self._pace)
-            reply, written = next(self._replies), MESSAGE_TOKENS
+            step = _STEP.match(body) if self._recording else None
+            reply, written = self._recording[int(step[1])] if step else next(self._replies), MESSAGE_TOKENS
         usage = _USAGE % (read, written, read + written)
-        return out.write(_json(_ENVELOPE % (self._calls, b"chat.completion", _WHOLE % reply, usage)))
+        return out.write(_json(_ENVELOPE % (self._calls, b"chat.completion", reply, usage)))
+
+    def _summary(self, body: bytes, tokens: int) -> str:
+        """Longtalk rejects a summary that has nothing in common with its input, as random words have with a run."""
+        if not self._recording:
+            return self._writer.text(tokens)
+        words = _WORD.findall(body)
+        return b" ".join(words[:: len(words) // tokens + 1]).decode() + "."
 
     def _stream(self, read: int, out: asyncio.Transport, pace: Pace) -> None:
         # Clients take a completion's id for the message's, so each stream needs its own.

@@ -31,7 +31,8 @@ class System:
     database_url: str
     log_table: str
     """The table that gains rows with each turn."""
-    rows_a_turn: int
+    row_for_each: str
+    """What one of those rows holds: a "turn" or a "message"."""
     asking: int
     pasts: dict[str, list[str]] = field(default_factory=dict, init=False)
 

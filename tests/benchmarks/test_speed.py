@@ -1,5 +1,6 @@
 """Each part of the speed benchmarks at a tiny size, without the peers. The parts fail on their own checks."""
 
+import json
 import re
 from dataclasses import replace
 from statistics import mean
@@ -9,10 +10,11 @@ import pytest
 from benchmarks.speed.client import Failed
 from benchmarks.speed.lab import open_lab
 from benchmarks.speed.load import checking_stored
-from benchmarks.speed.parts import detached, footprint, history, peers, routes, streams
+from benchmarks.speed.parts import agent, detached, footprint, history, peers, routes, streams
 from benchmarks.speed.plan import Plan, describe
 from benchmarks.speed.text import MESSAGE_TOKENS, Writer
 from service.tokens.vocabulary import O200K
+from tests.support.model import tool_call
 
 TINY = Plan(rounds=1, sessions=2, turns=2, lengths=(20,), chunks=10, streams=20, hold=0.1, soak=8, stored=(400,))
 
@@ -49,6 +51,20 @@ async def test_peers_shows_that_longtalk_recalls(lab_with, capsys):
     assert 1000 < int(prompt_tokens.replace(",", "")) < 4400
     assert float(recalling) >= 50
     assert ratios[0] == "the bare handler"
+
+
+async def test_agent_replays_parallel_calls_and_several_user_turns(lab_with, capsys, tmp_path):
+    messages = [
+        {"role": "user", "content": "Where are my orders?"},
+        {"role": "assistant", "tool_calls": [tool_call("find", {"order": n}, f"call_{n}") for n in (1, 2)]},
+        *({"role": "tool", "tool_call_id": f"call_{n}", "content": "Sent."} for n in (1, 2)),
+        {"role": "assistant", "content": "Both are on their way."},
+        {"role": "user", "content": "Cancel the first."},
+        {"role": "assistant", "tool_calls": [tool_call("cancel", {"order": 1}, "call_1")]},
+    ]
+    (path := tmp_path / "runs.jsonl").write_text(json.dumps({"messages": messages}))
+    await agent.run(lab_with(systems=("memory",), runs=str(path)))
+    assert "1 runs, 3 steps in all" in capsys.readouterr().out
 
 
 async def test_a_system_that_stores_too_little_is_caught(lab_with):

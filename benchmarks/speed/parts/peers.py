@@ -1,51 +1,34 @@
-"""Turns a second and CPU a turn, against the bare handler and the tuned peers."""
+"""Turns a second and CPU a turn in a chat, against the bare handler and the tuned peers."""
 
-import re
-import time
-from dataclasses import dataclass
-from statistics import median
+from functools import partial
 
 import orjson
 
 from benchmarks.speed.client import Failed
+from benchmarks.speed.comparison import Round, compare, timed_round
 from benchmarks.speed.lab import Lab
-from benchmarks.speed.load import (
-    checking_stored,
-    chosen_systems,
-    converse,
-    interleaved,
-    milliseconds,
-    steady_sessions,
-)
-from benchmarks.speed.plan import PEERS
-from benchmarks.speed.report import percentile, progress, ratio, spread, table
+from benchmarks.speed.load import chosen_systems, converse, interleaved, steady_sessions
 from benchmarks.speed.systems import System
-
-_RECALLED = re.compile(rb'"recalled":\[\{')
-
-
-@dataclass(frozen=True)
-class Round:
-    rate: float
-    cpu_ms: dict[str, float]
-    p50: float
-    p99: float
-    prompt_tokens: float
-    summaries: float
-    recalling: float
 
 
 async def run(lab: Lab) -> None:
-    rounds: dict[str, list[Round]] = {key: [] for key in lab.plan.systems}
+    plan = lab.plan
+    rounds: dict[str, list[Round]] = {key: [] for key in plan.systems}
+    turns = plan.sessions * plan.turns
     async with chosen_systems(lab) as systems:
         for system in systems.values():
             await _check_history_is_sent(lab, system)
-        for key in interleaved(lab.plan.systems, lab.plan.rounds):
-            rounds[key].append(done := await _round(lab, systems[key], f"peers-{key}"))
-            progress(f"{systems[key].name}: {done.rate:.0f} turns/s, {done.cpu_ms['server']:.2f} ms of CPU a turn")
-    names = {key: system.name for key, system in systems.items()}
-    _report_figures(lab, names, rounds)
-    _report_ratios(names, rounds)
+        for key in interleaved(plan.systems, plan.rounds):
+            system = systems[key]
+            lines = system.script(lab.writer, await steady_sessions(lab, system, plan.sessions), plan.turns)
+            work = partial(converse, system.turn, lines)
+            rounds[key].append(await timed_round(lab, system, f"peers-{key}", work, turns, 2 * turns))
+    compare(
+        f"{plan.sessions} sessions of {plan.messages} messages, {plan.turns} turns each, {plan.budget:,}-token budget; "
+        f"median (range) of {plan.rounds} rounds",
+        systems,
+        rounds,
+    )
 
 
 async def _check_history_is_sent(lab: Lab, system: System) -> None:
@@ -56,90 +39,3 @@ async def _check_history_is_sent(lab: Lab, system: System) -> None:
     sent = orjson.dumps((await lab.seen())[1]["messages"]).decode()
     if said not in sent or answered not in sent:
         raise Failed(f"{system.name} did not send the previous turn to the provider.")
-
-
-async def _round(lab: Lab, system: System, label: str) -> Round:
-    plan = lab.plan
-    lines = system.script(lab.writer, await steady_sessions(lab, system, plan.sessions), plan.turns)
-    turns = plan.sessions * plan.turns
-    await lab.seen()
-    async with checking_stored(system, turns):
-        with lab.measuring(system, label) as spent:
-            began = time.perf_counter()
-            replies = await converse(system.turn, lines)
-            seconds = time.perf_counter() - began
-            await system.settle()
-    seen, _ = await lab.seen()
-    if seen["turns"] != turns:
-        raise Failed(f"{system.name} called the provider for {seen['turns']} of {turns} turns.")
-    return Round(
-        rate=turns / seconds,
-        cpu_ms={name: 1000 * cpu / turns for name, cpu in spent.cpu.items()},
-        p50=median(milliseconds(replies)),
-        p99=percentile(milliseconds(replies), 0.99),
-        prompt_tokens=seen["prompt_tokens"] / turns,
-        summaries=100 * seen["summaries"] / turns,
-        recalling=100 * sum(bool(_RECALLED.search(reply.body)) for reply in replies) / turns,
-    )
-
-
-def _report_figures(lab: Lab, names: dict[str, str], rounds: dict[str, list[Round]]) -> None:
-    plan = lab.plan
-    table(
-        f"{plan.sessions} sessions of {plan.messages} messages, {plan.turns} turns each, {plan.budget:,}-token budget; "
-        f"median (range) of {plan.rounds} rounds",
-        ("system", "turns/s", "CPU ms a turn", "Postgres CPU ms", "Redis CPU ms", "p50 ms", "p99 ms"),
-        (
-            (
-                names[key],
-                spread([each.rate for each in done]),
-                spread([each.cpu_ms["server"] for each in done]),
-                *(median(each.cpu_ms[name] for each in done) for name in ("postgres", "redis")),
-                median(each.p50 for each in done),
-                median(each.p99 for each in done),
-            )
-            for key, done in rounds.items()
-        ),
-    )
-    table(
-        "The work done, and the cost of measuring it",
-        ("system", "prompt tokens", "summaries in 100 turns", "% of turns that recall", "provider and load CPU ms"),
-        (
-            (
-                names[key],
-                median(each.prompt_tokens for each in done),
-                median(each.summaries for each in done),
-                median(each.recalling for each in done),
-                median(each.cpu_ms["provider"] + each.cpu_ms["load"] for each in done),
-            )
-            for key, done in rounds.items()
-        ),
-    )
-
-
-def _report_ratios(names: dict[str, str], rounds: dict[str, list[Round]]) -> None:
-    peers = [rounds[key] for key in PEERS if key in rounds]
-    against = {"the best peer": peers, "the bare handler": [rounds["bare"]] if "bare" in rounds else []}
-    rows = [
-        (names[key], name, *_ratios(rounds[key], others))
-        for name, others in against.items()
-        for key in rounds
-        if others and key not in (*PEERS, "bare")
-    ]
-    if rows:
-        head = ("system", "against", "turns/s", "CPU a turn", "CPU with Postgres and Redis")
-        table("Ratios within each round; median (range)", head, rows)
-
-
-def _ratios(own: list[Round], others: list[list[Round]]) -> tuple[str, str, str]:
-    """Against whichever of `others` did best at that measure in that round."""
-
-    def cpu(done: Round, parts: tuple[str, ...]) -> float:
-        return sum(done.cpu_ms[name] for name in parts)
-
-    def cpu_ratios(*parts: str) -> str:
-        return spread([ratio(cpu(mine, parts), min(cpu(each, parts) for each in theirs)) for mine, *theirs in paired])
-
-    paired = list(zip(own, *others, strict=True))
-    rates = spread([mine.rate / max(each.rate for each in theirs) for mine, *theirs in paired])
-    return rates, cpu_ratios("server"), cpu_ratios("server", "postgres", "redis")

@@ -26,6 +26,12 @@ class Conversations(Protocol):
     def stream(self, session: str, content: str) -> AsyncIterator[str]: ...
 
 
+class Agents(Protocol):
+    """What a system adds to `Conversations` if it can leave a tool's call to its client."""
+
+    async def step(self, session: str, system: str, messages: list[Any], tools: list[Any]) -> dict[str, Any]: ...
+
+
 def make_app(open_conversations: Callable[[], AbstractAsyncContextManager[Conversations]]) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Conversations]]:
@@ -33,6 +39,7 @@ def make_app(open_conversations: Callable[[], AbstractAsyncContextManager[Conver
             yield {"conversations": conversations}
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
+    system_prompts: dict[str, str] = {}
 
     @app.post("/v1/sessions/{session}/turns")
     async def turn(request: Request, session: str) -> Response:
@@ -40,6 +47,10 @@ def make_app(open_conversations: Callable[[], AbstractAsyncContextManager[Conver
         if body.get("stream"):
             events = _events(conversations.stream(session, body["content"]))
             return StreamingResponse(events, media_type="text/event-stream")
+        if "messages" in body:
+            agents: Agents = conversations
+            reply = await agents.step(session, system_prompts[session], body["messages"], body["tools"])
+            return JSONResponse({"message": reply})
         return JSONResponse({"message": {"content": await conversations.turn(session, body["content"])}})
 
     @app.post("/v1/sessions/{session}/messages")
@@ -48,8 +59,10 @@ def make_app(open_conversations: Callable[[], AbstractAsyncContextManager[Conver
         return JSONResponse({})
 
     @app.post("/v1/sessions")
-    async def create() -> Response:
-        return JSONResponse({"id": uuid.uuid4().hex})
+    async def create(request: Request) -> Response:
+        session = uuid.uuid4().hex
+        system_prompts[session] = (await request.json()).get("system")
+        return JSONResponse({"id": session})
 
     return app
 
