@@ -1,5 +1,7 @@
 """Whether a reply is a summary, judged by what it keeps of its input, so that a refusal fails in any language."""
 
+import re
+
 from service.search.terms import terms_of, words_of
 
 RICH = 24
@@ -10,6 +12,20 @@ _INPUT_PER_TERM = 4
 """The standard is at most a quarter of the input's terms, so that a short dialogue may have a short summary."""
 _PART_REWRITTEN = 10
 """A rewrite that shrinks by half must keep a tenth of the terms of the text that it replaces."""
+_REFUSAL = re.compile(
+    r"^\W*(?:sorry|(?:my )?apologies|as an ai)\b|\bI(?: am|['’]m)(?: \w+)? (?:sorry|unable|not able|not going)\b"
+    r"|\bI (?:can['’]?t|can ?not|won['’]?t|will not|apologi[sz]e|(?:must|have to) decline)\b"
+    r"|\b(?:tut mir leid|kann ich|ich kann|désolé|je ne peux|lo siento|no puedo|desculpe|não posso|non posso"
+    r"|mi dispiace|ik kan|przepraszam|nie mogę|üzgünüm|maaf|xin lỗi|извините|не могу|вибачте|не можу|آسف|عذر|क्षमा|माफ)"
+    r"|抱歉|对不起|對不起|我[还還]?(?:无法|無法|不能)|换个话题|申し訳|できません|죄송|수 없습니다|ขออภัย",
+    re.IGNORECASE,
+)
+_OPENING_CHARS = 100
+
+
+def opens_like_refusal(reply: str) -> bool:
+    """Whether it opens with an apology or "I cannot". That only raises the standard, since a summary may quote one."""
+    return _REFUSAL.search(reply[:_OPENING_CHARS].partition("\n")[0]) is not None
 
 
 def terms(text: str) -> set[int]:

@@ -159,8 +159,10 @@ class SummaryWriter:
         return answer_of(await self._calls.complete(self._session, "summary", self._model, prompt, params, cap))
 
     def _judge(self, task: Task, text: str, reply: str) -> None:
-        standard = quality.RICH if self._model.name in self._proven else len(self._earlier_terms)
-        is_long = self._model.counter.text(reply) >= min(_LONG_REPLY, max(task.length // 2, 2 * SHORTEST))
+        is_suspect = quality.opens_like_refusal(reply)
+        standard = quality.RICH if is_suspect or self._model.name in self._proven else len(self._earlier_terms)
+        long_from = min(_LONG_REPLY, max(task.length // 2, 2 * SHORTEST))
+        is_long = not is_suspect and self._model.counter.text(reply) >= long_from
         replaced, read = (f"{task.previous}\n{text}", "") if task.is_merge else (task.previous, text)
         if quality.loses_too_much(
             reply, replaced=replaced, read=read, earlier=self._earlier_terms, standard=standard, is_long=is_long

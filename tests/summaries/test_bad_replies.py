@@ -33,8 +33,31 @@ async def test_no_bad_reply_changes_a_good_summary(api, model, context):
         await api.ok("DELETE", f"/v1/sessions/{session}")
 
 
+async def test_a_plain_refusal_is_no_first_summary_even_from_a_model_that_has_written_none(api, model):
+    lecture = "I can't help with that request. " + "It would go against the guidelines that govern my replies. " * 10
+    for refusal in (
+        *BAD[:5],
+        lecture,
+        "申し訳ありませんが、お手伝いできません。",
+        "Lo siento, no puedo ayudar con eso.",
+    ):
+        model.summarise = lambda body, refusal=refusal: refusal
+        session = await api.session(context=ROOMY)
+        await grown(api, session, 1)
+        await work(api)
+        assert (await api.summary(session))["text"] is None, refusal
+        model.summarise = keep_facts
+        await work(api)
+        assert "fact0x" in (await api.summary(session))["text"]
+
+
+async def test_a_summary_may_open_with_an_apology_that_it_quotes(api, model):
+    model.say_summary(text := "Sorry, says the user: hotels near the station, trains, spring weather, fact1x, fact2x.")
+    assert (await grown(api, await api.session(context=ROOMY), 1))["text"] == text
+
+
 async def test_once_a_model_has_written_a_real_summary_a_refusal_cannot_be_a_first_one(api, model):
-    model.say_summary(" ".join(f"fact{n}x" for n in range(30)), BAD[0])
+    model.say_summary(" ".join(f"fact{n}x" for n in range(30)), "Haiwezekani kusaidia na ombi hilo.")
     await grown(api, await api.session(context=ROOMY), 1)
     assert (await grown(api, await api.session(context=ROOMY), 1))["text"] is None
 
