@@ -1,30 +1,25 @@
 """Erasing messages from a session's summary: the chapters that read them go, and the others stay.
 
 A merged chapter gives way to the chapters that it was made of, so only the range that held the message is left
-uncovered, for the worker to read again. An operator's text loses only the sentences that quote the message.
+uncovered, for the worker to read again. `corrections.py` says what an operator's text loses.
 """
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.chapters import Chapter
-from service.conversation.messages import Message, StoredMessage, calls_of, text_of
-from service.conversation.sessions import Session, Summary, new_id
-from service.search.terms import terms_of, words_of
+from service.conversation.messages import StoredMessage
+from service.conversation.sessions import Session, Summary
+from service.erasure.corrections import without_model_text, without_quotes
 from service.storage.database import Database
 from service.storage.log import MessageLog
-from service.storage.schema import messages, summaries, summary_chapters
+from service.storage.schema import summaries, summary_chapters
 from service.storage.summaries import insert_summary, summary_columns, to_chapter
-
-_SENTENCE = re.compile(r".*?(?:[.!?;](?=\s)|[。！？；\n]|$)\s*")
-_MESSAGES_A_READ = 500
 
 
 async def erase_from_summary(
@@ -36,13 +31,16 @@ async def erase_from_summary(
     if not chapters:
         return {}
     seqs = sorted(message.seq for message in erased)
-    trimmed = await _trimmed(connection, session, [each for each in chapters.values() if each.by_hand], erased)
+    by_hand = {key: each for key, each in chapters.items() if each.by_hand}
+    trimmed = await without_quotes(connection, session, list(by_hand.values()), erased)
     read_them = {
         each.id
         for each in chapters.values()
         if not each.by_hand and bisect_right(seqs, each.after_seq) < bisect_right(seqs, each.through_seq)
     }
     dead = _with_readers(read_them | trimmed.keys(), chapters.values())
+    trimmed |= without_model_text(by_hand | trimmed, chapters, dead)
+    dead = _with_readers(dead | trimmed.keys(), chapters.values())
 
     own = summaries.c.session_id == session.id
     versions = (await connection.execute(select(summaries).where(own).order_by(summaries.c.version))).all()
@@ -115,37 +113,3 @@ def _survivors(
 def _overlap(one: Chapter, other: Chapter) -> bool:
     same = (one.after_seq, one.through_seq) == (other.after_seq, other.through_seq)
     return same or (one.after_seq < other.through_seq and other.after_seq < one.through_seq)
-
-
-async def _trimmed(
-    connection: AsyncConnection, session: Session, by_hand: Sequence[Chapter], erased: Sequence[StoredMessage]
-) -> dict[str, Chapter]:
-    """For each hand-written chapter that quotes an erased message, a copy without the sentences that do.
-
-    A sentence quotes a message if it has one of the message's words, and no message that is left has that word.
-    """
-    written = {word for chapter in by_hand for word in words_of(chapter.text) if terms_of(word)}
-    if not written:
-        return {}
-    quoted = written.intersection(word for message in erased for word in _words_in(message.body))
-    for span in session.spans():
-        after = span.after
-        while quoted:
-            within = (messages.c.session_id == span.owner) & messages.c.seq.between(after + 1, span.through)
-            batch = select(messages.c.seq, messages.c.body).where(within).order_by(messages.c.seq)
-            if not (rows := (await connection.execute(batch.limit(_MESSAGES_A_READ))).all()):
-                break
-            quoted.difference_update(word for row in rows for word in _words_in(row.body))
-            after = rows[-1].seq
-    copies = {}
-    for chapter in by_hand:
-        sentences = _SENTENCE.findall(chapter.text)
-        if len(clean := [each for each in sentences if quoted.isdisjoint(words_of(each))]) < len(sentences):
-            text = "".join(clean).strip()
-            tokens = chapter.tokens * len(text) // len(chapter.text)
-            copies[chapter.id] = replace(chapter, id=new_id("chap"), text=text, tokens=tokens)
-    return copies
-
-
-def _words_in(body: Message) -> list[str]:
-    return words_of(" ".join([text_of(body), *(call.arguments for call in calls_of(body))]))

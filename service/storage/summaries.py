@@ -47,12 +47,18 @@ async def newest_within(connection: AsyncConnection, session_id: str, through_se
 
 
 async def copy_version(connection: AsyncConnection, version: AnyRow, fork_id: str) -> None:
-    """Give a fork this version, its chapters, and the hand-written ones that went into them."""
+    """Give a fork this version, its chapters, and the hand-written ones that went into them.
+
+    With a hand-written chapter come the model's earlier ones, by which an erase tells whose sentences it holds.
+    """
     chapter = summary_chapters.c
     own = chapter.session_id == version.session_id
     listed = chapter.id.in_(version.chapters)
     read = await connection.scalars(select(chapter.corrections).where(own, listed))
     needed = {*version.chapters, *(each for ids in read for each in ids)}
+    if await connection.scalar(select(chapter.id).where(own, chapter.id.in_(needed), chapter.by_hand).limit(1)):
+        earlier = (chapter.through_seq <= version.through_seq, chapter.created_at <= version.created_at)
+        needed.update(await connection.scalars(select(chapter.id).where(own, ~chapter.by_hand, *earlier)))
     for table, rows in (
         (summaries, (summaries.c.session_id == version.session_id) & (summaries.c.version == version.version)),
         (summary_chapters, own & chapter.id.in_(needed)),

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from service.storage.schema import summary_chapters
 from service.tokens.openai import openai_counter
-from tests.summaries.chats import FACT, ROOMY, TIGHT, erase, fill_length, given, grown, ranges, work
+from tests.summaries.chats import FACT, ROOMY, TIGHT, erase, fill_length, given, grown, keep_facts, ranges, work
 from tests.support.model import MODEL, Answer, tool_call
 from tests.support.service import eventually
 
@@ -115,6 +115,38 @@ async def test_a_correction_loses_only_the_sentences_that_quote_an_erased_messag
     await work(api)
     assert (await api.summary(session))["text"].startswith(CORRECTION)
     assert "fact7x" not in await stored_text(api)
+
+
+@embedded
+async def test_a_correction_loses_a_sentence_that_inflects_an_erased_word(api):
+    session = await api.session(context=ROOMY)
+    await api.append(session, "I am allergic to peanuts.", "Noted.")
+    await correct(api, session, f"Has a peanut allergy. {CORRECTION}")
+    await erase(api, session, 1)
+    assert (await api.summary(session))["text"] == CORRECTION
+
+
+@pytest.mark.parametrize("context", [ROOMY, TIGHT], ids=["chapters", "one chapter"])
+async def test_an_edited_chapter_loses_the_models_retelling_of_an_erased_message(api, model, context):
+    def retell(body):
+        retold = "用户对花生过敏。" if "peanuts" in given(body) or "花生" in given(body) else ""
+        return f"{retold}{keep_facts(body)} {CORRECTION if CORRECTION in given(body) else ''}"
+
+    model.summarise = retell
+    session = await api.session(context=context)
+    await api.append(session, "I am allergic to peanuts.", "Noted.")
+    await correct(api, session, f"{(await grown(api, session, 1))['text']} {CORRECTION}")
+    before = await grown(api, session, 1, start=1)
+    fork = (await api.ok("POST", f"/v1/sessions/{session}/fork", {}))["id"]
+    await erase(api, session, 1)
+    assert "花生" in before["text"] and "花生" not in await stored_text(api)
+    await work(api)
+    for each in (session, fork):
+        summary = await api.summary(each)
+        assert summary["text"].startswith(CORRECTION) and "fact0x" in summary["text"]
+        covered = [message for message in await api.messages(each) if message["seq"] <= summary["through_seq"]]
+        assert summary["covered_tokens"] == sum(message["tokens"] for message in covered)
+        assert summary["through_seq"] >= before["through_seq"]
 
 
 @embedded
