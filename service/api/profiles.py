@@ -5,21 +5,29 @@ from typing import Annotated, Any
 
 from fastapi import Query
 from pydantic import BaseModel, Field
+from starlette.convertors import StringConvertor, register_url_convertor
 
 from service.api.json_response import Json
 from service.api.permissions import open_to_users
 from service.api.routing import ApiRequest, OldestFirst, Page, make_router, page_of
-from service.api.sessions import erase_user
 from service.api.shapes import Deleted, examples
 from service.conversation.messages import message_id
 from service.conversation.shapes import ClosedShape, Name
 from service.profiles.entries import Entry, Topic
 from service.profiles.transfer import EntryText
-from service.storage.paging import Paging
 
 router = make_router("Profiles", "/v1")
 
 _WITH_PERMISSION = open_to_users("text", "topic", permission="profile")
+
+
+class _EntryId(StringConvertor):
+    """A user's name may hold "/profile/". Only an id's shape tells removing an entry from erasing such a user."""
+
+    regex = "entry_[0-9a-f]{32}"
+
+
+register_url_convertor("entry", _EntryId())
 
 
 class EntryIn(ClosedShape):
@@ -90,13 +98,8 @@ async def correct_profile_entry(request: ApiRequest, user: Name, entry_id: str, 
     return Json(_view(await store.correct(request.caller.tenant, user, entry_id, body.text, body.topic), user))
 
 
-@router.delete("/users/{user:path}/profile/{entry_id}", response_model=Deleted, openapi_extra=_WITH_PERMISSION)
+@router.delete("/users/{user:path}/profile/{entry_id:entry}", response_model=Deleted, openapi_extra=_WITH_PERMISSION)
 async def remove_profile_entry(request: ApiRequest, user: Name, entry_id: str) -> Json:
     """The message that it quotes stays, and can still be recalled. An entry that it had replaced stays replaced."""
-    # A user's own name may hold "/profile/", and then this is the path that erases them.
-    name, sessions = f"{user}/profile/{entry_id}", request.services.sessions
-    may_be_name = not request.user_grant and name.isprintable()
-    if may_be_name and await sessions.page(request.caller.tenant, Paging(1), user=name):
-        return await erase_user(request, name)
     await request.services.profiles.store.remove(request.caller.tenant, user, entry_id)
     return Json({"id": entry_id, "deleted": True})

@@ -10,7 +10,7 @@ from service.api.json_response import Json
 from service.api.permissions import open_to_users
 from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of
 from service.api.shapes import Deleted, Seq, SessionOut, examples, show_session, show_sessions
-from service.conversation.errors import Conflict, InvalidRequest
+from service.conversation.errors import Conflict, InvalidRequest, NotFound
 from service.conversation.options import Options, overlay
 from service.conversation.sessions import Session
 from service.conversation.shapes import ClosedShape, Metadata, Name
@@ -203,4 +203,6 @@ async def erase_user(request: ApiRequest, user: Name) -> Json:
     """Erase every session of this user, and end the user's tokens."""
     await request.services.user_tokens.revoke(request.caller.tenant, user)
     erased = await request.services.eraser.erase_user(request.caller.tenant, user)
+    if not erased and "profile" in user.split("/")[1:]:  # A mistyped entry must not look as if it had been removed.
+        raise NotFound("This names neither a profile's entry nor a user with sessions.", code="profile_entry_not_found")
     return Json({"id": user, "deleted": True, "sessions": erased})

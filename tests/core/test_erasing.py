@@ -143,3 +143,10 @@ async def test_a_user_whose_name_looks_like_a_profile_entrys_path_can_be_erased(
     session = await api.session(user="accounts/profile/17")
     assert (await api.ok("DELETE", "/v1/users/accounts/profile/17"))["sessions"] == 1
     assert (await api.get(f"/v1/sessions/{session}")).status_code == 404
+
+
+async def test_a_mistyped_profile_entry_is_not_reported_as_removed(api):
+    await api.ok("POST", "/v1/users/ada/profile", {"text": "Likes tea."})
+    for ending in ("", "/", "/undefined", "/entry_" + "0" * 32):
+        assert (await api.delete(f"/v1/users/ada/profile{ending}")).status_code == 404
+    assert len((await api.ok("GET", "/v1/users/ada/profile"))["data"]) == 1
