@@ -41,6 +41,7 @@ from service.api.openai.responses import conversations
 from service.api.openai.responses import routes as responses
 from service.api.permissions import OPENAPI_KEY
 from service.api.request_log import RequestLog
+from service.concurrency.body_budget import BodyBudget
 from service.services import Services
 from service.streams.running import open_running_turns
 
@@ -103,6 +104,7 @@ def make_application(
                 "services": services,
                 "running": running,
                 "session_users": LRUCache(_REMEMBERED_OWNERS),
+                "bodies": BodyBudget(services.settings),
                 "streams": OpenStreams(services.settings.max_streams),
             }
 

@@ -1,8 +1,7 @@
 """Reads a request's body and query string within their limits, in front of every route."""
 
-import codecs
 import re
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from typing import Any
 
 import orjson
@@ -20,7 +19,7 @@ _SCHEMA_FIELDS = ("tools", "functions", "tool_choice", "function_call", "respons
 """Where a body holds definitions for the model. They are laid out and counted again whenever they change."""
 
 
-async def read_body(request: Request, limits: LimitSettings, *, from_token: bool) -> bytes:
+async def body_parts(request: Request, limits: LimitSettings, *, from_token: bool) -> AsyncIterator[bytes]:
     limit, setting = limits.max_body_bytes, "LONGTALK_MAX_BODY_BYTES"
     if from_token and limits.max_token_body_bytes < limit:
         limit, setting = limits.max_token_body_bytes, "LONGTALK_MAX_TOKEN_BODY_BYTES"
@@ -30,12 +29,11 @@ async def read_body(request: Request, limits: LimitSettings, *, from_token: bool
             raise TooLarge(f"The request body is larger than {limit} bytes ({setting}).")
 
     check(int(request.headers.get("content-length") or 0))
-    parts, size = [], 0
+    size = 0
     async for part in request.stream():
-        parts.append(part)
         size += len(part)
         check(size)
-    return b"".join(parts).removeprefix(codecs.BOM_UTF8)
+        yield part
 
 
 def parse_body(raw: bytes, limits: LimitSettings) -> Any:

@@ -1,8 +1,10 @@
 """What every route shares: its request, its body's limits, paging, and the documented errors."""
 
 import asyncio
+import codecs
 import hashlib
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
@@ -11,9 +13,10 @@ from fastapi import APIRouter, Depends, Query, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter
+from starlette.types import Receive, Scope, Send
 
 from service.api import permissions
-from service.api.inputs import check_query, parse_body, read_body, validate_body
+from service.api.inputs import body_parts, check_query, parse_body, validate_body
 from service.api.json_response import Json
 from service.conversation.errors import InvalidRequest
 from service.conversation.sessions import Caller, Session
@@ -113,7 +116,9 @@ class ApiRequest(Request):
     async def read_json(self, shape: TypeAdapter[Any]) -> None:
         """Read and parse the body, within its limits. A large one is also validated, off the event loop."""
         settings = self.services.settings
-        self._raw = await read_body(self, settings, from_token=bool(self.user_grant))
+        parts = body_parts(self, settings, from_token=bool(self.user_grant))
+        raw = await self.scope["state"]["bodies"].read(parts, self.scope["until_answered"])
+        self._raw = raw.removeprefix(codecs.BOM_UTF8)
         self.parsed = await self.offload(lambda: parse_body(self._raw, settings))
         if len(self._raw) > _INLINE_JSON_BYTES:
             self._validated = await self.offload(lambda: validate_body(shape, self.parsed))
@@ -126,6 +131,11 @@ def session_id_of(given: str) -> str:
 
 class Route(APIRoute):
     """A route whose handler gets an `ApiRequest`."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A turn runs while its response is being sent, and needs its body until then.
+        with ExitStack() as scope["until_answered"]:
+            await super().handle(scope, receive, send)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -49,7 +49,7 @@ async def import_sessions(
         if await request.is_disconnected():
             raise ClientDisconnect
 
-    importing = Import(request.services, request.caller.tenant)
+    importing = Import(request.services, request.caller.tenant, request.state.bodies)
     return Json(await importing.run(request.stream(), summarise=summarise, confirm=client_still_waits), 201)
 
 

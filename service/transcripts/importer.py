@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
+from service.concurrency.body_budget import BodyBudget
 from service.concurrency.offload import offload_if_large
 from service.context.pins import notice
-from service.conversation.errors import InvalidRequest, LongtalkError, TooLarge, Unavailable
+from service.conversation.errors import InvalidRequest, LongtalkError, Unavailable
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
@@ -28,12 +29,11 @@ from service.storage.writes import Write
 from service.summaries import policy
 from service.summaries.transfer import ImportedSummary
 from service.tokens.counter import TokenCounter
+from service.transcripts.line_batches import LineBatches
 from service.transcripts.records import BadLine, MessageRecord, Record, SessionRecord, parse_record
 
 UNASKED_SUMMARY_TOKENS = 200_000
 """The most history that an import sends to the summariser without being told to."""
-
-_BATCH_BYTES = 128 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +105,9 @@ class _Draft:
 
 
 class Import:
-    def __init__(self, services: Services, tenant: str) -> None:
+    def __init__(self, services: Services, tenant: str, bodies: BodyBudget) -> None:
         self._services = services
+        self._bodies = bodies
         self._settings = services.settings
         self._tenant = tenant
         self._stage = Stage(services.database)
@@ -128,8 +129,9 @@ class Import:
         """`confirm` is called last, and raises if the import is no longer wanted."""
         await sweep_imports(self._services.database)
         try:
-            async for lines in _batches(body, self._settings.max_body_bytes):
-                await self._take(await offload_if_large(len(lines) + sum(map(len, lines)), partial(self._parse, lines)))
+            batches = LineBatches(body, self._settings.max_body_bytes)
+            while not batches.ended:
+                await self._take_batch(batches.next_batch())
             await self._finish_draft()
             if not self._ids:
                 raise InvalidRequest("There is no session to import.", code=BadLine.code)
@@ -147,9 +149,14 @@ class Import:
         put_off = len(self._summary_jobs) - len(queued)
         return Imported(self._ids, self._messages, len(queued), put_off, self._unsummarised)
 
-    def _parse(self, lines: Sequence[bytes]) -> list[Record]:
+    async def _take_batch(self, parts: AsyncIterator[bytes]) -> None:
+        with ExitStack() as in_use:
+            lines = await self._bodies.read(parts, in_use)
+            await self._take(await offload_if_large(len(lines), partial(self._parse, lines)))
+
+    def _parse(self, lines: bytes) -> list[Record]:
         records = []
-        for raw in lines:
+        for raw in lines.split(b"\n"):
             self._lines += 1
             if raw.strip():
                 records.append(parse_record(raw, self._lines, self._settings))
@@ -230,28 +237,6 @@ class Import:
             await self._stage.store(touched, *insert_messages(self._tenant, stored), *self._summary_writes)
         self._messages += len(stored)
         self._finished, self._summary_writes = [], []
-
-
-async def _batches(body: AsyncIterator[bytes], longest_line: int) -> AsyncIterator[list[bytes]]:
-    """Whole lines, a short transaction's worth at a time."""
-    too_long = TooLarge(f"A message is larger than {longest_line} bytes (LONGTALK_MAX_BODY_BYTES).")
-
-    def split(text: bytearray) -> list[bytes]:
-        lines = bytes(text).split(b"\n")
-        if max(map(len, lines)) > longest_line:
-            raise too_long
-        return lines
-
-    pending = bytearray()
-    async for chunk in body:
-        pending += chunk
-        if len(pending) >= _BATCH_BYTES and b"\n" in chunk:
-            lines = split(pending)
-            pending = bytearray(lines.pop())
-            yield lines
-        elif len(pending) > longest_line + _BATCH_BYTES:
-            raise too_long
-    yield split(pending)
 
 
 def _sorted_pins(head: SessionRecord) -> list[Pin]:

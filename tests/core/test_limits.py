@@ -1,5 +1,6 @@
 """Input past a limit is refused before it costs much, on every route. benchmarks/awkward_bodies.py times it."""
 
+import asyncio
 import json
 import re
 
@@ -9,10 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
+from service.concurrency.body_budget import SMALL_BODY_BYTES
 from service.conversation import jsontext
 from service.conversation.errors import TooLarge
 from service.conversation.settings.limits import LimitSettings
 from service.conversation.shapes import ListOf, MessageIn
+from tests.support.model import Answer
+from tests.support.service import eventually
 
 pytestmark = pytest.mark.on("embedded")
 
@@ -101,6 +105,55 @@ async def test_a_large_body_is_validated_as_a_small_one_is(api):
         assert small.json()["error"]["param"] == large.json()["error"]["param"]
     made = await api.post("/v1/sessions", content=b'{"user": "ada"}' + padding)
     assert made.json()["user"] == "ada"
+
+
+def large(body):
+    return orjson.dumps(body) + b" " * (4 * SMALL_BODY_BYTES)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_large_bodies_wait_for_each_other_and_small_ones_for_none(start, model, stream):
+    api, gate = await start(body_budget_bytes=1024), asyncio.Event()
+    model.say(Answer("Done.", gate=gate))
+    turn = large({"content": "hi", "stream": stream})
+    first = asyncio.create_task(api.post(f"/v1/sessions/{await api.session()}/turns", content=turn))
+    await eventually(lambda: model.requests)
+    waiting = [
+        asyncio.create_task(api.post("/v1/sessions", content=large({}))),
+        asyncio.create_task(api.post("/v1/import", content=large({"session": {}}))),
+    ]
+    await api.turn(await api.session(), "A small turn.")
+    assert not (await asyncio.wait(waiting, timeout=0.3))[0]
+    gate.set()
+    assert [each.status_code for each in await asyncio.gather(first, *waiting)] == [200, 201, 201]
+
+
+async def test_a_large_body_that_waits_too_long_is_told_to_retry(start, model):
+    api, gate = await start(body_budget_bytes=1024, turn_wait_seconds=0.05), asyncio.Event()
+    assert (await api.post("/v1/sessions", content=large({"unknown": 1}))).status_code == 400
+    model.say(Answer("Done.", gate=gate))
+    first = asyncio.create_task(api.post(f"/v1/sessions/{await api.session()}/turns", content=large({"content": "hi"})))
+    await eventually(lambda: model.requests)
+    refused = await api.post("/v1/sessions", content=large({}))
+    assert (refused.json()["error"]["code"], refused.headers["retry-after"]) == ("too_many_large_bodies", "1")
+    gate.set()
+    assert (await first).is_success
+
+
+async def test_a_slow_upload_holds_up_no_other(start):
+    api, sent, go_on = await start(body_budget_bytes=1024, turn_wait_seconds=0), asyncio.Event(), asyncio.Event()
+
+    async def slowly():
+        yield large({"user": "slow"})
+        sent.set()
+        await go_on.wait()
+        yield b" "
+
+    slow = asyncio.create_task(api.post("/v1/sessions", content=slowly()))
+    await sent.wait()
+    assert (await api.post("/v1/sessions", content=large({}))).is_success
+    go_on.set()
+    assert (await slow).json()["user"] == "slow"
 
 
 async def test_an_unknown_query_parameter_is_refused_on_native_and_admin_routes(api):
