@@ -24,6 +24,13 @@ export function updateQuery(changes, { step = false } = {}) {
   lastAddresses.set(path.join("/"), address);
 }
 
+/** Gives `set(name)`: an input handler that keeps its value in `filters` and in the address, and then calls `reload`. */
+export const filterSetter = (filters, reload) => (name) => (value) => {
+  filters[name] = value.trim();
+  updateQuery(filters);
+  reload();
+};
+
 const lastAddresses = new Map();
 
 /** A link back to a page as it was left, with its filters and its place in a list. */

@@ -4,7 +4,7 @@ import { get } from "../core/api.js";
 import { debounced, h } from "../core/dom.js";
 import { number, shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { go, link, updateQuery } from "../core/router.js";
+import { filterSetter, go, link } from "../core/router.js";
 import { searchField, select, timeAgo, userLink } from "../parts/controls.js";
 import { empty } from "../parts/states.js";
 import { paged, table } from "../parts/table.js";
@@ -64,11 +64,7 @@ export function sessionsPage({ q, tenant, user, model, surface, order }) {
   const query = (after) => ({ ...filters, sort: "updated_at", after, limit: PAGE });
   const list = paged((after, signal) => get("admin/sessions", query(after), { signal }), draw, { inAddress: true });
   const restart = debounced(() => list.isConnected && list.restart());
-  const set = (name) => (value) => {
-    filters[name] = value.trim();
-    updateQuery(filters);
-    restart();
-  };
+  const set = filterSetter(filters, restart);
   const text = (name, label, classes) => searchField(label, filters[name], set(name), classes);
 
   return [

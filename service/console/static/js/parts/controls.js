@@ -1,7 +1,8 @@
 // Small pieces that every page uses.
 
 import { fill, h } from "../core/dom.js";
-import { dateTime, relative } from "../core/format.js";
+import { compact, dateTime, money, relative } from "../core/format.js";
+import { t } from "../core/i18n.js";
 import { link } from "../core/router.js";
 
 export const field = (label, control) => h("label.field", h("span", label), control);
@@ -42,6 +43,9 @@ export const heading = (title, ...aside) => h(".heading", h("h2", title), h(".ro
 export const timeAgo = (iso) => h("time", { datetime: iso, title: dateTime(iso) }, relative(iso));
 
 export const stat = (label, value, detail) => h(".stat", h("span", label), h("strong", value), h("small", detail));
+
+export const spentStat = ({ cost, tokens, calls }) =>
+  stat(t("Spent"), money(cost), t("{tokens} tokens in {calls} calls", { tokens: compact(tokens), calls }));
 
 /** `tabs` maps a name to its label and to the function that draws its panel. */
 export function tabbed(tabs, chosen, onchange) {

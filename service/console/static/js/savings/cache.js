@@ -4,7 +4,7 @@ import { call, get } from "../core/api.js";
 import { debounced, h } from "../core/dom.js";
 import { dateTime, number, share, shortId } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { currentRoute, link, updateQuery } from "../core/router.js";
+import { currentRoute, filterSetter, link } from "../core/router.js";
 import { action, dialog, toast } from "../parts/actions.js";
 import { facts, searchField, stat, timeAgo, userLink } from "../parts/controls.js";
 import { empty } from "../parts/states.js";
@@ -122,14 +122,8 @@ export function cacheView() {
     inAddress: true,
   });
   const restart = debounced(() => list.isConnected && list.restart());
-  const filter = (name, label, classes) => {
-    const set = (value) => {
-      filters[name] = value.trim();
-      updateQuery(filters);
-      restart();
-    };
-    return searchField(label, filters[name], set, classes);
-  };
+  const set = filterSetter(filters, restart);
+  const filter = (name, label, classes) => searchField(label, filters[name], set(name), classes);
   return h(
     ".sections",
     h(

@@ -4,8 +4,8 @@ import { get } from "../core/api.js";
 import { debounced, h } from "../core/dom.js";
 import { compact, money, number, share, utcDay } from "../core/format.js";
 import { t } from "../core/i18n.js";
-import { link, updateQuery, currentRoute } from "../core/router.js";
-import { heading, searchField, select, stat, userLink } from "../parts/controls.js";
+import { currentRoute, filterSetter, link } from "../core/router.js";
+import { heading, searchField, select, spentStat, stat, userLink } from "../parts/controls.js";
 import { empty, notice, region } from "../parts/states.js";
 import { table } from "../parts/table.js";
 import { causeNames, dailyChart } from "./daily.js";
@@ -33,11 +33,7 @@ function figures({ spent, baseline, saved, cache_hits }, cache, jobs) {
       money(saved.cost),
       t("{amount} without prefix caching", { amount: money(saved.cost_without_prefix_cache) }),
     ),
-    stat(
-      t("Spent"),
-      money(spent.cost),
-      t("{tokens} tokens in {calls} calls", { tokens: compact(spent.tokens), calls: spent.calls }),
-    ),
+    spentStat(spent),
     stat(
       t("Provider's prefix cache"),
       share(spent.cached_tokens / (spent.input_tokens || 1)),
@@ -137,12 +133,7 @@ export function usageView() {
   }
 
   const report = region(load, draw);
-  const reload = debounced(report.reload);
-  const set = (name) => (value) => {
-    choices[name] = value.trim();
-    updateQuery(choices);
-    reload();
-  };
+  const set = filterSetter(choices, debounced(report.reload));
   return h(
     ".sections",
     h(

@@ -2,12 +2,12 @@
 
 import { call, download, get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { compact, money, number } from "../core/format.js";
+import { compact, number } from "../core/format.js";
 import { t } from "../core/i18n.js";
 import { go, linkBack } from "../core/router.js";
 import { sessionColumns } from "../pages/sessions.js";
 import { action, dialog, toast } from "../parts/actions.js";
-import { heading, stat } from "../parts/controls.js";
+import { heading, spentStat, stat } from "../parts/controls.js";
 import { empty, region } from "../parts/states.js";
 import { paged, table } from "../parts/table.js";
 import { profileCard } from "./profile.js";
@@ -54,11 +54,7 @@ export function userPage({ tenant = "default", user }) {
 function usage({ totals: { spent, saved, cache_hits } }) {
   return h(
     ".stats",
-    stat(
-      t("Spent"),
-      money(spent.cost),
-      t("{tokens} tokens in {calls} calls", { tokens: compact(spent.tokens), calls: spent.calls }),
-    ),
+    spentStat(spent),
     stat(t("Tokens saved"), compact(saved.tokens), t("Against resending everything")),
     stat(t("Cache hits"), number(cache_hits), t("Since their first turn")),
   );
