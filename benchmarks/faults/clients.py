@@ -32,7 +32,7 @@ class Clients:
         self.sessions = []
         self.acknowledged = 0
         self.by_replica = Counter()
-        self.habit = None
+        self.misbehaviour = None
         """`vanish` or `stop_reading`, for half of all attempts."""
         self.misbehaved = 0
         self.latest_sent = Counter()
@@ -176,12 +176,12 @@ class Clients:
 
     async def _attempt(self, chance, url, turn):
         """The reply, if this attempt was acknowledged."""
-        habit = self.habit if self.habit and chance.random() < 0.5 else None
-        self.misbehaved += habit is not None
+        misbehaviour = self.misbehaviour if self.misbehaviour and chance.random() < 0.5 else None
+        self.misbehaved += misbehaviour is not None
         attempt, reply = Attempt(self.now(), 0, 0, "lost"), None
         with suppress(*LOST):
-            async with asyncio.timeout(chance.uniform(0, 0.15) if habit == "vanish" else None):
-                attempt.status, answer = await self._post(chance, url, turn, habit, attempt)
+            async with asyncio.timeout(chance.uniform(0, 0.15) if misbehaviour == "vanish" else None):
+                attempt.status, answer = await self._post(chance, url, turn, misbehaviour, attempt)
             if "error" in answer:
                 attempt.code = answer["error"]["code"]
             else:
@@ -193,13 +193,13 @@ class Clients:
         self.latest_sent[attempt.code] = max(self.latest_sent[attempt.code], attempt.sent)
         return reply
 
-    async def _post(self, chance, url, turn, habit, attempt):
+    async def _post(self, chance, url, turn, misbehaviour, attempt):
         said = {"role": "tool", "tool_call_id": turn.answers_call} if turn.answers_call else {"role": "user"}
         body = {"messages": [said | {"content": turn.text}], "expected_seq": turn.expected_seq, **turn.extra}
         body = orjson.dumps(body | {"stream": turn.stream, "detach": turn.detach})
         headers = {"idempotency-key": turn.text.partition(" ")[0]} if turn.keyed else None
         async with self._http.post(f"{url}/v1/sessions/{turn.session}/turns", data=body, headers=headers) as response:
-            if habit == "stop_reading":
+            if misbehaviour == "stop_reading":
                 if response.connection and response.connection.transport:
                     response.connection.transport.pause_reading()
                 await asyncio.sleep(1)

@@ -11,7 +11,7 @@ from tests.support.servers import PgBouncer, Postgres, Redis, family
 from tests.support.service import ADMIN_KEY
 
 
-class Site(ExitStack):
+class Cluster(ExitStack):
     def __init__(self, folder, lease):
         super().__init__()
         self.folder, self.lease = folder, lease
@@ -19,9 +19,9 @@ class Site(ExitStack):
     async def open(self, provider_url, *, pgbouncer):
         self.postgres = self.enter_context(Postgres(durable=True))
         self.redis = self.enter_context(Redis())
-        self.door = self.enter_context(PgBouncer(self.postgres, 16)) if pgbouncer else self.postgres
+        self.gateway = self.enter_context(PgBouncer(self.postgres, 16)) if pgbouncer else self.postgres
         settings = {
-            "database_url": self.door.url(),
+            "database_url": self.gateway.url(),
             "redis_url": self.redis.url,
             "data_dir": self.folder,
             "admin_key": ADMIN_KEY,
@@ -59,8 +59,8 @@ class Site(ExitStack):
         """Since each process last started."""
         parts = {"replicas": self.replicas.values(), "workers": self.workers.values()}
         parts |= {"postgres": [self.postgres], "redis": [self.redis]}
-        if self.door is not self.postgres:
-            parts["pgbouncer"] = [self.door]
+        if self.gateway is not self.postgres:
+            parts["pgbouncer"] = [self.gateway]
         return {name: sum(_cpu_seconds(each.pid) for each in members) for name, members in parts.items()}
 
     def table_bytes(self):

@@ -11,15 +11,15 @@ from tests.support.service import eventually
 
 
 class Faults:
-    def __init__(self, site, provider, clients, seed):
-        self._site, self._provider, self._clients = site, provider, clients
+    def __init__(self, cluster, provider, clients, seed):
+        self._cluster, self._provider, self._clients = cluster, provider, clients
         self._random = random.Random(f"{seed} faults")
         self._kinds = {
-            "replica_killed": partial(self._killed, site.replicas),
-            "replica_paused": partial(self._paused, site.replicas),
+            "replica_killed": partial(self._killed, cluster.replicas),
+            "replica_paused": partial(self._paused, cluster.replicas),
             "replica_terminated": self._terminated,
-            "worker_killed": partial(self._killed, site.workers),
-            "worker_paused": partial(self._paused, site.workers),
+            "worker_killed": partial(self._killed, cluster.workers),
+            "worker_paused": partial(self._paused, cluster.workers),
             "redis_stopped": self._redis_stopped,
             "redis_frozen": self._redis_frozen,
             "redis_emptied": self._redis_emptied,
@@ -27,8 +27,11 @@ class Faults:
             "postgres_crashed": partial(self._postgres_stopped, "immediate"),
             "postgres_restarted": partial(self._postgres_stopped, "fast"),
             "postgres_frozen": self._postgres_frozen,
-            **{f"provider_{how}": partial(self._trouble, how) for how in ("429", "500", "garbage", "cut", "silence")},
-            **{f"clients_{how}": partial(self._habit, how) for how in ("vanish", "stop_reading")},
+            **{
+                f"provider_{how}": partial(self._provider_failing, how)
+                for how in ("429", "500", "garbage", "cut", "silence")
+            },
+            **{f"clients_{how}": partial(self._clients_misbehaving, how) for how in ("vanish", "stop_reading")},
         }
 
     def plan(self, how_many):
@@ -45,12 +48,12 @@ class Faults:
             await lasting
             fault.ended = clients.now()
         before = clients.by_replica.copy()
-        await eventually(lambda: len(clients.by_replica - before) == len(self._site.replicas), 180)
+        await eventually(lambda: len(clients.by_replica - before) == len(self._cluster.replicas), 180)
         fault.recovered = clients.now()
         return fault
 
     def _a_while(self):
-        return asyncio.sleep(self._site.lease * self._random.uniform(0.3, 0.6))
+        return asyncio.sleep(self._cluster.lease * self._random.uniform(0.3, 0.6))
 
     async def _until_answered(self, code):
         """Until a request that was sent during the fault has had this answer, however slow the machine is."""
@@ -68,8 +71,8 @@ class Faults:
 
     @asynccontextmanager
     async def _terminated(self):
-        name = self._random.choice(list(self._site.replicas))
-        replica = self._site.replicas[name]
+        name = self._random.choice(list(self._cluster.replicas))
+        replica = self._cluster.replicas[name]
         async with self._provider.mid_call(name):
             replica.terminate()
             await asyncio.sleep(0.3)
@@ -83,27 +86,27 @@ class Faults:
         with ExitStack() as pause:
             async with self._provider.mid_call(name):
                 pause.enter_context(frozen(processes[name].pid))
-            yield asyncio.sleep(self._site.lease + 1)
+            yield asyncio.sleep(self._cluster.lease + 1)
 
     @asynccontextmanager
     async def _redis_stopped(self):
-        self._site.redis.stop()
+        self._cluster.redis.stop()
         yield self._until_answered("ok")
-        await asyncio.to_thread(self._site.redis.start)
+        await asyncio.to_thread(self._cluster.redis.start)
 
     @asynccontextmanager
     async def _redis_frozen(self):
-        with frozen(self._site.redis.pid):
+        with frozen(self._cluster.redis.pid):
             yield self._until_answered("ok")
 
     @asynccontextmanager
     async def _redis_emptied(self):
-        await asyncio.to_thread(self._site.redis.execute, "flushall")
+        await asyncio.to_thread(self._cluster.redis.execute, "flushall")
         yield self._until_answered("ok")
 
     @asynccontextmanager
     async def _redis_old_copy(self):
-        redis = self._site.redis
+        redis = self._cluster.redis
         await asyncio.to_thread(redis.execute, "save")
         await self._until_answered("ok")
         redis.stop()
@@ -113,26 +116,26 @@ class Faults:
 
     @asynccontextmanager
     async def _postgres_stopped(self, mode):
-        await asyncio.to_thread(self._site.postgres.stop, mode)
+        await asyncio.to_thread(self._cluster.postgres.stop, mode)
         yield self._until_answered("database_unavailable")
-        await asyncio.to_thread(self._site.postgres.start)
+        await asyncio.to_thread(self._cluster.postgres.start)
 
     @asynccontextmanager
     async def _postgres_frozen(self):
-        with frozen(self._site.postgres.pid):
+        with frozen(self._cluster.postgres.pid):
             yield self._until_answered("database_unavailable")
 
     @asynccontextmanager
-    async def _trouble(self, how):
+    async def _provider_failing(self, how):
         provider = self._provider
-        provider.trouble, enough = how, provider.troubled + 6
-        yield asyncio.gather(self._a_while(), eventually(lambda: provider.troubled >= enough))
-        provider.trouble = None
+        provider.failure, enough = how, provider.failures + 6
+        yield asyncio.gather(self._a_while(), eventually(lambda: provider.failures >= enough))
+        provider.failure = None
 
     @asynccontextmanager
-    async def _habit(self, how):
+    async def _clients_misbehaving(self, how):
         """Replies slow down meanwhile, so that clients leave before, within and after them."""
         clients = self._clients
-        clients.habit, self._provider.pause, enough = how, 0.05, clients.misbehaved + 6
+        clients.misbehaviour, self._provider.pause, enough = how, 0.05, clients.misbehaved + 6
         yield asyncio.gather(self._a_while(), eventually(lambda: clients.misbehaved >= enough))
-        clients.habit, self._provider.pause = None, 0
+        clients.misbehaviour, self._provider.pause = None, 0

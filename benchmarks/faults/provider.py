@@ -21,9 +21,9 @@ class Provider:
         self.prompt_sizes = Counter()
         self.secrets_sent = []
         self.malformed = []
-        self.trouble = None
+        self.failure = None
         """`429`, `500`, `garbage`, `cut` or `silence`, for half of all calls."""
-        self.troubled = 0
+        self.failures = 0
         self.pause = 0
         """Seconds before a reply, or after a stream's first words."""
         self._random = random.Random(seed)
@@ -72,19 +72,19 @@ class Provider:
         if trap := self._traps.pop(request.headers.get("authorization"), None):
             trap[0].set()
             await trap[1].wait()
-        trouble = self.trouble if self._random.random() < 0.5 else None
-        self.troubled += trouble is not None
-        if trouble in ("429", "500"):
-            return _json({"error": {"message": "Scripted trouble.", "type": "server_error"}}, int(trouble))
+        failure = self.failure if self._random.random() < 0.5 else None
+        self.failures += failure is not None
+        if failure in ("429", "500"):
+            return _json({"error": {"message": "Scripted failure.", "type": "server_error"}}, int(failure))
         rest = f" {sentence(self._random, 12)}"
         usage = {"prompt_tokens": size, "completion_tokens": 30, "total_tokens": size + 30}
         reason = "tool_calls" if calls else "stop"
         if body.get("stream"):
             ending = _event({"content": rest, **calls}) + _event({}, reason, usage=usage) + b"data: [DONE]\n\n"
-            return await self._send(request, "text/event-stream", _event({"content": head}), ending, trouble, pause)
+            return await self._send(request, "text/event-stream", _event({"content": head}), ending, failure, pause)
         message = {"role": "assistant", "content": head + rest, **calls}
         whole = orjson.dumps({"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage})
-        return await self._send(request, "application/json", whole[:40], whole[40:], trouble, pause)
+        return await self._send(request, "application/json", whole[:40], whole[40:], failure, pause)
 
     def _size(self, body):
         messages = body["messages"]
@@ -99,18 +99,18 @@ class Provider:
         last, question = _latest([reply[0] for reply in REPLY.findall(said)]), TURN.findall(" ".join(texts))[-1]
         return f"call{next(self._calls)} answers {question} after {last}.", question
 
-    async def _send(self, request, content_type, first, rest, trouble, pause):
-        if not trouble and not pause:
+    async def _send(self, request, content_type, first, rest, failure, pause):
+        if not failure and not pause:
             return web.Response(body=first + rest, content_type=content_type)
         response = web.StreamResponse(headers={"content-type": content_type})
         try:
             await response.prepare(request)
             await response.write(first)
-            await asyncio.sleep(3600 if trouble == "silence" else pause or 0.01)
-            if trouble == "cut":
+            await asyncio.sleep(3600 if failure == "silence" else pause or 0.01)
+            if failure == "cut":
                 request.transport.close()
             else:
-                await response.write_eof(b"data: <html>\xff\x00{\n\n" if trouble == "garbage" else rest)
+                await response.write_eof(b"data: <html>\xff\x00{\n\n" if failure == "garbage" else rest)
         except ConnectionError:
             raise asyncio.CancelledError from None
         return response

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import aiohttp
 
 from benchmarks.faults.clients import Clients
+from benchmarks.faults.cluster import Cluster
 from benchmarks.faults.faults import Faults
 from benchmarks.faults.provider import Provider
 from benchmarks.faults.record import SECRET, Record
-from benchmarks.faults.site import Site
 from tests.support.service import ADMIN_KEY, eventually
 
 SETTLE_SECONDS = 120
@@ -37,12 +37,12 @@ async def run(plan, folder, say=lambda line: None):
     record = Record(plan.budget)
     async with AsyncExitStack() as stack:
         provider = await stack.enter_async_context(Provider(plan.seed))
-        site = stack.enter_context(Site(folder, plan.lease))
-        await site.open(provider.url, pgbouncer=plan.pgbouncer)
-        patience = aiohttp.ClientTimeout(total=20)
-        http = aiohttp.ClientSession(headers={"authorization": f"Bearer {ADMIN_KEY}"}, timeout=patience)
+        cluster = stack.enter_context(Cluster(folder, plan.lease))
+        await cluster.open(provider.url, pgbouncer=plan.pgbouncer)
+        timeout = aiohttp.ClientTimeout(total=20)
+        http = aiohttp.ClientSession(headers={"authorization": f"Bearer {ADMIN_KEY}"}, timeout=timeout)
         await stack.enter_async_context(http)
-        clients = Clients(http, [replica.url for replica in site.replicas.values()], record, plan.seed, plan.think)
+        clients = Clients(http, [replica.url for replica in cluster.replicas.values()], record, plan.seed, plan.think)
         await clients.open_sessions(plan.sessions)
 
         async with asyncio.TaskGroup() as load:
@@ -50,8 +50,8 @@ async def run(plan, folder, say=lambda line: None):
                 load.create_task(clients.talk(number))
             load.create_task(clients.watch_summaries())
             await _reach(clients, plan, 0.2 / (plan.faults + 1))
-            cpu_before, warm = site.cpu_seconds(), clients.acknowledged
-            faults = Faults(site, provider, clients, plan.seed)
+            cpu_before, warm = cluster.cpu_seconds(), clients.acknowledged
+            faults = Faults(cluster, provider, clients, plan.seed)
             for place, kind in enumerate(faults.plan(plan.faults), 1):
                 await _reach(clients, plan, place / (plan.faults + 1))
                 record.faults.append(await faults.inflict(kind))
@@ -59,17 +59,17 @@ async def run(plan, folder, say=lambda line: None):
             await _reach(clients, plan, 1)
             clients.stopping = True
 
-        costs = {"table_bytes": site.table_bytes()}
+        costs = {"table_bytes": cluster.table_bytes()}
         if not plan.faults:
-            spent = {name: seconds - cpu_before[name] for name, seconds in site.cpu_seconds().items()}
+            spent = {name: seconds - cpu_before[name] for name, seconds in cluster.cpu_seconds().items()}
             costs["cpu_ms_a_turn"] = {
                 name: round(1000 * seconds / (clients.acknowledged - warm), 2) for name, seconds in spent.items()
             }
         await _read_back(clients, record, random.Random(plan.seed))
         record.prompt_sizes = dict(provider.prompt_sizes)
         record.secrets_sent, record.malformed = provider.secrets_sent, provider.malformed
-        record.secrets_stored = sorted(set(SECRET.findall(site.dump())))
-        record.tracebacks, record.deadlocks = site.tracebacks(), site.deadlocks()
+        record.secrets_stored = sorted(set(SECRET.findall(cluster.dump())))
+        record.tracebacks, record.deadlocks = cluster.tracebacks(), cluster.deadlocks()
     return record, costs
 
 
