@@ -5,7 +5,6 @@ tokens, Longtalk's own calls included, as a part of sending everything. The summ
 """
 
 import asyncio
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -15,16 +14,10 @@ import typer
 from service.app import open_services
 from service.conversation.settings import load_settings
 from service.evaluation import cost
+from service.evaluation.bills import CACHED_PRICE, input_bill
 from service.evaluation.harness import open_harness
 from service.evaluation.plots import write_line_plot
-from service.evaluation.recall import Trial, put_to_trial, read_conversations
-
-CACHED_PRICE = 0.1
-
-
-def billed(bills: Sequence[cost.Bill], cached_price: float) -> float:
-    saved = (1 - cached_price) * sum(each.chat.cached_tokens for each in bills)
-    return sum(each.chat.prompt_tokens + each.summary_input + each.embedded for each in bills) - saved
+from service.evaluation.recall import Trial, read_conversations, score_conversation
 
 
 async def run(file: Path, budgets: list[int], scored: int | None, replayed: int, plot: Path | None) -> None:
@@ -32,15 +25,16 @@ async def run(file: Path, budgets: list[int], scored: int | None, replayed: int,
     points = {}
     async with open_harness(load_settings(), open_services, "gpt-4o-mini") as harness:
         for chat in islice(read_conversations(file), scored):
-            await put_to_trial(harness, chat, trials, lambda: None)
+            await score_conversation(harness, chat, trials, lambda: None)
         counter = await harness.services.models.counter(harness.model)
         chats = islice(read_conversations(file), replayed)
         plans = [cost.plan(cost.Transcript(messages=each.messages), counter, None) for each in chats]
         everything = [bill for each in plans for bill in cost.send_everything(each, counter)]
         print("budget  score  bill with a cache  without  repeated prefix, once folded")
         for trial in trials:
-            bills = [bill for each in plans for bill in await cost.replay(harness, each, trial.options.context, bool)]
-            cached, plain = (billed(bills, price) / billed(everything, price) for price in (CACHED_PRICE, 1))
+            context = trial.options.context
+            bills = [bill for each in plans for bill in await cost.replay(harness, each, context, lambda: None)]
+            cached, plain = (input_bill(bills, price) / input_bill(everything, price) for price in (CACHED_PRICE, 1))
             folded = [own.chat for own, whole in zip(bills, everything, strict=True) if whole.carried > trial.budget]
             repeated = sum(each.cached_tokens for each in folded) / max(sum(each.prompt_tokens for each in folded), 1)
             score = trial.score() if trial.answered else 0

@@ -22,7 +22,7 @@ from service.conversation.options import CacheOptions
 from service.conversation.replies import Call, Reply, Usage
 from service.conversation.sessions import Caller, Session, now
 from service.conversation.settings import Settings
-from service.evaluation.cache import Embedded, framed
+from service.evaluation.cache import PrecomputedEmbedder, with_boilerplate
 from service.providers.embedders import Vectors
 from service.storage.sessions import blank_session
 from service.storage.writes import Write
@@ -58,7 +58,7 @@ def asking(session: Session, text: str) -> CacheRequest:
 
 async def run(entries: int, folder: Path) -> None:
     settings = Settings(data_dir=folder, cache_max_entries=entries, cache_audit_share=0)
-    questions, embedder = Questions(entries), Embedded("synthetic", {})
+    questions, embedder = Questions(entries), PrecomputedEmbedder("synthetic", {})
     async with open_services(settings) as services:
         cache = ResponseCache(settings, services.database, services.models, embedder, services.calls)
         session = await services.sessions.create(blank_session("default", "gpt-4o-mini"))
@@ -68,7 +68,9 @@ async def run(entries: int, folder: Path) -> None:
             for text, vector, topic in (questions.next() for _ in range(min(1000, entries - start))):
                 keys = keys_for(asking(session, text))
                 assert isinstance(keys, TurnKeys)
-                reply = Reply({"role": "assistant", "content": framed(topic, questions.random)}, "stop", Usage())
+                reply = Reply(
+                    {"role": "assistant", "content": with_boilerplate(topic, questions.random)}, "stop", Usage()
+                )
                 writes.append(cache.entries.insert_entry(session, keys.own, reply, embedder.name, vector))
             stored.append(text)
             await services.database.write(Write(writes[0].template, [write.params for write in writes]))

@@ -10,7 +10,7 @@ from random import Random
 
 from service.app import open_services
 from service.conversation.settings import load_settings
-from service.evaluation.cache import Labelled, Wording, embed_all, framed, replay, scripted_answer
+from service.evaluation.cache import LabelledQuestion, Wording, embed_all, replay, scripted_answer, with_boilerplate
 from service.evaluation.harness import open_harness
 from service.evaluation.rows import read_rows
 
@@ -26,23 +26,25 @@ SYNONYMS = [
 VOCABULARY = ["".join(Random(seed).choices("bcfghjklmqrtvwz", k=6)) for seed in range(1500)]
 
 
-def words_of(row: Labelled) -> list[str]:
+def words_of(row: LabelledQuestion) -> list[str]:
     return row.intent.lower().split("_")
 
 
-def quoting(row: Labelled, random: Random) -> str:
+def quoting(row: LabelledQuestion, random: Random) -> str:
     return f"You asked: {row.question} {scripted_answer(row, random)} Your ticket is {random.randrange(10**6)}."
 
 
-def with_synonyms(row: Labelled, random: Random) -> str:
+def with_synonyms(row: LabelledQuestion, random: Random) -> str:
     choices = (next((group for group in SYNONYMS if word in group), [word]) for word in words_of(row))
-    return framed(" ".join(map(random.choice, choices)), random)
+    return with_boilerplate(" ".join(map(random.choice, choices)), random)
 
 
-def freely(row: Labelled, random: Random) -> str:
+def freely(row: LabelledQuestion, random: Random) -> str:
     """Two thirds of the intent's words and of six facts of its own, among six stray words."""
     facts = words_of(row) + Random(row.intent).sample(VOCABULARY[:500], 6)
-    return framed(" ".join([fact for fact in facts if random.random() < 2 / 3] + random.sample(VOCABULARY, 6)), random)
+    return with_boilerplate(
+        " ".join([fact for fact in facts if random.random() < 2 / 3] + random.sample(VOCABULARY, 6)), random
+    )
 
 
 WORDINGS: dict[str, Wording] = {
@@ -54,7 +56,7 @@ WORDINGS: dict[str, Wording] = {
 
 
 async def run(path: Path, names: list[str], shuffle: int | None, limit: int | None) -> None:
-    settings, rows = load_settings(), list(read_rows(path, Labelled))
+    settings, rows = load_settings(), list(read_rows(path, LabelledQuestion))
     if shuffle is not None:
         Random(shuffle).shuffle(rows)
     rows = rows[:limit]

@@ -19,7 +19,8 @@ from service.cli.commands import StrategyName
 from service.cli.eval_cost import print_identifiers, replay_file
 from service.context.clipping import counted
 from service.conversation.messages import Message
-from service.evaluation.cost import Bill, Plan, PromptMeter, Transcript, plan
+from service.evaluation.bills import Bill
+from service.evaluation.cost import Plan, PromptMeter, Transcript, plan
 from service.evaluation.rows import read_rows
 from service.providers.retirement import DEFAULT_MODEL
 from service.tokens.openai import openai_counter
@@ -58,10 +59,10 @@ def system_of(planned: Plan) -> list[Message]:
 def as_run(planned: Plan, prompt: int | None, history: int | None) -> Run:
     """A cap on history leaves the open turn out, as Longtalk's does."""
     messages, ends = [each.body for each in planned.greeting], []
-    for exchange in planned.exchanges:
-        messages += [each.body for each in exchange.asked]
+    for turn in planned.turns:
+        messages += [each.body for each in turn.asked]
         ends.append(len(messages))
-        messages += [each.body for each in exchange.replies]
+        messages += [each.body for each in turn.replies]
     tokens = [COUNTER.message(each) for each in messages]
     if prompt:
         return Run(messages, tokens, [(end, prompt - COUNTER.prompt(system_of(planned), {})) for end in ends])
@@ -73,11 +74,11 @@ def as_run(planned: Plan, prompt: int | None, history: int | None) -> Run:
 def billed(planned: Plan, run: Run, prompts: Iterator[tuple[list[Message], str]]) -> Iterator[Bill]:
     """Takes this run's prompts from `prompts`, each with the text that a summariser read for it."""
     meter = PromptMeter(COUNTER)
-    for exchange, (end, _) in zip(planned.exchanges, run.calls, strict=True):
+    for turn, (end, _) in zip(planned.turns, run.calls, strict=True):
         kept, read = next(prompts)
         messages = system_of(planned) + kept
         tokens = COUNTER.overhead({}) + sum(counted(each, COUNTER).tokens for each in messages)
-        bill = meter.bill(exchange, messages, tokens, len(messages), is_cut=kept != run.messages[:end])
+        bill = meter.bill(turn, messages, tokens, len(messages), is_cut=kept != run.messages[:end])
         yield replace(bill, summary_input=COUNTER.text(read))
 
 

@@ -11,7 +11,7 @@ from service.providers.retirement import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from service.conversation.settings import Settings
-    from service.evaluation.cache import Labelled, Score
+    from service.evaluation.cache import LabelledQuestion, Score
 
 _THRESHOLDS = (0.85, 0.9, 0.95)
 _MARGIN_STEP = 0.15
@@ -38,12 +38,12 @@ def cache(
     from itertools import islice
 
     from service.conversation.settings import load_settings
-    from service.evaluation.cache import Labelled
+    from service.evaluation.cache import LabelledQuestion
     from service.evaluation.plots import write_line_plot
     from service.evaluation.rows import read_rows
 
     settings = load_settings()
-    rows = list(islice(read_rows(file, Labelled), limit))
+    rows = list(islice(read_rows(file, LabelledQuestion), limit))
     if not rows:
         raise InvalidRequest(f"{file} holds no questions.")
     around = (round(settings.cache_margin + step, 4) for step in (-_MARGIN_STEP, 0, _MARGIN_STEP))
@@ -64,7 +64,7 @@ def cache(
 
 
 async def _run(
-    settings: "Settings", rows: Sequence["Labelled"], margins: Sequence[float]
+    settings: "Settings", rows: Sequence["LabelledQuestion"], margins: Sequence[float]
 ) -> tuple[dict[float, "Score"], dict[float, "Score"]]:
     from functools import partial
 

@@ -11,7 +11,7 @@ from service.conversation.errors import InvalidRequest, Misconfigured
 from service.providers.retirement import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from service.evaluation.cost import Bill, Bills, Pricing
+    from service.evaluation.bills import Bill, Bills, Pricing
 
 _USUAL_SHORTEST_PREFIX = 1024
 """Tokens. Most providers cache no shorter prefix."""
@@ -67,6 +67,7 @@ async def replay_file(
     from service.conversation.replies import Usage
     from service.conversation.settings import load_settings
     from service.evaluation import cost
+    from service.evaluation.bills import Pricing
     from service.evaluation.harness import open_harness
     from service.evaluation.rows import read_rows
 
@@ -79,10 +80,10 @@ async def replay_file(
                 raise Misconfigured(f'{name} has no known price. Set `price` under [models."{name}"] in longtalk.toml.')
         counter = await models.counter(model)
         plans = [cost.plan(transcript, counter, first) for transcript in read_rows(file, cost.Transcript)]
-        if not (plans := [each for each in plans if each.exchanges]):
+        if not (plans := [each for each in plans if each.turns]):
             raise InvalidRequest(f"{file} holds no message that an assistant answers.")
         with Progress(console=Console(stderr=True)) as progress:
-            task = progress.add_task("Replaying", total=len(strategies) * sum(len(each.exchanges) for each in plans))
+            task = progress.add_task("Replaying", total=len(strategies) * sum(len(each.turns) for each in plans))
             for planned in plans:
                 bills[cost.EVERYTHING].append(cost.send_everything(planned, counter))
                 bills[cost.EVERY_TURN].append(cost.summarise_every_turn(planned, counter, settings, min(caps.values())))
@@ -90,7 +91,7 @@ async def replay_file(
                     advance = partial(progress.advance, task)
                     context = ContextOptions.model_validate({"strategy": each.value, "recall_scope": "session", **caps})
                     bills[each.value].append(await cost.replay(harness, planned, context, advance))
-    return bills, cost.Pricing(partial(models.price, model), partial(models.price, summary_model))
+    return bills, Pricing(partial(models.price, model), partial(models.price, summary_model))
 
 
 def _print_tokens(bills: Mapping[str, "Bills"], caps: Mapping[str, int]) -> None:
@@ -155,7 +156,8 @@ def print_identifiers(bills: Mapping[str, "Bills"]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from service.evaluation.cost import EVERY_TURN, EVERYTHING, identifier_score, relative_bills
+    from service.evaluation.bills import identifier_score, relative_bills
+    from service.evaluation.cost import EVERY_TURN, EVERYTHING
 
     scores = {name: identifier_score(own) for name, own in bills.items() if name not in (EVERYTHING, EVERY_TURN)}
     if not any(needed for _, needed in scores.values()):

@@ -66,7 +66,7 @@ async def _run(file: Path, trials: Sequence["Trial"], model: str) -> None:
     from service.app import open_services
     from service.conversation.settings import load_settings
     from service.evaluation.harness import open_harness
-    from service.evaluation.recall import put_to_trial, read_conversations
+    from service.evaluation.recall import read_conversations, score_conversation
 
     questions = sum(len(conversation.questions) for conversation in read_conversations(file))
     if not questions:
@@ -75,7 +75,7 @@ async def _run(file: Path, trials: Sequence["Trial"], model: str) -> None:
         with Progress(console=Console(stderr=True)) as progress:
             task = progress.add_task("Building prompts", total=questions * len(trials))
             for conversation in read_conversations(file):
-                await put_to_trial(harness, conversation, trials, lambda: progress.advance(task))
+                await score_conversation(harness, conversation, trials, lambda: progress.advance(task))
 
 
 def _print_table(trials: Sequence["Trial"]) -> None:

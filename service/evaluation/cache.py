@@ -56,13 +56,15 @@ _OPTIONS = Options.model_validate({"cache": {"mode": "semantic", "scope": "tenan
 _EMBEDDED_AT_ONCE = 512
 
 
-class Labelled(BaseModel):
+class LabelledQuestion(BaseModel):
+    """A row of the data file."""
+
     question: str = Field(min_length=1)
     intent: str = Field(min_length=1, coerce_numbers_to_str=True)
     answer: str | None = Field(None, min_length=1)
 
 
-Wording = Callable[[Labelled, Random], str]
+Wording = Callable[[LabelledQuestion, Random], str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +83,7 @@ class Score:
         return self.wrong / self.hits if self.hits else 0
 
 
-class Embedded(Embedder):
+class PrecomputedEmbedder(Embedder):
     """The file's questions, embedded once for all replays."""
 
     def __init__(self, name: str, vectors: dict[str, Vectors]) -> None:
@@ -92,7 +94,9 @@ class Embedded(Embedder):
         return np.stack([self.vectors[text] for text in texts]), Usage()
 
 
-async def embed_all(embedder: Embedder | None, rows: Sequence[Labelled], advance: Callable[[int], None]) -> Embedded:
+async def embed_all(
+    embedder: Embedder | None, rows: Sequence[LabelledQuestion], advance: Callable[[int], None]
+) -> PrecomputedEmbedder:
     if embedder is None:
         raise Misconfigured("The semantic cache needs an embedder. Set LONGTALK_EMBEDDER to openai:NAME or local:NAME.")
     vectors: dict[str, Vectors] = {}
@@ -101,27 +105,27 @@ async def embed_all(embedder: Embedder | None, rows: Sequence[Labelled], advance
         batch = texts[start : start + _EMBEDDED_AT_ONCE]
         vectors.update(zip(batch, (await embedder.embed(batch))[0], strict=True))
         advance(len(batch))
-    return Embedded(embedder.name, vectors)
+    return PrecomputedEmbedder(embedder.name, vectors)
 
 
-def framed(topic: str, random: Random) -> str:
-    """One of 210 wordings, most of whose words say nothing about the topic."""
+def with_boilerplate(topic: str, random: Random) -> str:
+    """An answer about the topic, in one of 210 wordings, most of whose words say nothing about the topic."""
     return f"{random.choice(OPENINGS)} {random.choice(BODIES).format(topic)} {random.choice(CLOSINGS)}".strip()
 
 
-def scripted_answer(row: Labelled, random: Random) -> str:
-    return row.answer or framed(row.intent.replace("_", " ").lower(), random)
+def scripted_answer(row: LabelledQuestion, random: Random) -> str:
+    return row.answer or with_boilerplate(row.intent.replace("_", " ").lower(), random)
 
 
 async def replay(
     harness: Harness,
-    embedder: Embedded,
-    rows: Sequence[Labelled],
+    embedder: PrecomputedEmbedder,
+    rows: Sequence[LabelledQuestion],
     margin: float,
     advance: Callable[[int], None],
     wording: Wording = scripted_answer,
 ) -> Score:
-    """Each question is the first turn of a session, in a tenant that starts with an empty cache."""
+    """Ask each question as the first turn of a session, in a tenant that starts with an empty cache."""
     base = harness.services
     settings = base.settings.model_copy(update={"cache_margin": margin})
     cache = ResponseCache(settings, base.database, base.models, embedder, base.calls)
@@ -151,7 +155,7 @@ async def replay(
     return Score(len(rows), hits, wrong, tally.agreed + tally.disagreed + tally.undecided)
 
 
-def by_threshold_alone(embedder: Embedded, rows: Sequence[Labelled], threshold: float) -> Score:
+def by_threshold_alone(embedder: PrecomputedEmbedder, rows: Sequence[LabelledQuestion], threshold: float) -> Score:
     """For comparison: serve the nearest question's answer whenever it is this similar."""
     index = VectorIndex(len(embedder.vectors[rows[0].question]))
     wrong = 0

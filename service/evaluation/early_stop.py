@@ -32,6 +32,8 @@ class QuestionRow(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Recording:
+    """A question with its whole streamed reply."""
+
     question: QuestionRow
     chunks: list[Chunk]
     cap: int
@@ -39,6 +41,8 @@ class Recording:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What one setting did to one reply."""
+
     kind: str
     was_right: bool
     is_right: bool
@@ -50,6 +54,8 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """One setting's outcomes over all replies."""
+
     outcomes: list[Outcome]
 
     def kept(self, kind: str | None = None) -> float | None:
@@ -89,12 +95,12 @@ async def record(model: Model, question: QuestionRow, cap: int, temperature: flo
 def with_early_stop(recordings: Sequence[Recording], options: EarlyStopOptions) -> Score:
     outcomes = []
     for each in recordings:
-        watch = EarlyStop(options)
-        passed = watch.feed(each.chunks)
-        if watch.stopped:
-            outcomes.append(_outcome(each, passed, watch.tokens, estimate_saving(watch.tokens, each.cap)))
+        rule = EarlyStop(options)
+        passed = rule.feed(each.chunks)
+        if rule.stopped:
+            outcomes.append(_outcome(each, passed, rule.tokens, estimate_saving(rule.tokens, each.cap)))
         else:
-            outcomes.append(_outcome(each, passed + watch.rest(), _tokens(each.chunks)))
+            outcomes.append(_outcome(each, passed + rule.rest(), _tokens(each.chunks)))
     return Score(outcomes)
 
 

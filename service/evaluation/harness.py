@@ -37,8 +37,8 @@ _FILLER = " filler"
 _LENGTH_ASKED = re.compile(r"(\d+) tokens \(about")
 
 
-class Script:
-    """Its summaries are as long as they are asked to be and say nothing, so they cost their room and earn no score."""
+class ScriptedModel:
+    """The provider's stand-in. Its summaries are filler of the length asked for: they take room and earn no score."""
 
     def __init__(self, summary_tokens: int) -> None:
         self.reply: Message = {"role": "assistant", "content": "Okay."}
@@ -60,8 +60,10 @@ class Script:
 
 @dataclass(frozen=True, slots=True)
 class Harness:
+    """The running services, with shortcuts for making sessions and building their prompts."""
+
     services: Services
-    script: Script
+    script: ScriptedModel
     model: str
 
     async def session(self, options: Options, **values: Any) -> Session:
@@ -96,7 +98,7 @@ class Harness:
 @asynccontextmanager
 async def open_harness(settings: Settings, open_services: OpenServices, model: str) -> AsyncIterator[Harness]:
     """`model` decides how tokens are counted and priced. Of the configured providers, only the embedder's is called."""
-    script = Script(settings.summary_max_tokens)
+    script = ScriptedModel(settings.summary_max_tokens)
     application = web.Application(client_max_size=settings.max_body_bytes)
     application.router.add_post("/chat/completions", script.answer)
     runner = web.AppRunner(application, access_log=None)

@@ -30,6 +30,8 @@ class Conversation(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Answered:
+    """The result for one question."""
+
     kind: str
     scored: bool
     prompt_tokens: int
@@ -38,6 +40,8 @@ class Answered:
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """One strategy under one budget, with its results so far."""
+
     strategy: Strategy
     cap: Cap
     budget: int
@@ -61,7 +65,7 @@ def read_conversations(path: Path) -> Iterator[Conversation]:
     return read_rows(path, Conversation)
 
 
-async def put_to_trial(
+async def score_conversation(
     harness: Harness, conversation: Conversation, trials: Sequence[Trial], advance: Callable[[], None]
 ) -> None:
     """Ask each question as the next turn, after the worker has caught up. No question sees another."""

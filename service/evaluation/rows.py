@@ -16,7 +16,7 @@ Row = TypeVar("Row", bound=BaseModel)
 
 
 def read_rows(path: Path, shape: type[Row]) -> Iterator[Row]:
-    """From JSON Lines, gzipped if the name ends in .gz."""
+    """The rows of a JSON Lines file, gzipped if the name ends in .gz."""
     number = 0
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as lines:

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 
 from service.conversation.messages import text_of
-from service.evaluation.cache import framed
+from service.evaluation.cache import with_boilerplate
 from tests.support.model import bag_of_words
 
 SEMANTIC = {"embedder": "openai:text-embedding-3-small", "embedder_wait_seconds": 30}
@@ -33,7 +33,7 @@ def answers():
 
     def respond(body):
         asked = text_of(body["messages"][-1])
-        return framed(next((about for topic, about in TOPICS.items() if topic in asked), "that"), random)
+        return with_boilerplate(next((about for topic, about in TOPICS.items() if topic in asked), "that"), random)
 
     return respond
 

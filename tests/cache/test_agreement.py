@@ -5,7 +5,7 @@ import numpy as np
 from service.cache.agreement import learn
 from service.cache.analysis import analyse, answer_terms, hash_terms
 from service.cache.error_rate import Tally
-from service.evaluation.cache import framed
+from service.evaluation.cache import with_boilerplate
 from service.search.vectors import VectorIndex
 from tests.cache import desk
 
@@ -26,7 +26,9 @@ def agreement_among(answer):
 
 
 def test_answers_agree_by_their_topic_and_not_by_their_boilerplate():
-    within, across = agreement_among(lambda _, topic, r: f"{framed(desk.TOPICS[topic], r)} Ref {r.randrange(10**6)}")
+    within, across = agreement_among(
+        lambda _, topic, r: f"{with_boilerplate(desk.TOPICS[topic], r)} Ref {r.randrange(10**6)}"
+    )
     assert np.mean(within > 0.5) > 0.8
     assert across.max() == 0
 

@@ -6,7 +6,7 @@ from benchmarks.ordinary_turns import conversations, read_cases
 from service.app import open_services
 from service.conversation.settings import Settings
 from service.evaluation.harness import open_harness
-from service.evaluation.recall import Conversation, Trial, put_to_trial
+from service.evaluation.recall import Conversation, Trial, score_conversation
 from tests.recall.chats import filler
 
 TOPICS = ["glaciers", "opera", "chess openings", "comets", "tides", "sonnets", "volcanoes", "beekeeping"]
@@ -27,7 +27,7 @@ async def test_nearly_all_ordinary_turns_get_the_message_that_they_need(tmp_path
     trial = Trial("memory", "max_prompt_tokens", 1500)
     async with open_harness(Settings(data_dir=tmp_path), open_services, "gpt-4o-mini") as harness:
         for row in conversations(read_cases("tuning"), [other_talk()]):
-            await put_to_trial(harness, Conversation.model_validate(row), [trial], lambda: None)
+            await score_conversation(harness, Conversation.model_validate(row), [trial], lambda: None)
     assert len(trial.answered) > 100
     assert trial.score() >= 0.95
     assert min(trial.score(each.kind) for each in trial.answered) >= 0.75

@@ -11,7 +11,8 @@ from service.conversation.errors import LongtalkError
 from service.conversation.options import ContextOptions
 from service.conversation.replies import Usage
 from service.conversation.settings import Settings
-from service.evaluation.cost import Bill, Pricing, Transcript, plan, replay, send_everything
+from service.evaluation.bills import Bill, Pricing
+from service.evaluation.cost import Transcript, plan, replay, send_everything
 from service.evaluation.harness import open_harness
 from service.usage.report import Selection, UsageReport
 from tests.support.model import MODEL, tool_call
@@ -46,7 +47,7 @@ async def test_a_replay_agrees_with_the_baseline_and_the_books(tmp_path):
     assert [bill.chat for bill in untrimmed] == [bill.chat for bill in send_everything(planned, counter)]
     assert max(bill.carried for bill in summarised) <= 300
     assert sum(bill.own_tokens for bill in summarised) == spent["tokens"] > 0
-    assert [each.history >= 200 for each in plan(Transcript(messages=MESSAGES), counter, 200).exchanges[-2:]] == [0, 1]
+    assert [each.history >= 200 for each in plan(Transcript(messages=MESSAGES), counter, 200).turns[-2:]] == [0, 1]
 
 
 def test_prices_and_the_break_even_turn():
