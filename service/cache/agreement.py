@@ -73,8 +73,10 @@ def learn(vectors: Vectors, questions: Sequence[Terms], answers: Sequence[Terms]
     terms = sorted(counts)
     tried, repeated, common = (np.array([each[term] for term in terms]) for each in (chances, repeats, counts))
     by_chance = common / len(said)
-    luck = tried * by_chance + 2 * np.sqrt(tried * by_chance * (1 - by_chance))
-    lift = (repeated - luck + _PRIOR_PAIRS * _PRIOR_LIFT * (1 - by_chance)) / (tried * (1 - by_chance) + _PRIOR_PAIRS)
+    most_by_chance = tried * by_chance + 2 * np.sqrt(tried * by_chance * (1 - by_chance))
+    lift = (repeated - most_by_chance + _PRIOR_PAIRS * _PRIOR_LIFT * (1 - by_chance)) / (
+        tried * (1 - by_chance) + _PRIOR_PAIRS
+    )
     weights = (lift / _FULL_LIFT).clip(0, 1) ** 2
 
     weigh = dict(zip(terms, weights.tolist(), strict=True)).__getitem__

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from service.cache import lexicon
-from service.cache.normal_form import loosely, narrowed
+from service.cache.normal_form import fold_width, loose_form
 from service.search.terms import HAN, stem
 
 TERM = np.dtype("<u4")
@@ -66,7 +66,7 @@ def canonical(word: str) -> str:
 def analyse(text: str) -> Analysis:
     tokens = [
         (word if kind == "literal" or word.isupper() else canonical(word), kind)
-        for word, kind in _classified(_spelt_out(text))
+        for word, kind in _classify(_expanded(text))
     ]
     meaningful = [(word, kind) for word, kind in tokens if kind != "filler"]
     return Analysis(
@@ -76,7 +76,7 @@ def analyse(text: str) -> Analysis:
         names=frozenset(word for word, kind in meaningful if kind == "name"),
         negated=tuple(word for (_, kind), (word, _) in pairwise([*meaningful, ("", "")]) if kind == "negation"),
         mood=next((mood for mood, pattern in _MOODS.items() if pattern.search(text)), None),
-        symbols=_symbols(narrowed(text)),
+        symbols=_symbols(fold_width(text)),
     )
 
 
@@ -86,8 +86,8 @@ def hash_terms(words: Collection[str]) -> Terms:
 
 def answer_terms(answer: str, question: str) -> Terms:
     """An answer's content words, less any quotation of the question, which says nothing of the answer."""
-    opening = loosely(answer[:_ANSWER_CHARACTERS]).replace(loosely(question), " ")
-    words = {word for word, kind in _classified(_spelt_out(opening)) if kind != "filler"}
+    opening = loose_form(answer[:_ANSWER_CHARACTERS]).replace(loose_form(question), " ")
+    words = {word for word, kind in _classify(_expanded(opening)) if kind != "filler"}
     return hash_terms(set(map(canonical, words - lexicon.PLEASANTRIES)))
 
 
@@ -103,34 +103,36 @@ def _symbols(text: str) -> dict[str, str]:
     return {word.lower(): word for word in _SYMBOL.findall(text) if word.lower() not in lexicon.FILLERS}
 
 
-def _spelt_out(text: str) -> str:
+def _expanded(text: str) -> str:
+    """The text without courtesies, and with contractions and set phrases in their plain form."""
     text = _PHRASE.sub(
-        lambda found: lexicon.PHRASES.get(found[0].lower(), found[0]), _COURTESY.sub(" ", narrowed(text))
+        lambda found: lexicon.PHRASES.get(found[0].lower(), found[0]), _COURTESY.sub(" ", fold_width(text))
     )
     text = _CLITIC.sub("", _CONTRACTED_NOT.sub(r"\1 not", text))
     return _YES_OR_NO.sub(r"\1", text)  # 能不能 asks; it does not deny.
 
 
-def _classified(text: str) -> Iterator[tuple[str, str]]:
+def _classify(text: str) -> Iterator[tuple[str, str]]:
+    """Each word with its kind: filler, negation, literal, name or plain."""
     opens_sentence, shouted, previous = True, text.isupper() and text.isascii(), ""
     for token in _TOKEN.finditer(text):
         if token.lastgroup == "han":
-            yield from _chinese(token[0])
+            yield from _classify_chinese(token[0])
         elif token.lastgroup == "word":
-            telling_capital = not shouted and not (opens_sentence and token[0].istitle())
-            yield _spaced(token[0], previous, telling_capital=telling_capital)
+            capital_matters = not shouted and not (opens_sentence and token[0].istitle())
+            yield _classify_word(token[0], previous, capital_matters=capital_matters)
         elif token.lastgroup in ("sign", "factorial"):
             yield token[0], "literal"
         opens_sentence, previous = token.lastgroup == "stop", token[0].lower()
 
 
-def _spaced(written: str, previous: str, *, telling_capital: bool) -> tuple[str, str]:
+def _classify_word(written: str, previous: str, *, capital_matters: bool) -> tuple[str, str]:
     word = written.casefold()
     if word in lexicon.NEGATIONS:
         return word, "negation"
     if word in lexicon.NUMBER_WORDS or word in lexicon.EXACT_WORDS or _CODE.search(word):
         return lexicon.NUMBER_WORDS.get(word, word), "literal"
-    if telling_capital and not written.islower() and written != "I":
+    if capital_matters and not written.islower() and written != "I":
         # As an acronym, a small word is another word: IT, US, WHO.
         return written if written.isupper() and word in _SMALL_WORDS else word, "name"
     if previous in ("a", "an", "the"):  # A noun, whatever else it can be: a will, the mine.
@@ -139,7 +141,7 @@ def _spaced(written: str, previous: str, *, telling_capital: bool) -> tuple[str,
     return word, "filler" if is_wish or word in lexicon.FILLERS else "plain"
 
 
-def _chinese(run: str) -> Iterator[tuple[str, str]]:
+def _classify_chinese(run: str) -> Iterator[tuple[str, str]]:
     import rjieba  # Its dictionary takes 35 MB, which a service without Chinese never pays.
 
     for word, tag in rjieba.tag(run):

@@ -77,8 +77,8 @@ class Auditor:
             return [count_verdict(session.tenant, "undecided")]
         agreement = (await search.indexes.near(key.partition, vector)).agreement
         verdict = await self._judge(session, key, served.reply, fresh, agreement)
-        kept = search.entries.insert_entry(session, key, fresh, search.embedder.name, vector)
-        return [count_verdict(session.tenant, verdict), kept]
+        insert = search.entries.insert_entry(session, key, fresh, search.embedder.name, vector)
+        return [count_verdict(session.tenant, verdict), insert]
 
     async def _ask_again(self, session: Session, key: CacheKey) -> Reply:
         model = await self._models.get(key.model)
@@ -96,10 +96,6 @@ class Auditor:
             same = await verifier.confirms(session, SAME_ANSWER, question=key.text, first=first, second=second)
             return "agreed" if same else "disagreed"
         similarity = agreement.similarity([answer_terms(first, key.text), answer_terms(second, key.text)])[0, 1]
-        return (
-            "agreed"
-            if similarity >= AGREEMENT_BEGINS
-            else "disagreed"
-            if similarity < _DISAGREEMENT_BELOW
-            else "undecided"
-        )
+        if similarity >= AGREEMENT_BEGINS:
+            return "agreed"
+        return "disagreed" if similarity < _DISAGREEMENT_BELOW else "undecided"

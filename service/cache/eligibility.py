@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from service.cache import lexicon
 from service.cache.analysis import analyse, canonical
-from service.cache.normal_form import loosely
+from service.cache.normal_form import loose_form
 from service.conversation.messages import UNSENT_FIELDS, Message, text_of
 from service.conversation.replies import Reply
 from service.search.terms import HAN
@@ -48,7 +48,7 @@ def reply_exclusion(reply: Reply) -> str | None:
 
 def is_self_contained(text: str, *, only_repeated: bool = False) -> bool:
     """Whether a question means the same in any conversation. "Why?" and "How much is it?" do not."""
-    if len(text) > MAX_QUESTION_CHARACTERS or _points_back(folded := loosely(text)):
+    if len(text) > MAX_QUESTION_CHARACTERS or _points_back(folded := loose_form(text)):
         return False
     analysis = analyse(text)
     topic = analysis.content - lexicon.ASKING
@@ -62,7 +62,7 @@ def is_self_contained(text: str, *, only_repeated: bool = False) -> bool:
 
 def bears_on(earlier: Sequence[str], question: str) -> bool:
     """Whether the user has said something about the question's subject, so that a general answer may not do."""
-    said = " ".join(filter(_may_state_a_fact, map(loosely, earlier)))
+    said = " ".join(filter(_may_state_a_fact, map(loose_form, earlier)))
     stems = set(map(canonical, set(_SPACED_WORD.findall(said))))
     return any(word in (stems if word.isascii() else said) for word in analyse(question).content - lexicon.ASKING)
 

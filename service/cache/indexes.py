@@ -98,7 +98,9 @@ class PartitionIndex:
     def remove(self, ids: set[str]) -> None:
         if gone := [self.numbers.pop(entry_id) for entry_id in ids if entry_id in self.numbers]:
             self.vectors.remove(np.array(gone, np.int64))
-            self.changes += len([self._ids.pop(number) for number in gone])
+            for number in gone:
+                del self._ids[number]
+            self.changes += len(gone)
 
     def nearest(self, vector: Vectors) -> dict[str, Vectors]:
         numbers = self.vectors.nearest(vector, NEIGHBOURS)

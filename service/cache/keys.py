@@ -8,7 +8,7 @@ from typing import Any, Literal
 import orjson
 
 from service.cache.eligibility import bears_on, is_self_contained, message_exclusion
-from service.cache.normal_form import loosely, normalise
+from service.cache.normal_form import loose_form, normalise
 from service.conversation.messages import StoredMessage, text_of
 from service.conversation.options import CacheOptions
 from service.conversation.prompt_parts import PartName
@@ -96,7 +96,7 @@ def keys_for(request: CacheRequest) -> TurnKeys | str:
         shared = within("user", session.user) if session.user else within("session", session.id)
     if not request.has_history:
         return TurnKeys(shared, shared)
-    earlier, same = _earlier_input(request, text), loosely(text)
+    earlier, same = _earlier_input(request, text), loose_form(text)
     others = [said for said in earlier if said != same]
     if not is_self_contained(text, only_repeated=bool(earlier) and not others):
         return "depends_on_history"
@@ -130,7 +130,7 @@ def _earlier_input(request: CacheRequest, text: str) -> list[str]:
     """What the prompt holds before this question, but for the system prompt and the model's own words."""
     texts = (text_of(message) for message in request.call.messages if message["role"] != "assistant")
     *earlier, last = (each for each in texts if each != request.system or each == text)
-    return [loosely(said) for said in (*earlier, last.removesuffix(text)) if said.strip()]
+    return [loose_form(said) for said in (*earlier, last.removesuffix(text)) if said.strip()]
 
 
 def _digest(value: object) -> str:

@@ -141,8 +141,8 @@ class ResponseCache:
             return CacheOutcome(reply, report | {"reason": "marked_wrong", "stored": False})
         search = None if request.has_history else self._search_for(request, keys)
         embedder, vector = (search.embedder.name, lookup.vector) if search else (None, None)
-        kept = self.entries.insert_entry(request.session, keys.own, reply, embedder, vector)
-        return CacheOutcome(reply, report | {"stored": True}, [kept], needs_job=bool(search) and vector is None)
+        insert = self.entries.insert_entry(request.session, keys.own, reply, embedder, vector)
+        return CacheOutcome(reply, report | {"stored": True}, [insert], needs_job=bool(search) and vector is None)
 
 
 def _report_of(lookup: Lookup) -> dict[str, Any]:

@@ -26,7 +26,7 @@ _VERIFIER_SECONDS = 10
 """Past this, asking the model itself would have been as quick."""
 _WORTH_VERIFYING = 0.85
 """Least similarity for a miss to be put to the verifier. Below it, too few are confirmed to pay for the call."""
-_OPEN_TO_A_VERIFIER = ("too_little_evidence", "different_word")
+_VERIFIABLE_MISSES = ("too_little_evidence", "different_word")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ class SemanticSearch:
         if (best := decision.neighbour) is None:
             return Lookup(decision.reason, vector=vector)
         reason, entry = decision.reason, to_entry(nearby.rows[best.id])
-        if self.verifier and (decision.hit or (reason in _OPEN_TO_A_VERIFIER and best.similarity >= _WORTH_VERIFYING)):
+        if self.verifier and (decision.hit or (reason in _VERIFIABLE_MISSES and best.similarity >= _WORTH_VERIFYING)):
             reason = await self._verify(self.verifier, session, key, best.question, entry)
             return Lookup(reason, entry if reason == "verified" else None, best.similarity, vector)
         return Lookup(reason, entry if decision.hit else None, best.similarity, vector)

@@ -8,6 +8,8 @@ T = TypeVar("T")
 
 
 class SingleFlight(Generic[T]):
+    """The look-ups that are under way, by key."""
+
     def __init__(self) -> None:
         self._running: dict[str, asyncio.Task[T]] = {}
 

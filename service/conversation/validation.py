@@ -1,4 +1,4 @@
-"""Words pydantic's validation errors for users, wherever input is checked."""
+"""Turns pydantic's validation errors into messages for users."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

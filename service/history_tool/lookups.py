@@ -46,7 +46,7 @@ class _Quote(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class HistoryReader:
-    """Reads for one turn."""
+    """Searches and reads the history on behalf of one turn."""
 
     log: MessageLog
     memory: Memory
@@ -57,7 +57,7 @@ class HistoryReader:
     counter: TokenCounter
 
     async def answer(self, arguments: str, tokens: int) -> Lookup:
-        """In about `tokens` at most. A call that cannot be answered is told why, so that the model can correct it."""
+        """The answer to a call, in about `tokens` at most. A faulty call is told why, so that the model can mend it."""
         try:
             asked = Arguments.model_validate_json(arguments)
         except ValidationError:

@@ -33,7 +33,7 @@ _MAX_QUERY_CHARS = 2000
 
 
 class Arguments(BaseModel):
-    """Models often send null, or a number as a string, and both are taken."""
+    """The arguments of one call. Models often send null, or a number as a string, and both are taken."""
 
     query: Annotated[str, StringConstraints(strip_whitespace=True, max_length=_MAX_QUERY_CHARS)] | None = None
     message: Annotated[int, Field(ge=0, lt=2**31)] | None = None
@@ -45,17 +45,18 @@ def with_history_tool(params: Mapping[str, Any]) -> dict[str, Any]:
     tools = params.get("tools") or []
     if params.get("functions") or not isinstance(tools, list):
         raise InvalidRequest("`context.history_tool` needs tools as a list in `tools`, not `functions`.", param="tools")
-    if any(_name_of(tool) == TOOL_NAME for tool in tools):
+    if any(tool_name(tool) == TOOL_NAME for tool in tools):
         raise InvalidRequest(f"`{TOOL_NAME}` is the name of Longtalk's history tool. Rename yours.", param="tools")
     return {**params, "tools": [*tools, _DEFINITION]}
 
 
 def without_history_tool(params: Mapping[str, Any]) -> dict[str, Any]:
     """For the call after the last lookup. Providers want some tool declared beside earlier calls, so one stays."""
-    others = [tool for tool in params["tools"] if _name_of(tool) != TOOL_NAME]
+    others = [tool for tool in params["tools"] if tool_name(tool) != TOOL_NAME]
     return {**params, "tools": others} if others else {**params, "tool_choice": "none"}
 
 
-def _name_of(tool: Any) -> Any:
+def tool_name(tool: Any) -> Any:
+    """The name in a tool's definition or in a streamed fragment of a call, if it has one."""
     described = (tool.get("function") or tool.get("custom")) if isinstance(tool, dict) else None
     return described.get("name") if isinstance(described, dict) else None

@@ -43,8 +43,8 @@ class Drafts:
         rows = await self.database.execute(_FIND, **self._key(given))
         return Draft(rows[0].text) if rows else None
 
-    async def keep(self, given: object, text: str | None) -> None:
-        """Raises `Stale` if a message was erased since the job began."""
+    async def save(self, given: object, text: str | None) -> None:
+        """Store an answer. Raises `Stale` if a message was erased since the job began."""
         row = self._key(given) | {"tenant": self.session.tenant, "epoch": self.session.epoch, "text": text}
         await self.database.write(hold_epoch(self.session), Write(_insert, row))
         mark_progress()

@@ -17,7 +17,7 @@ FEWEST_FOLDED_WHEN_FULL = 4
 _MESSAGES_PER_SUMMARY = 5
 """Turns that have outgrown their share are folded an exchange sooner, while summaries average no more than this."""
 _FEW_EXCHANGES = 200
-"""Tokens."""
+"""Tokens: a few short exchanges."""
 _SYSTEM_SAMPLE_CHARS = 50_000
 """A longer system prompt is estimated from its start, since it is counted on the event loop."""
 _LONG_LOOP_ROOMS = 2
@@ -76,9 +76,9 @@ def room_of(shares: Shares) -> int:
 
 
 def tokens_to_keep(settings: Settings, session: Session, recent_share: int) -> int:
-    """Folding well below the trigger means fewer calls, and fewer breaks in the provider's prefix cache.
+    """The tokens that a fold leaves verbatim: a quarter of the trigger, or up to half to hold a few short exchanges.
 
-    A quarter of the trigger stays verbatim, or up to half where a quarter would not hold a few short exchanges.
+    Folding well below the trigger means fewer calls, and fewer breaks in the provider's prefix cache.
     """
     trigger = settings.summary_trigger * recent_share
     unsummarised = session.history_tokens - session.summary_covered_tokens

@@ -20,7 +20,7 @@ _LEAST_SHRINKING = 2
 
 
 class Revision:
-    """`counter` is that of the session's model, whose prompts will hold the summary."""
+    """The chapters of the version in progress. `counter` is that of the session's model, whose prompts hold them."""
 
     def __init__(
         self, chapters: Iterable[Chapter], share: int, log: MessageLog, writer: SummaryWriter, counter: TokenCounter

@@ -28,6 +28,8 @@ from service.usage.model_calls import ModelCalls
 
 
 class Summariser:
+    """Decides when a summary job is due, runs it, and stores corrections."""
+
     def __init__(
         self,
         settings: Settings,
@@ -61,9 +63,9 @@ class Summariser:
         room = policy.room_of(shares)
         if not policy.is_due(self._settings, session, shares.recent, room):
             return None
-        return (
-            None if newest and policy.can_wait(session, newest, room) else enqueue(session, "summary", asdict(shares))
-        )
+        if newest and policy.can_wait(session, newest, room):
+            return None
+        return enqueue(session, "summary", asdict(shares))
 
     async def summarise(self, session: Session, shares: Shares | None = None, failures: int = 0) -> None:
         """Write the chapters that are due, and those that an erase has taken, as one new version."""

@@ -40,7 +40,11 @@ _Refused = (UnusableReply, InvalidRequest)
 
 
 class SummaryWriter:
-    """`earlier` is the session's summary so far, and `proven` the models that have been seen to write a rich one."""
+    """Writes and merges chapters for one job.
+
+    `earlier` is the session's summary so far. `proven` holds the models that have been seen to write a rich summary,
+    whose replies are held to that standard.
+    """
 
     def __init__(
         self,
@@ -100,6 +104,7 @@ class SummaryWriter:
             return None
 
     async def _read(self, task: Task, lines: Sequence[Line], left_out: list[tuple[int, int]] | None) -> str:
+        """The summary with these lines added. Refused ranges go into `left_out`; if that is None, a refusal raises."""
         text = material(task, lines)
         room = max(min(self._room_beside(task), int(LONGEST_READ / _FILL)), SHORTEST)
         tokens = await asyncio.to_thread(self._model.counter.text, text)
@@ -118,7 +123,7 @@ class SummaryWriter:
                     await self._check_model(task, refusal)
                 self._refusals += 1
                 if not isinstance(refusal, _RefusedBefore):
-                    await self._drafts.keep(self._given(task, text), None)
+                    await self._drafts.save(self._draft_key(task, text), None)
                 if left_out is None:
                     raise
                 if len(lines) == 1 or self._refusals > _MOST_REFUSALS:
@@ -136,17 +141,17 @@ class SummaryWriter:
         text = material(bare, [Line(0, date.today(), "user", sample)])
         reply = await self._ask(bare, text)
         if isinstance(refusal, _Lossy):
-            self._judge(bare, text, reply)
+            self._check_reply(bare, text, reply)
 
     async def _write(self, task: Task, text: str) -> str:
-        if draft := await self._drafts.find(self._given(task, text)):
+        if draft := await self._drafts.find(self._draft_key(task, text)):
             if draft.text is None:
                 raise _RefusedBefore("The summary model has refused this text before.")
             return draft.text
         reply = await self._ask(task, text)
-        await asyncio.to_thread(self._judge, task, text, reply)
+        await asyncio.to_thread(self._check_reply, task, text, reply)
         reply = self._shortened(reply, task.length)
-        await self._drafts.keep(self._given(task, text), reply)
+        await self._drafts.save(self._draft_key(task, text), reply)
         return reply
 
     async def _ask(self, task: Task, text: str) -> str:
@@ -158,7 +163,7 @@ class SummaryWriter:
         prompt = self._prompt(task, text)
         return answer_of(await self._calls.complete(self._session, "summary", self._model, prompt, params, cap))
 
-    def _judge(self, task: Task, text: str, reply: str) -> None:
+    def _check_reply(self, task: Task, text: str, reply: str) -> None:
         is_suspect = quality.opens_like_refusal(reply)
         standard = quality.RICH if is_suspect or self._model.name in self._proven else len(self._earlier_terms)
         long_from = min(_LONG_REPLY, max(task.length // 2, 2 * SHORTEST))
@@ -176,7 +181,7 @@ class SummaryWriter:
         start = self._model.counter.clip(reply, length)
         return reply if start == reply else reply[: split(reply, size_of(start))[0][1]].strip()
 
-    def _given(self, task: Task, text: str) -> tuple[str, ...]:
+    def _draft_key(self, task: Task, text: str) -> tuple[str, ...]:
         """What decides a reply. The length is not part of it, since the share wavers from turn to turn."""
         return self._model.name, self._settings.summary_prompt, task.previous, task.correction, text
 
