@@ -99,7 +99,9 @@ class Session:
     pins: tuple[Pin, ...] = ()
     parent_id: str | None = None
     fork_seq: int = 0
-    inherited: tuple[Span, ...] = ()
+    """The last seq that it inherits."""
+    base_id: str | None = None
+    """The session that wrote the message at `fork_seq`: its parent, or one that its parent inherits from."""
     last_seq: int = 0
     history_tokens: int = 0
     version: int = 0
@@ -112,6 +114,11 @@ class Session:
     summary_covered_tokens: int = 0
     created_at: datetime = field(default_factory=now)
     updated_at: datetime = field(default_factory=now)
+
+    @property
+    def is_fresh_fork(self) -> bool:
+        """Whether its log is still just its parent's through `fork_seq`, as that was in the same epoch."""
+        return self.fork_seq > 0 and self.version == 0
 
     def check_user(self, user: str | None) -> None:
         """Refuse a request that names another user than the session's."""
@@ -128,12 +135,3 @@ class Session:
         return replace(
             self, version=self.version + 1, last_seq=new[-1].seq, history_tokens=tokens, pins=pins, updated_at=now()
         )
-
-    def spans(self, after: int = 0, through: int | None = None) -> list[Span]:
-        """Where the messages with `after < seq <= through` are stored, oldest first."""
-        through = self.last_seq if through is None else min(through, self.last_seq)
-        return [
-            Span(span.owner, max(span.after, after), min(span.through, through))
-            for span in (*self.inherited, Span(self.id, self.fork_seq, self.last_seq))
-            if max(span.after, after) < min(span.through, through)
-        ]

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.chapters import Chapter
 from service.conversation.messages import Message, StoredMessage, calls_of, text_of
 from service.conversation.sessions import Session, new_id
 from service.search.terms import terms_of, words_of
+from service.storage.lineage import in_log, log_range
 from service.storage.schema import messages
 
 _SENTENCE = re.compile(r".*?(?:[.!?;](?=\s)|[。！？；\n]|$)\s*")
@@ -28,15 +28,11 @@ async def without_quotes(
         return {}
     written = {word for chapter in by_hand for word in _words(chapter.text)}
     quoted = written.intersection(word for message in erased for word in _words_in(message.body))
-    for span in session.spans():
-        after = span.after
-        while quoted:
-            within = (messages.c.session_id == span.owner) & messages.c.seq.between(after + 1, span.through)
-            batch = select(messages.c.seq, messages.c.body).where(within).order_by(messages.c.seq)
-            if not (rows := (await connection.execute(batch.limit(_MESSAGES_A_READ))).all()):
-                break
-            quoted.difference_update(word for row in rows for word in _words_in(row.body))
-            after = rows[-1].seq
+    for after in range(0, session.last_seq, _MESSAGES_A_READ):
+        if not quoted:
+            break
+        rows = await connection.execute(in_log(messages), log_range(session, after, after + _MESSAGES_A_READ))
+        quoted.difference_update(word for row in rows for word in _words_in(row.body))
     quotes = {each for chapter in by_hand for each in _sentences(chapter.text) if quoted & _words(each)}
     return {chapter.id: _without(quotes, chapter) for chapter in by_hand if quotes & _sentences(chapter.text)}
 

@@ -13,15 +13,16 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Self
 
 import orjson
-from sqlalchemy import Column, ColumnElement, Table, bindparam, delete, false, or_, select, update
+from sqlalchemy import Column, bindparam, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.messages import StoredMessage
-from service.conversation.sessions import Session, Span
+from service.conversation.sessions import Session
 from service.erasure.summaries import erase_from_summary
 from service.erasure.tables import copies
 from service.jobs.store import enqueue, restart_after_erase
 from service.storage.database import Database
+from service.storage.lineage import in_log, log_range
 from service.storage.log import to_message
 from service.storage.schema import messages, metadata, replays, sessions, turns
 from service.storage.sessions import SESSION_COLUMNS, lock_family, to_session
@@ -47,6 +48,7 @@ class Family:
     def __init__(self, database: Database, connection: AsyncConnection, root_id: str) -> None:
         self._database, self._connection, self._root_id = database, connection, root_id
         self.members: dict[str, Session] = {}
+        """In the order of their `fork_seq`, so that each comes after its base."""
         self.tombstones: set[str] = set()
         self.changed: set[str] = set()
         """The members that were erased, or lost something."""
@@ -57,13 +59,14 @@ class Family:
         await lock_family(self._connection, self._root_id)
         query = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.root_id == self._root_id)
         rows = (await self._connection.execute(query.order_by(sessions.c.id).with_for_update())).all()
-        self.members = {row.id: to_session(row) for row in rows}
+        self.members = {row.id: to_session(row) for row in sorted(rows, key=lambda row: row.fork_seq)}
         self.tombstones = {row.id for row in rows if row.deleted}
         return self
 
     async def erase_messages(self, doomed: Sequence[StoredMessage]) -> None:
         """From every member that holds them."""
-        run, gone = self._connection.execute, []
+        run = self._connection.execute
+        lost: dict[str, list[StoredMessage]] = defaultdict(list)
         for owner, own in _by_owner(doomed).items():
             if owner not in self.members:
                 continue
@@ -72,19 +75,19 @@ class Family:
             await self._forget_answers(owner, own)
             rows = await run(select(copies).where(copies.c.source_id == owner))
             self.copies += [(row.session_id, row.seq) for row in rows if row.source_seq in seqs]
-            gone += [each for each in own if (await run(_DELETE_MESSAGE, {"owner": owner, "at": each.seq})).rowcount]
-        for member in self.members.values():
-            if held := [message for message in gone if _holds(member, message.owner, message.seq)]:
-                await self._forget(member, held)
+            gone = [each for each in own if (await run(_DELETE_MESSAGE, {"owner": owner, "at": each.seq})).rowcount]
+            for holder, through in self._holders(owner).items():
+                lost[holder] += [message for message in gone if message.seq <= through]
+        for holder, held in lost.items():
+            if held:
+                await self._forget(self.members[holder], held)
 
     async def erase_sessions(self, doomed: Collection[str]) -> None:
         """One whose messages a living fork shares becomes a tombstone, until the last such fork is erased too."""
         dead = self.tombstones | set(doomed)
-        living = [member for member in self.members.values() if member.id not in dead]
+        living = self.members.keys() - dead
         # The root stays while anyone lives, since its row is the family's lock.
-        shared_through = {self._root_id: 0} if living else {}
-        for span in (span for member in living for span in member.inherited):
-            shared_through[span.owner] = max(shared_through.get(span.owner, 0), span.through)
+        shared_through = ({self._root_id: 0} if living else {}) | self._inherited_by(living)
         for member in (member for member in self.members.values() if member.id in dead):
             if member.id not in shared_through:
                 await self._connection.execute(delete(sessions).where(sessions.c.id == member.id))
@@ -95,13 +98,16 @@ class Family:
     async def erase_user(self, user: str) -> int:
         """The user's sessions, and what others' forks took from them. Gives the number of living sessions erased."""
         run, owned = self._connection.execute, {each.id for each in self.members.values() if each.user == user}
-        heirs = [each for each in self.members.values() if each.id not in owned and self._ancestors(each, owned)]
-        inherited = {span for heir in heirs for span in heir.inherited if span.owner in owned}
-        if inherited:
-            rows = await run(select(messages).where(_within(messages, inherited)))
-            await self.erase_messages([to_message(row) for row in rows])
-        for heir in heirs:
-            await self._forget_settings(heir, self._ancestors(heir, owned))
+        others = [each for each in self.members.values() if each.id not in owned]
+        heirs = [(each, ancestors) for each in others if (ancestors := self._ancestors(each, owned))]
+        inherited: list[StoredMessage] = []
+        for owner, through in self._inherited_by({heir.id for heir, _ in heirs}).items():
+            if owner in owned:
+                rows = await run(select(messages).where(messages.c.session_id == owner, messages.c.seq <= through))
+                inherited += map(to_message, rows)
+        await self.erase_messages(inherited)
+        for heir, ancestors in heirs:
+            await self._forget_settings(heir, ancestors)
         for owner in owned:
             rows = await run(select(copies).where(copies.c.source_id == owner))
             self.copies += [(row.session_id, row.seq) for row in rows]
@@ -109,11 +115,30 @@ class Family:
         await run(update(sessions).where(sessions.c.root_id == self._root_id, sessions.c.user == user), {"user": None})
         return len(owned - self.tombstones)
 
+    def _holders(self, owner: str) -> dict[str, int]:
+        """The members that hold any of the owner's messages, each with the last seq of those."""
+        holders = {owner: self.members[owner].last_seq}
+        for member in self.members.values():
+            if member.base_id in holders:
+                holders[member.id] = min(holders[member.base_id], member.fork_seq)
+        return holders
+
+    def _inherited_by(self, heirs: Collection[str]) -> dict[str, int]:
+        """The members whose messages these inherit, each with the last seq that any of them does."""
+        inherited: dict[str, int] = {}
+        for member in reversed(self.members.values()):
+            if member.base_id and (member.id in heirs or member.id in inherited):
+                inherited[member.base_id] = max(inherited.get(member.base_id, 0), member.fork_seq)
+        return inherited
+
     def _ancestors(self, member: Session, among: Collection[str]) -> list[Session]:
-        ids = {member.parent_id, *(span.owner for span in member.inherited)}
-        while member.parent_id in self.members:
-            member = self.members[member.parent_id]
-            ids.add(member.id)
+        """A parent that shares no message may be gone, so bases are followed as well."""
+        ids = set()
+        for link in ("parent_id", "base_id"):
+            each = member
+            while getattr(each, link) in self.members:
+                each = self.members[getattr(each, link)]
+                ids.add(each.id)
         return [self.members[each] for each in among if each in ids]
 
     async def _forget(self, member: Session, held: Sequence[StoredMessage]) -> None:
@@ -144,11 +169,11 @@ class Family:
         run = self._connection.execute
         for column in _carried_columns():
             table = column.table
-            within = _within(table, [Span(owner.id, min(seqs) - 1, max(seqs))])
+            within = (table.c.session_id == owner.id) & table.c.seq.between(min(seqs), max(seqs))
             for seq, text in (await run(select(table.c.seq, column).where(within, column.is_not(None)))).all():
-                earlier = select(table.c.seq).where(_within(table, owner.spans(through=seq - 1)), column == text)
-                if seq in seqs and not (await run(earlier.limit(1))).first():
-                    holders = [each.id for each in self.members.values() if _holds(each, owner.id, seq)]
+                earlier = in_log(table).where(column == text).limit(1)
+                if seq in seqs and not (await run(earlier, log_range(owner, through=seq - 1))).first():
+                    holders = [each for each, through in self._holders(owner.id).items() if seq <= through]
                     await run(update(table).where(table.c.session_id.in_(holders), column == text), {column.name: None})
                     repeated = sessions.c.id.in_(holders) & (sessions.c.system == text)
                     await run(update(sessions).where(repeated), {"system": None})
@@ -186,21 +211,11 @@ class Family:
         self.changed.add(member.id)
 
 
-def _holds(session: Session, owner: str, seq: int) -> bool:
-    return any(span.owner == owner for span in session.spans(seq - 1, seq))
-
-
 def _by_owner(found: Sequence[StoredMessage]) -> dict[str, list[StoredMessage]]:
     grouped = defaultdict(list)
     for message in found:
         grouped[message.owner].append(message)
     return grouped
-
-
-def _within(table: Table, spans: Collection[Span]) -> ColumnElement[bool]:
-    widest = {span.owner: span for span in sorted(spans, key=lambda span: span.through)}.values()
-    each = ((table.c.session_id == span.owner) & table.c.seq.between(span.after + 1, span.through) for span in widest)
-    return or_(false(), *each)
 
 
 def _carried_columns() -> Iterator[Column[Any]]:

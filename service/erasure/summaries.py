@@ -17,7 +17,7 @@ from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Summary
 from service.erasure.corrections import without_model_text, without_quotes
 from service.storage.database import Database
-from service.storage.log import MessageLog
+from service.storage.log import tokens_between
 from service.storage.schema import summaries, summary_chapters
 from service.storage.summaries import insert_summary, summary_columns, to_chapter
 
@@ -63,7 +63,7 @@ async def erase_from_summary(
     current, through = versions[-1], kept[-1].through_seq
     covered = current.covered_tokens - _tokens_through(through, erased)
     if through < current.through_seq:
-        covered = await MessageLog(database).tokens_in(connection, session.spans(through=through))
+        covered = await tokens_between(connection, session, through=through)
     summary = Summary.of(kept, version=current.version + 1, covered_tokens=max(covered, 0))
     new = [each for each in kept if each.id not in chapters]
     await database.write_in(connection, *insert_summary(session, summary, "erasure", new))

@@ -22,7 +22,7 @@ LONGEST_OPENING = 32
 DISTINCTIVE_CHARACTERS = 400
 """A client that sends back this much of what the model wrote in one session alone has been in that session."""
 LARGEST_FAMILY = 200
-"""Forks. An erase reads a whole family and a fork reads through its ancestors, so past this a history is copied."""
+"""Forks. An erase locks and reads a whole family, so past this a history is copied."""
 MOST_MATCHES = 16
 """Rows read for one digest. A dialogue that has this many is a common one."""
 REMEMBERED_ENDS = 20_000

@@ -18,6 +18,7 @@ from service.histories.digests import visible_text
 from service.histories.recognition import Recognised
 from service.histories.tables import checkpoints
 from service.storage.database import AnyRow, Database
+from service.storage.lineage import spans_of
 from service.storage.schema import sessions
 from service.storage.sessions import LIVE
 
@@ -67,12 +68,12 @@ async def left_behind(database: Database, session: Session) -> Sequence[AnyRow]:
     """The id and root of each session that is a side branch of `session`, or a retry of one of its requests."""
     in_family = select(sessions.c.id, sessions.c.root_id).where(sessions.c.root_id == session.root_id)
     branches = await database.execute(in_family.where(LIVE, IS_SIDE_BRANCH))
-    lineage = [span.owner for span in session.spans()]
     own, twin = checkpoints.alias("own"), checkpoints.alias("twin")
     if session.id in {row.id for row in branches}:
         return []
     if session.last_seq <= EXCHANGE:  # It never went on, so nothing says which of its twins is the retry.
         return branches
+    lineage = [span.owner for span in await spans_of(database, session)]
     same_request = [own.c[name] == twin.c[name] for name in ("tenant", "step", "before", "system")]
     twins = await database.execute(
         select(sessions.c.id, sessions.c.root_id, own.c.before)

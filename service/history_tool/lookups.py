@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
@@ -42,6 +42,7 @@ class _Quote(NamedTuple):
     message: StoredMessage
     start: int
     end: int
+    foreign: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +81,8 @@ class HistoryReader:
         if session.last_seq:
             indexed.append(await self.memory.search_session(session, query, _MAX_HITS))
         if self.across_sessions and session.user:
-            indexed.append(await self.memory.search_user(session.tenant, session.user, query, _MAX_HITS))
+            found = await self.memory.search_user(session.tenant, session.user, query, _MAX_HITS)
+            indexed.append([replace(each, foreign=not await self.log.holds(session, each.message)) for each in found])
         sources = [[_around(each) for each in passages] for passages in indexed]
         sources.append(await _scan(self.unstored, query))
         ranked = [source[rank] for rank in range(_MAX_HITS) for source in sources if rank < len(source)]
@@ -101,24 +103,20 @@ class HistoryReader:
         ]
         cap = max(fair_cap([self.counter.text(each) for each in starts], tokens - _FRAME_TOKENS * len(quotes)), 1)
         framed, references = [], []
-        for (message, start, _), text, words in zip(quotes, texts, starts, strict=True):
+        for (message, start, _, foreign), text, words in zip(quotes, texts, starts, strict=True):
             words = self.counter.clip(words, cap)
-            end, is_own = start + len(words), self._is_own(message)
-            place = {"number": str(message.seq)} if is_own else {"conversation": "another"}
+            end = start + len(words)
+            place = {"conversation": "another"} if foreign else {"number": str(message.seq)}
             place |= {"role": message.role, "date": message.created_at.date().isoformat()}
             framed.append(frame("message", words, **place, characters=f"{start}-{end} of {len(text)}"))
             reference = {"id": message.id, "seq": message.seq, "start": start, "end": end}
-            references.append(reference if is_own else reference | {"foreign": True})
+            references.append(reference | {"foreign": True} if foreign else reference)
         return Lookup(action, "\n".join(framed), references)
-
-    def _is_own(self, message: StoredMessage) -> bool:
-        spans = self.session.spans(message.seq - 1, message.seq)
-        return message.owner == (spans[0].owner if spans else self.session.id)
 
 
 def _around(passage: Passage) -> _Quote:
     """A short passage with the text that follows it, where an answer to what it names often stands."""
-    return _Quote(passage.message, passage.start, max(passage.end, passage.start + _HIT_CHARS))
+    return _Quote(passage.message, passage.start, max(passage.end, passage.start + _HIT_CHARS), passage.foreign)
 
 
 async def _scan(messages: Sequence[StoredMessage], query: str) -> list[_Quote]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import func, select
+from sqlalchemy import func
 
 from service.concurrency.offload import offload_if_large
 from service.context.replay import foreign_places, quoted_seqs, ranges_read, replay
@@ -15,6 +15,7 @@ from service.conversation.sessions import Session, Summary
 from service.profiles.profiles import render
 from service.services import Services
 from service.storage.database import AnyRow
+from service.storage.lineage import in_log, log_range
 from service.storage.schema import turns
 from service.turns.records import system_mark
 
@@ -57,17 +58,11 @@ class Inspector:
         (last,) = await log.read_turns(self.session, limit=1, newest_first=True) or first
         start = first[0].seq
         stride = (last.seq - start) // (most - 1) + 1
-        chosen: dict[int, AnyRow] = {}
-        total = 1
-        for span in self.session.spans(after=start):
-            own = turns.c.session_id == span.owner
-            within = turns.c.seq.between(span.after + 1, span.through)
-            stretches = select(func.max(turns.c.seq), func.count()).where(own, within)
-            ends = await read(stretches.group_by((turns.c.seq - start - 1) // stride))
-            total += sum(count for _, count in ends)
-            rows = await read(select(turns).where(own, turns.c.seq.in_([seq for seq, _ in ends])))
-            chosen |= {(row.seq - start - 1) // stride: row for row in rows}
-        return [first[0], *(chosen[stretch] for stretch in sorted(chosen))], total
+        later, wanted = in_log(turns), log_range(self.session, after=start)
+        stretches = later.with_only_columns(func.max(turns.c.seq), func.count())
+        ends = await read(stretches.group_by((turns.c.seq - start - 1) // stride), **wanted)
+        chosen = await read(later.where(turns.c.seq.in_([seq for seq, _ in ends])).order_by(turns.c.seq), **wanted)
+        return [first[0], *chosen], 1 + sum(count for _, count in ends)
 
     async def prompt(self, turn: AnyRow) -> PastPrompt:
         """Made from what is stored now, so erased text cannot come back through it."""

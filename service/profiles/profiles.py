@@ -17,6 +17,7 @@ from service.profiles.progress import ProgressStore, note_activity
 from service.profiles.store import MOST_READ, ProfileStore
 from service.recall.recollector import Recollection
 from service.storage.database import Database
+from service.storage.log import MessageLog
 from service.storage.writes import Write
 from service.tokens.counter import TokenCounter
 
@@ -50,7 +51,8 @@ def render(entries: Sequence[Entry]) -> Message:
 
 
 class Profiles:
-    def __init__(self, settings: Settings, database: Database) -> None:
+    def __init__(self, settings: Settings, database: Database, log: MessageLog) -> None:
+        self._log = log
         self.store = ProfileStore(database)
         self.progress = ProgressStore(database)
         self._quiet_seconds = settings.profile_quiet_seconds
@@ -79,7 +81,7 @@ class Profiles:
         newer: dict[tuple[str, int], list[Passage]] = {}
         for old_place, entry_id, text, message in found:
             if not (shown.part and entry_id in shown.part.ids) and (start := text_of(message.body).find(text)) >= 0:
-                is_own = any(span.owner == message.owner for span in session.spans(message.seq - 1, message.seq))
+                is_own = await self._log.holds(session, message)
                 passage = Passage(message, start, start + len(text), counter.text(text), 1.0, not is_own)
                 newer.setdefault(old_place, []).append(passage)
 

@@ -3,9 +3,10 @@
 import asyncio
 import time
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
@@ -29,7 +30,7 @@ _INLINE_BYTES = 2**18
 """More vectors than this are loaded in a thread."""
 _CORPUS_BYTES, _SOURCE_BYTES = 2500, 900
 """What the objects take beside their arrays."""
-_SEQ = attrgetter("seq")
+_SEQ, _AFTER = attrgetter("seq"), attrgetter("after")
 
 
 @dataclass(slots=True)
@@ -38,12 +39,21 @@ class Source:
 
     owner: str
     number: int
+    base: str | None
+    """The owner of the messages that come before its own, if it is a fork."""
+    after: int
     through: int
     indexed_through: int
-    embedded_through: int
-    embedded: int = 0
     passages: "array[int]" = field(default_factory=lambda: array("i"))
     """Their numbers in the index. The session's nth vector belongs to the nth of these."""
+
+
+@dataclass(slots=True)
+class _Embedded:
+    """How many of a source's passages have their vectors loaded, and through which seq."""
+
+    through: int
+    count: int = 0
 
 
 @dataclass(slots=True)
@@ -90,7 +100,11 @@ class Corpus:
         """Of each session that it has admitted."""
         self.newest: Session | None = None
         """The last of those. A search of a user's sessions is recorded as its usage."""
+        self._admitted: deque[Session] = deque()
+        """Those whose messages are not yet among its sources."""
         self._behind: dict[str, Source] = {}
+        self._embedded: dict[str, _Embedded] = {}
+        self._unembedded: dict[str, Source] = {}
 
     @property
     def nbytes(self) -> int:
@@ -100,17 +114,47 @@ class Corpus:
     @property
     def is_complete(self) -> bool:
         """Whether all that it has admitted is indexed."""
-        return not self._behind
+        return not (self._admitted or self._behind)
 
     def is_within(self, sessions: Sequence[Session]) -> bool:
         """Whether all that it holds is still theirs, with nothing erased since."""
         return self.epochs.items() <= {session.id: session.epoch for session in sessions}.items()
 
     def has_indexed(self, session: Session, through_seq: int) -> bool:
-        return self.epochs.get(session.id) == session.epoch and all(
-            (source := self.sources.get(span.owner)) and source.indexed_through >= span.through
-            for span in session.spans(through=through_seq)
-        )
+        """For the session's own corpus, which is indexed in the order of its log."""
+        if self.epochs.get(session.id) != session.epoch or session.id not in self.sources:
+            return False
+        reached = next(iter(self._behind.values()), self.sources[session.id]).indexed_through
+        return reached >= min(through_seq, session.last_seq)
+
+    def reach(self, session: Session) -> dict[str, int]:
+        """The owners of the session's messages, each with the last seq of those."""
+        reach, base, through = {session.id: session.last_seq}, session.base_id, session.fork_seq
+        while base and (source := self.sources.get(base)):
+            reach[base], base, through = through, source.base, source.after
+        return reach
+
+    def spans(self, session: Session, after: int, through: int) -> list[Span]:
+        """Where the session's messages with `after < seq <= through` are stored, oldest first."""
+        held = ((self.sources.get(owner), last) for owner, last in reversed(self.reach(session).items()))
+        spans = (Span(each.owner, max(each.after, after), min(last, through)) for each, last in held if each)
+        return [span for span in spans if span.after < span.through]
+
+    def for_fork(self, fork: Session) -> "Corpus | None":
+        """The start of a fresh fork's corpus, cut from this one of its parent's. Vectors are loaded anew."""
+        shared = self.numbered[: bisect_left(self.numbered, fork.fork_seq, key=_AFTER)]
+        if not (shared and self.is_complete and self.epochs == {fork.parent_id: fork.epoch}):
+            return None
+        corpus = Corpus((fork.id,))
+        corpus.index = self.index.cut(self.index.count_through(fork.fork_seq))
+        # Only the last source can still grow, so the two corpora share the others.
+        last = shared.pop()
+        through = min(last.through, fork.fork_seq)
+        passages = last.passages[: bisect_left(last.passages, corpus.index.size)]
+        corpus.numbered = [*shared, replace(last, through=through, indexed_through=through, passages=passages)]
+        corpus.sources = dict(zip(self.sources, corpus.numbered, strict=False))
+        corpus._unembedded = corpus.sources.copy()
+        return corpus
 
     def head(self, session: Session, through_seq: int) -> Index:
         """The index without the session's messages after this seq, where nothing was added after those."""
@@ -122,18 +166,12 @@ class Corpus:
         return index.head(index.size - later) if later and own[-later] == index.size - later else index
 
     def admit(self, session: Session) -> bool:
-        """Take in a session's spans. False if something was erased from them, and so the corpus is of no more use."""
+        """Take in a session's log. False if something was erased from it, and so the corpus is of no more use."""
         if self.epochs.get(session.id, session.epoch) != session.epoch:
             return False
-        for span in session.spans():
-            if (source := self.sources.get(span.owner)) is None:
-                source = Source(span.owner, len(self.numbered), span.after, span.after, span.after)
-                self.sources[span.owner] = source
-                self.numbered.append(source)
+        if session.last_seq:
             self.epochs[session.id], self.newest = session.epoch, session
-            if span.through > source.through:
-                source.through = span.through
-                self._behind[span.owner] = source
+            self._admitted.append(session)
         return True
 
     async def catch_up(self, store: Store, recent: Sequence[StoredMessage], seconds: float) -> list[StoredMessage]:
@@ -142,6 +180,9 @@ class Corpus:
         Gives the messages that were taken from `recent`.
         """
         deadline = time.monotonic() + seconds
+        while self._admitted:
+            await self._add_sources(store, self._admitted[0])
+            self._admitted.popleft()
         pending = {owner: _Pending(source, source.indexed_through) for owner, source in self._behind.items()}
         missing = [each.missing for each in pending.values()]
         if any(span.through - span.after > _FEW_MESSAGES or not _part_of(recent, span) for span in missing):
@@ -165,15 +206,38 @@ class Corpus:
 
     async def catch_up_vectors(self, store: Store, kind: str) -> None:
         lacking = [
-            Span(source.owner, source.embedded_through, source.through)
-            for source in self.numbered
-            if source.embedded < len(source.passages)
+            Span(owner, self._embedded.setdefault(owner, _Embedded(source.after)).through, source.through)
+            for owner, source in self._unembedded.items()
+            if source.passages
         ]
         stored = await store.segments(kind, lacking)
         if sum([len(segment.data) for segment in stored]) > _INLINE_BYTES or (stored and self.vectors is None):
             await finish_in_thread(lambda: self._add_vectors(stored))
         else:
             self._add_vectors(stored)
+
+    async def _add_sources(self, store: Store, session: Session) -> None:
+        """A source comes after all that it inherits from, so a fork of a known one needs no query."""
+        if session.base_id in self.sources:
+            self._extend(self.sources[session.base_id], session.fork_seq)
+        elif session.base_id:
+            base = None
+            for span in await store.inherited_spans(session):
+                self._add_source(span, base)
+                base = span.owner
+        self._add_source(Span(session.id, session.fork_seq, session.last_seq), session.base_id)
+
+    def _add_source(self, span: Span, base: str | None) -> None:
+        if (source := self.sources.get(span.owner)) is None:
+            source = Source(span.owner, len(self.numbered), base, span.after, span.after, span.after)
+            self.sources[span.owner] = source
+            self.numbered.append(source)
+        self._extend(source, span.through)
+
+    def _extend(self, source: Source, through: int) -> None:
+        if through > source.through:
+            source.through = through
+            self._behind[source.owner] = source
 
     async def _index(self, pending: Iterable[_Pending]) -> None:
         """Nothing goes in after a gap, so that a fork's passages stand in the order of its log."""
@@ -189,23 +253,27 @@ class Corpus:
             source, count = each.source, sum([len(batch.table) for batch in each.batches])
             source.passages.frombytes(np.arange(first, first + count, dtype=np.intc).tobytes())
             first += count
+            if count:
+                self._unembedded[source.owner] = source
             source.indexed_through = each.reached
             if each.reached == source.through:
                 del self._behind[source.owner]
 
     def _add_vectors(self, stored: list[Segment]) -> None:
         for segment in stored:
-            source = self.sources[segment.session_id]
-            skipped = source.embedded - segment.passages_before
+            source, embedded = self.sources[segment.session_id], self._embedded[segment.session_id]
+            skipped = embedded.count - segment.passages_before
             end = segment.passages_before + segment.passages
-            if skipped >= 0 and (passages := source.passages[source.embedded : end]):
+            if skipped >= 0 and (passages := source.passages[embedded.count : end]):
                 vectors = unpack(segment.data, segment.passages)
                 self.vectors = self.vectors or PassageVectors(vectors.shape[1])
                 if vectors.shape[1] == self.vectors.width:
                     self.vectors.add(np.array(passages, np.int64), vectors[skipped : skipped + len(passages)])
-                source.embedded += len(passages)
-            if source.embedded >= end:
-                source.embedded_through = segment.through_seq
+                embedded.count += len(passages)
+            if embedded.count >= end:
+                embedded.through = segment.through_seq
+            if embedded.count == len(source.passages):
+                self._unembedded.pop(source.owner, None)
 
 
 def _part_of(recent: Sequence[StoredMessage], span: Span) -> Sequence[StoredMessage]:

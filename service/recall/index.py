@@ -60,6 +60,16 @@ class Index:
         speakers = {speaker: first for speaker, first in self.speakers.items() if first < size}
         return Index(tuple([each for each in self.segments if each.first < size]), size, speakers)
 
+    def cut(self, size: int) -> "Index":
+        """The first passages, as an index that can grow."""
+        head = self.head(size)
+        if size in (0, self.size):
+            return head
+        *whole, last = head.segments
+        keys = last.keys[last.keys & _LOW_BITS < size << COUNT_BITS]
+        cut = _Segment(last.first, last.columns[:, : size - last.first].copy(), keys)
+        return Index((*whole, cut), size, head.speakers)
+
     def extended(self, batch: Batch) -> "Index":
         if not (added := len(batch.table)):
             return self

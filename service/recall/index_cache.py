@@ -50,7 +50,7 @@ class IndexCache:
         key = (session.id,)
         if not session.last_seq:
             return Corpus(key)
-        corpus = self._corpus(key) or self._renew(key)
+        corpus = self._corpus(key) or self._from_parent(session) or self._renew(key)
         async with corpus.lock:
             if corpus.admit(session):
                 await self._catch_up(corpus, recent, seconds)
@@ -136,8 +136,7 @@ class IndexCache:
         """If all of a session's texts fit, its later turns should need no query."""
         texts = self._texts(corpus)
         if texts.read_through < session.last_seq and estimated_bytes(session) <= texts.most_bytes:
-            spans = session.spans(texts.read_through, texts.read_through + _READ_AHEAD)
-            spans = [span for span in spans if span.owner in corpus.sources]
+            spans = corpus.spans(session, texts.read_through, texts.read_through + _READ_AHEAD)
             read = [each async for pieces in self._store.messages_in(spans) for _, part in pieces for each in part]
             self._keep(corpus, read)
             self._texts(corpus).read_through = min(texts.read_through + _READ_AHEAD, session.last_seq)
@@ -156,6 +155,17 @@ class IndexCache:
     def _texts(self, corpus: Corpus) -> Texts:
         found = self._held.get(corpus.generation)
         return found if isinstance(found, Texts) else Texts(self._room // 4)
+
+    def _from_parent(self, fork: Session) -> Corpus | None:
+        """A fork also takes its parent's texts away, since most parents are not continued."""
+        parent = self._corpus((fork.parent_id or "",)) if fork.is_fresh_fork else None
+        if not (parent and (corpus := parent.for_fork(fork))):
+            return None
+        if isinstance(texts := self._held.pop(parent.generation, None), Texts):
+            texts.cut(corpus.numbered[-1].through)
+            self._held[corpus.generation] = texts
+        self.resize(corpus)
+        return corpus
 
     def _renew(self, key: Key) -> Corpus:
         if old := self._corpus(key):

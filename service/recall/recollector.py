@@ -49,7 +49,7 @@ class Recollector:
     ) -> None:
         self._cache, self._searcher, self._corpus, self._turn, self._counter = cache, searcher, corpus, turn, counter
         self._session = turn.session
-        self._reach = {span.owner: span.through for span in turn.session.spans()}
+        self._reach = corpus.reach(turn.session)
         self._unstored = {(_UNSTORED, message.seq): message for message in turn.unstored()}
 
     async def recollect(self) -> Recollection:

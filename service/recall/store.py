@@ -13,6 +13,7 @@ from service.recall.passages import FORMAT
 from service.recall.tables import segments
 from service.storage.activity import Activity, newest_activity
 from service.storage.database import Database
+from service.storage.lineage import spans_of
 from service.storage.log import to_message
 from service.storage.schema import messages, sessions
 from service.storage.sessions import LIVE, SESSION_COLUMNS, to_session
@@ -95,6 +96,9 @@ class Store:
         row = insert_row(segments, tenant=session.tenant, epoch=session.epoch, kind=kind, **asdict(segment))
         await self._database.write(*writes, row)
         mark_progress()
+
+    async def inherited_spans(self, session: Session) -> list[Span]:
+        return await spans_of(self._database, session, through=session.fork_seq)
 
     async def messages_in(self, spans: Sequence[Span]) -> AsyncIterator[list[tuple[Span, list[StoredMessage]]]]:
         """The spans in bounded pieces, a query's worth at a time."""

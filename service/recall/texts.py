@@ -37,6 +37,12 @@ class Texts:
             while self.nbytes > self.most_bytes:
                 self.nbytes -= _size(self.messages.popitem(last=False)[1])
 
+    def cut(self, seq: int) -> None:
+        """Drop the messages after this seq."""
+        for place in [place for place in self.messages if place[1] > seq]:
+            self.nbytes -= _size(self.messages.pop(place))
+        self.read_through = min(self.read_through, seq)
+
 
 def estimated_bytes(session: Session) -> int:
     return _MESSAGE_BYTES * session.last_seq + _BYTES_A_TOKEN * session.history_tokens

@@ -2,38 +2,51 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Select, Table, Text, bindparam, func, select, type_coerce, update
+from sqlalchemy import ColumnElement, Select, Table, Text, bindparam, func, select, type_coerce, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import NotFound
 from service.conversation.messages import StoredMessage, locate
-from service.conversation.sessions import Session, Span
+from service.conversation.sessions import Session
 from service.storage.database import AnyRow, Database
+from service.storage.lineage import in_log, log_range, spans_of
 from service.storage.paging import Paging
 from service.storage.schema import messages, turns
 from service.storage.writes import Write, insert_rows
 
-_AT = select(messages).where(
-    messages.c.session_id == bindparam("owner"), messages.c.seq.in_(bindparam("seqs", expanding=True))
-)
+_WIDENING = 4
+"""A read of a fork that finds too few rows in a range of seqs tries so many times that range next."""
 
 
-@cache
-def _in_span(table: Table, newest_first: bool) -> Select[Any]:
-    seq = table.c.seq
-    return (
-        select(table)
-        .where(table.c.session_id == bindparam("owner"), seq > bindparam("after"), seq <= bindparam("through"))
-        .order_by(seq.desc() if newest_first else seq)
-        .limit(bindparam("limit"))
-    )
+class _Query(NamedTuple):
+    """A read of a range of a log, in two forms: most ranges lie in the session's own rows, which is cheaper."""
+
+    own: Select[Any]
+    inherited: Select[Any]
+    newest_first: bool
+
+    @classmethod
+    def of(cls, table: Table, *conditions: ColumnElement[bool], newest_first: bool = False) -> "_Query":
+        seq = table.c.seq
+        own = (table.c.session_id == bindparam("owner"), seq > bindparam("after"), seq <= bindparam("through"))
+        forms = [
+            each.where(*conditions).order_by(seq.desc() if newest_first else seq).limit(bindparam("limit"))
+            for each in (select(table).where(*own), in_log(table))
+        ]
+        return cls(forms[0], forms[1], newest_first)
+
+    def form(self, session: Session, after: int) -> Select[Any]:
+        return self.own if after >= session.fork_seq else self.inherited
 
 
-_MAY_BE_USERS = _in_span(messages, newest_first=True).where(type_coerce(messages.c.body, Text).like('%"role":"user"%'))
+_MESSAGES = {newest_first: _Query.of(messages, newest_first=newest_first) for newest_first in (False, True)}
+_TURNS = {newest_first: _Query.of(turns, newest_first=newest_first) for newest_first in (False, True)}
+_AT = _Query.of(messages, messages.c.seq.in_(bindparam("seqs", expanding=True)))
+_MAY_BE_USERS = _Query.of(messages, type_coerce(messages.c.body, Text).like('%"role":"user"%'), newest_first=True)
 """Quotes within a JSON string are escaped, so only a key matches, though it may be a nested one."""
+_TOKENS = in_log(messages).with_only_columns(func.sum(messages.c.tokens))
 
 
 def to_message(row: AnyRow) -> StoredMessage:
@@ -62,6 +75,12 @@ def insert_messages(tenant: str, new: Sequence[StoredMessage]) -> list[Write]:
     return insert_rows(messages, rows)
 
 
+async def tokens_between(
+    connection: AsyncConnection, session: Session, after: int = 0, through: int | None = None
+) -> int:
+    return await connection.scalar(_TOKENS, log_range(session, after, through)) or 0
+
+
 class MessageLog:
     """Reads a session's messages and turns. Ranges are `after < seq <= through`."""
 
@@ -71,13 +90,13 @@ class MessageLog:
     async def read(
         self, session: Session, *, after: int = 0, through: int | None = None, limit: int, newest_first: bool = False
     ) -> list[StoredMessage]:
-        rows = await self._rows(_in_span(messages, newest_first), session.spans(after, through), limit, newest_first)
+        rows = await self._rows(_MESSAGES[newest_first], session, after, through, limit)
         return [to_message(row) for row in rows]
 
     async def read_turns(
         self, session: Session, *, after: int = 0, through: int | None = None, limit: int, newest_first: bool = False
     ) -> list[AnyRow]:
-        return await self._rows(_in_span(turns, newest_first), session.spans(after, through), limit, newest_first)
+        return await self._rows(_TURNS[newest_first], session, after, through, limit)
 
     async def page(self, session: Session, paging: Paging, cursor: int | None) -> list[StoredMessage]:
         if paging.order == "asc":
@@ -95,15 +114,21 @@ class MessageLog:
 
     async def at(self, session: Session, seqs: Collection[int]) -> list[StoredMessage]:
         """Those of `seqs` that have not been erased, oldest first."""
-        found: list[StoredMessage] = []
-        for span in session.spans():
-            if within := [seq for seq in seqs if span.after < seq <= span.through]:
-                found += map(to_message, await self._database.execute(_AT, owner=span.owner, seqs=within))
-        return sorted(found, key=lambda message: message.seq)
+        if not (within := [seq for seq in seqs if 0 < seq <= session.last_seq]):
+            return []
+        after = min(within) - 1
+        wanted = log_range(session, after, max(within))
+        rows = await self._database.execute(_AT.form(session, after), seqs=within, limit=len(within), **wanted)
+        return [to_message(row) for row in rows]
+
+    async def holds(self, session: Session, message: StoredMessage) -> bool:
+        """Whether the message is in the session's log, as its own or inherited."""
+        spans = await spans_of(self._database, session, message.seq - 1, message.seq)
+        return any(span.owner == message.owner for span in spans)
 
     async def last_user_message(self, session: Session, *, through: int) -> StoredMessage | None:
         """The database looks for it, so that the steps of a long tool loop need not be read."""
-        while rows := await self._rows(_MAY_BE_USERS, session.spans(0, through), 1, newest_first=True):
+        while rows := await self._rows(_MAY_BE_USERS, session, 0, through, 1):
             if (message := to_message(rows[0])).role == "user":
                 return message
             through = message.seq - 1
@@ -125,19 +150,16 @@ class MessageLog:
             raise no_message()
         return replace(message, body=body)
 
-    async def tokens_in(self, connection: AsyncConnection, spans: Sequence[Span]) -> int:
-        total = 0
-        for span in spans:
-            within = (messages.c.session_id == span.owner) & messages.c.seq.between(span.after + 1, span.through)
-            total += await connection.scalar(select(func.sum(messages.c.tokens)).where(within)) or 0
-        return total
-
-    async def _rows(self, statement: Select[Any], spans: list[Span], limit: int, newest_first: bool) -> list[AnyRow]:
+    async def _rows(self, query: _Query, session: Session, after: int, through: int | None, limit: int) -> list[AnyRow]:
+        """Inherited rows are sorted before the limit applies, so they are read in ranges that are about that long."""
         rows: list[AnyRow] = []
-        for span in reversed(spans) if newest_first else spans:
-            if len(rows) == limit:
-                break
-            rows += await self._database.execute(
-                statement, owner=span.owner, after=span.after, through=span.through, limit=limit - len(rows)
-            )
+        through, width = log_range(session, after, through)["through"], limit
+        while after < through and len(rows) < limit:
+            low, high = after, through
+            if after < session.fork_seq:
+                low, high = (max(low, high - width), high) if query.newest_first else (low, min(high, low + width))
+            wanted = log_range(session, low, high)
+            rows += await self._database.execute(query.form(session, low), limit=limit - len(rows), **wanted)
+            after, through = (after, low) if query.newest_first else (high, through)
+            width *= _WIDENING
         return rows

@@ -85,7 +85,7 @@ sessions = Table(
     Column("pins", JsonText, nullable=False),
     Column("parent_id", Id),
     Column("fork_seq", Integer, nullable=False),
-    Column("inherited", JsonText, nullable=False),
+    Column("base_id", Id),
     Column("last_seq", Integer, nullable=False),
     Column("history_tokens", BigInteger, nullable=False),
     Column("version", BigInteger, nullable=False),

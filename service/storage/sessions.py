@@ -8,10 +8,11 @@ from sqlalchemy import ColumnElement, bindparam, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from service.conversation.errors import InvalidRequest, NotFound
-from service.conversation.sessions import Pin, Session, Span, Surface, is_id, new_id, now
+from service.conversation.sessions import Pin, Session, Surface, is_id, new_id, now
 from service.storage.activity import reset_activity
 from service.storage.database import Database
-from service.storage.log import MessageLog
+from service.storage.lineage import SPANS, log_range
+from service.storage.log import tokens_between
 from service.storage.paging import Paging
 from service.storage.schema import sessions
 from service.storage.session_lists import SessionSort, list_rows
@@ -29,7 +30,6 @@ _BY_ID = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.id == bin
 def to_session(row: Sequence[Any]) -> Session:
     values = dict(zip(_FIELDS, row, strict=False))
     values["pins"] = tuple(Pin(**pin) for pin in values["pins"])
-    values["inherited"] = tuple(Span(**span) for span in values["inherited"])
     return Session(**values)
 
 
@@ -43,8 +43,12 @@ def blank_session(tenant: str, model: str, **values: Any) -> Session:
     return Session(id=session_id, root_id=session_id, tenant=tenant, model=model, **values)
 
 
+def session_row(session: Session) -> dict[str, Any]:
+    return {name: getattr(session, name) for name in _FIELDS}
+
+
 def insert_session(session: Session) -> Write:
-    return insert_row(sessions, **{name: getattr(session, name) for name in _FIELDS})
+    return insert_row(sessions, **session_row(session))
 
 
 async def lock_family(connection: AsyncConnection, root_id: str) -> None:
@@ -55,9 +59,8 @@ async def lock_family(connection: AsyncConnection, root_id: str) -> None:
 class Sessions:
     """Where a method takes a tenant, None is the admin's view of all tenants."""
 
-    def __init__(self, database: Database, log: MessageLog) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._log = log
 
     async def create(self, session: Session, *also: Write) -> Session:
         await self._database.write(insert_session(session), *also)
@@ -130,7 +133,8 @@ class Sessions:
                 raise no_session(parent.id)
             parent = to_session(row)
             summary = await newest_within(connection, parent.id, through_seq)
-            left_behind = await self._log.tokens_in(connection, parent.spans(after=through_seq))
+            left_behind = await tokens_between(connection, parent, after=through_seq)
+            last_inherited = log_range(parent, through_seq - 1, through_seq)
             fork = replace(
                 parent,
                 id=new_id("sess"),
@@ -139,7 +143,7 @@ class Sessions:
                 external_id=None,
                 fork_seq=through_seq,
                 last_seq=through_seq,
-                inherited=tuple(parent.spans(through=through_seq)),
+                base_id=await connection.scalar(SPANS, last_inherited) if through_seq else None,
                 pins=tuple(pin for pin in parent.pins if pin.seq <= through_seq),
                 history_tokens=max(0, parent.history_tokens - left_behind) if through_seq else 0,
                 version=0,

@@ -6,7 +6,6 @@ leaves nothing visible, and a sweep finds its rows.
 
 import time
 from collections.abc import Sequence
-from dataclasses import fields
 
 from sqlalchemy import UpdateBase, delete, func, select, tuple_, update
 
@@ -14,6 +13,7 @@ from service.conversation.errors import Conflict
 from service.conversation.sessions import Session, new_id
 from service.storage.database import Database
 from service.storage.schema import messages, sessions
+from service.storage.sessions import session_row
 from service.storage.writes import Binder, Write, insert_rows
 
 ABANDONED_SECONDS = 300
@@ -22,7 +22,6 @@ ABANDONED_SECONDS = 300
 _PREFIX = "import"
 _DISCARDED = f"{_PREFIX}_discarded"
 _ROWS_A_DELETE = 1000
-_FIELDS = tuple(field.name for field in fields(Session))
 _TOTALS = ("last_seq", "history_tokens", "pins", "summary_version", "summary_through", "summary_covered_tokens")
 
 
@@ -44,7 +43,7 @@ class Stage:
         """Store these sessions hidden, with `writes`. The first may continue the last one of the call before."""
         until = time.time() + ABANDONED_SECONDS
         hidden = {"deleted": True, "lease_token": self._token, "lease_until": until}
-        new = [{name: getattr(each, name) for name in _FIELDS} | hidden for each in touched if each.id != self._last_id]
+        new = [session_row(each) | hidden for each in touched if each.id != self._last_id]
         grown = [
             {name: getattr(each, name) for name in ("id", *_TOTALS)} | {"lease_until": until}
             for each in touched

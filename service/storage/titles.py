@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, Text, bindparam, cast, exists, func, selec
 
 from service.conversation.sessions import Session
 from service.storage.columns import JsonText
-from service.storage.database import Database
+from service.storage.database import AnyRow, Database
+from service.storage.lineage import bases_of
 from service.storage.schema import messages, sessions
 from service.storage.text_search import contains
 
@@ -52,7 +53,9 @@ def opening_holds(text: str) -> ColumnElement[bool]:
 
 
 async def titles_of(database: Database, listed: Sequence[Session]) -> list[str | None]:
-    owners = list({span.owner for session in listed if not session.title for span in session.spans()})
+    untitled = [session for session in listed if not session.title]
+    bases = await bases_of(database, {session.base_id for session in untitled if session.base_id})
+    owners = list({*bases, *(session.id for session in untitled)})
     openings: dict[str, tuple[int, str]] = {}
     for at in range(0, len(owners), _OWNERS_A_QUERY):
         for owner, seq, start in await database.execute(_OPENINGS, owners=owners[at : at + _OWNERS_A_QUERY]):
@@ -66,8 +69,16 @@ async def titles_of(database: Database, listed: Sequence[Session]) -> list[str |
             openings[owner] = seq, words
 
     def opening(session: Session) -> str | None:
-        found = ((span, openings[span.owner]) for span in session.spans() if span.owner in openings)
-        return next((words for span, (seq, words) in found if words and seq <= span.through), None)
+        """From the session back through its bases, so the last that is found is the oldest."""
+        found: str | None = None
+        link: Session | AnyRow | None = session
+        through = session.last_seq
+        while link:
+            seq, words = openings.get(link.id, (0, ""))
+            found = words if words and seq <= through else found
+            through = link.fork_seq
+            link = bases.get(link.base_id or "")
+        return found
 
     return [session.title or opening(session) for session in listed]
 

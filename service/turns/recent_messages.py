@@ -59,7 +59,7 @@ class RecentMessageCache:
             self._keep(session, view.with_range(new[0].seq, new[-1].seq, new))
 
     async def _caught_up(self, session: Session, counter: TokenCounter) -> LogView:
-        view = self._held.get(session.id)
+        view = self._held.get(session.id) or self._from_parent(session)
         behind = session.last_seq - view.last_seq if view else -1
         if not view or view.epoch != session.epoch or not 0 <= behind <= len(view.messages):
             return LogView(session.epoch, counter.name, [[session.last_seq + 1, session.last_seq]])
@@ -69,6 +69,14 @@ class RecentMessageCache:
             newer = await self.log.read(session, after=view.last_seq, limit=behind)
             view = view.with_range(view.last_seq + 1, session.last_seq, await recounted(newer, counter))
         return view
+
+    def _from_parent(self, fork: Session) -> LogView | None:
+        """Only a view without gaps: one that was read while its session was being deleted may lack what is shared."""
+        view = self._held.get(fork.parent_id or "") if fork.is_fresh_fork else None
+        if not view or len(view.messages) < sum([last - first + 1 for first, last in view.ranges]):
+            return None
+        shared = [[first, min(last, fork.fork_seq)] for first, last in view.ranges if first <= fork.fork_seq]
+        return view.only(shared) if shared else None
 
     async def _with_pins(self, session: Session, view: LogView, counter: TokenCounter) -> LogView:
         seqs = {pin.seq for pin in session.pins}

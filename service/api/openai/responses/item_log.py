@@ -18,6 +18,7 @@ from service.conversation.messages import PRIVATE_FIELD, Message, NewMessage, St
 from service.conversation.sessions import Session
 from service.erasure.tables import copies
 from service.services import Services
+from service.storage.lineage import in_log, log_range
 from service.storage.paging import Paging
 from service.storage.schema import sessions
 from service.storage.sessions import SESSION_COLUMNS, to_session
@@ -40,10 +41,10 @@ class Found:
 async def find_items(services: Services, session: Session, ids: Collection[str]) -> dict[str, Found]:
     """Those of `ids` that the session holds."""
     found: dict[str, Found] = {}
-    owners, remaining = [span.owner for span in session.spans()], filter(_KEPT_ID.fullmatch, ids)
+    remaining = filter(_KEPT_ID.fullmatch, ids)
     while some := set(islice(remaining, _IDS_A_QUERY)):
-        given = select(item_ids.c.seq).where(item_ids.c.session_id.in_(owners), item_ids.c.item_id.in_(some))
-        seqs = {row.seq for row in await services.database.execute(given)}
+        given = in_log(item_ids).where(item_ids.c.item_id.in_(some))
+        seqs = {row.seq for row in await services.database.execute(given, **log_range(session))}
         seqs |= {place[1] for name in some if (place := locate_item(name))}
         for message in await services.log.at(session, seqs):
             found |= {item["id"]: Found(message, item) for item in _streamed_items(message) if item["id"] in some}
