@@ -46,6 +46,11 @@ class RedisClient:
         self._retry_at = 0.0
         self._was_denied = False
 
+    @property
+    def is_embedded(self) -> bool:
+        """The embedded server has one client, this process, and lacks some commands, such as INCR."""
+        return self.docket.url.startswith("memory://")
+
     def key(self, owner: str, name: str) -> str:
         """Redis Cluster keeps all of one session's or key's entries on one shard."""
         return f"{self._prefix}:{{{owner}}}:{name}"

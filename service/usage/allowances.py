@@ -120,7 +120,8 @@ class Allowances:
             return total
 
         own = self._requests[key] = self._requests.get(key, 0) + 1
-        if max(own, await self._redis.try_call(count) or 0) > limit:
+        shared = None if self._redis.is_embedded else await self._redis.try_call(count)
+        if max(own, shared or 0) > limit:
             raise RateLimited(f"This {account.kind.noun} may make {limit} requests a minute.", retry_after=60 - elapsed)
 
     async def _quota_of(self, account: _Account) -> int:

@@ -98,6 +98,12 @@ async def test_a_rate_limit_is_shared_by_replicas(start):
     assert 1 <= int(answers[-1].headers["retry-after"]) <= 60
 
 
+async def test_counting_requests_is_not_taken_for_an_outage_of_redis(api):
+    async with await api.for_tenant("shop", requests_per_minute=100) as shop:
+        await shop.session()
+    assert (await api.ok("GET", "/readyz"))["redis"]
+
+
 async def test_a_quota_follows_recorded_usage_and_outlives_erasing(start):
     api, replica = await start(), await start(redis_prefix="emptied")
     async with await api.for_tenant("shop", tokens_per_day=100) as one, Client(replica.url, one.key) as two:
