@@ -59,7 +59,7 @@ def render(name: str, messages: Sequence[Message]) -> dict[str, Any]:
         return {"messages": [entry for message in messages for entry in sharegpt_entries(message)]}
     if name == "anthropic":
         return _anthropic(messages)
-    return {"messages": ROLE_ORDERS[name](sendable(messages))}
+    return {"messages": ROLE_ORDERS[name](sendable(messages).messages)}
 
 
 def sharegpt_entries(message: Message) -> list[dict[str, str]]:

@@ -99,7 +99,7 @@ class Model:
 
     def format(self, messages: Sequence[Message]) -> list[Message]:
         """The messages as they are sent, in Chat Completions' shape. Formatting them again changes nothing."""
-        return chat_messages(messages, self.profile) if self.profile.api == "chat" else sendable(messages)
+        return chat_messages(messages, self.profile) if self.profile.api == "chat" else sendable(messages).messages
 
     async def complete(self, call: Call) -> Reply:
         """What is billed beside the reply, or in its place, is added to `call.discarded`."""

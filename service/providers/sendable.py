@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -30,16 +30,29 @@ _DEEPEST_ARGUMENTS = 64
 _SPACE = re.compile(r"\s")
 
 
-def sendable(messages: Sequence[Message]) -> list[Message]:
+class Sendable(NamedTuple):
+    messages: list[Message]
+    unusual: list[int]
+    """The places of those that may be more than a role and a text. A long chat has few, and only they need work."""
+
+
+def sendable(messages: Sequence[Message]) -> Sendable:
     """Each with `content` and well-formed calls. A blank message is left out, unless it is the one to answer."""
-    kept = []
-    for message in messages:
-        content = message.get("content")
-        if (len(message) == 2 and type(content) is str and content and not content.isspace()) or _is_tidy_step(message):
-            kept.append(message)
-        elif not is_blank(tidied := _tidied(message)) or message is messages[-1]:
-            kept.append(tidied)
-    return kept
+    places = [
+        at
+        for at, message in enumerate(messages)
+        if len(message) != 2 or type(content := message.get("content")) is not str or not content or content.isspace()
+    ]
+    kept, unusual, dropped = list(messages), [], 0
+    for at in places:
+        if not _is_tidy_step(message := messages[at]):
+            kept[at - dropped] = tidied = _tidied(message)
+            if is_blank(tidied) and at < len(messages) - 1:
+                del kept[at - dropped]
+                dropped += 1
+                continue
+        unusual.append(at - dropped)
+    return Sendable(kept, unusual)
 
 
 def _is_tidy_step(message: Message) -> bool:
@@ -47,7 +60,7 @@ def _is_tidy_step(message: Message) -> bool:
     if len(message) != 3 or type(message.get("content", 0)) not in (str, NoneType):
         return False
     if calls := message.get("tool_calls"):
-        return all(_tidy_call(call) is call for call in calls)
+        return list(map(_tidy_call, calls)) == calls
     return message["role"] == "tool" and "tool_call_id" in message
 
 
@@ -115,17 +128,10 @@ def parsed_arguments(arguments: str) -> dict[str, Any] | None:
     return None if type(parsed) is not dict or (may_be_deep and nests_deeper(parsed, _DEEPEST_ARGUMENTS)) else parsed
 
 
-def without_names_or_legacy_calls(messages: list[Message]) -> list[Message]:
+def without_name_or_legacy_call(message: Message) -> Message:
     """For an API that has neither: a name leads its text, and a call without an id is retold."""
-    return [
-        message
-        if len(message) == 2 or ("name" not in message and "function_call" not in message)
-        else _without_name_or_legacy_call(message)
-        for message in messages
-    ]
-
-
-def _without_name_or_legacy_call(message: Message) -> Message:
+    if "name" not in message and "function_call" not in message:
+        return message
     if message["role"] == "function":
         return {"role": "user", "content": parts_of(message) or "…"}
     if "function_call" in message:
@@ -139,9 +145,10 @@ def split_instructions(messages: list[Message]) -> tuple[list[Message], list[Mes
     instructions = [message for message in messages if message["role"] in INSTRUCTION_ROLES]
     if len(instructions) == 1 and instructions[0] is messages[0]:
         return instructions, messages[1:]
-    return instructions, [
-        each for each in messages if each["role"] not in INSTRUCTION_ROLES
-    ] if instructions else messages
+    dialogue = (
+        [message for message in messages if message["role"] not in INSTRUCTION_ROLES] if instructions else messages
+    )
+    return instructions, dialogue
 
 
 def opened_by_user(dialogue: list[Message]) -> list[Message]:

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from service.conversation.messages import Message
-from service.providers.adapters.history import ANTHROPIC_FORMAT, PLAIN_ID, in_written_order, tool_name, with_call_ids
+from service.providers.adapters.history import ANTHROPIC_FORMAT, for_native_api, in_written_order, tool_name
 from service.providers.cache_markers import MARKERS
 from service.providers.sendable import (
     CACHE_MARK,
@@ -15,35 +15,41 @@ from service.providers.sendable import (
     opened_by_user,
     parts_of,
     placeholder,
-    sendable,
     split_instructions,
     text_part,
-    without_names_or_legacy_calls,
 )
 
 _NO_MARKER = ("thinking", "redacted_thinking")
 
 
 def anthropic_prompt(messages: Sequence[Message]) -> tuple[list[Part], list[Message]]:
-    """The blocks of `system`, and the messages. Content is always blocks, which read the same with a cache marker."""
-    instructions, dialogue = split_instructions(without_names_or_legacy_calls(sendable(messages)))
+    """The blocks of `system`, and the messages. The API reads a string as one text block, so a plain one stays so."""
+    instructions, dialogue = split_instructions(for_native_api(messages))
     turns: list[Message] = []
-    last_role, blocks = "", list[Part]()
-    for message in opened_by_user(with_call_ids(dialogue, PLAIN_ID)):
-        role, content = message["role"], message["content"]
-        if len(message) == 2 and type(content) is str and content and not content.isspace():
-            added = [{"type": "text", "text": content}]
-        elif not (added := _blocks(message)):
+    last_role = ""
+    dialogue = opened_by_user(dialogue)
+    for message in dialogue:
+        role = message["role"]
+        # Only the last can be blank.
+        if role != last_role and len(message) == 2 and type(message["content"]) is str and message is not dialogue[-1]:
+            turns.append(message)
+        elif not (blocks := _blocks(message)):
             continue
-        role = "user" if role == "tool" else role
-        if role == last_role:
-            blocks += added
-            if added[0]["type"] == "tool_result" != blocks[-2]["type"]:  # Results must come first.
-                blocks.sort(key=lambda block: block["type"] != "tool_result")
+        elif (role := "user" if role == "tool" else role) == last_role:
+            turns[-1] = _joined(turns[-1], blocks)
         else:
-            last_role, blocks = role, added
             turns.append({"role": role, "content": blocks})
+        last_role = role
     return [block for message in instructions for block in _blocks(message)], turns
+
+
+def _joined(turn: Message, added: list[Part]) -> Message:
+    if type(blocks := turn["content"]) is str:
+        blocks = [text_part(blocks)]
+    blocks += added
+    if added[0]["type"] == "tool_result" != blocks[-2]["type"]:  # Results must come first.
+        blocks.sort(key=lambda block: block["type"] != "tool_result")
+    return {"role": turn["role"], "content": blocks}
 
 
 def _blocks(message: Message) -> list[Part]:

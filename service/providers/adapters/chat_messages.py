@@ -6,7 +6,7 @@ from itertools import groupby
 
 from service.conversation.messages import Message
 from service.conversation.settings.providers import Profile
-from service.providers.adapters.history import NATIVE_FORMATS, with_call_ids
+from service.providers.adapters.history import NATIVE_FORMATS, rename_calls
 from service.providers.cache_markers import MARKERS, unmarked
 from service.providers.formatters import ROLE_ORDERS
 from service.providers.sendable import CACHE_MARK, parts_of, sendable, text_part
@@ -19,12 +19,11 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 def chat_messages(messages: Sequence[Message], profile: Profile) -> list[Message]:
     """Formatting the result again changes nothing."""
-    messages = sendable(messages)
-    unusual = [at for at, message in enumerate(messages) if len(message) > 2 or type(message["content"]) is list]
+    messages, unusual = prompt = sendable(messages)
     for at in unusual:
         messages[at] = _own(messages[at], profile)
-    if unusual and (pattern := _CALL_IDS[profile.call_ids]):
-        messages = with_call_ids(messages, pattern)
+    if pattern := _CALL_IDS[profile.call_ids]:
+        rename_calls(prompt, pattern)
     if any(messages[at]["role"] == "tool" and type(messages[at]["content"]) is list for at in unusual):
         messages = _with_media_after_results(messages)
     ordered = ROLE_ORDERS[profile.formatter](messages)

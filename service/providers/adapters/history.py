@@ -8,25 +8,32 @@ from typing import Any
 
 from service.conversation.errors import InvalidRequest
 from service.conversation.messages import Message
-from service.providers.sendable import parts_of
+from service.providers.sendable import Sendable, parts_of, sendable, without_name_or_legacy_call
 
 ANTHROPIC_FORMAT, RESPONSES_FORMAT = NATIVE_FORMATS = ("anthropic-messages", "openai-responses")
 """The `format` of an entry in `reasoning_details`. No other API can read such an entry."""
 
-PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _MADE_ID_LENGTH = 9
 """Letters and digits: Mistral's rule, which every other provider accepts."""
 
 
-def with_call_ids(messages: Sequence[Message], pattern: re.Pattern[str]) -> list[Message]:
-    """With a new id for each call whose own is repeated or does not match, the same on every turn."""
-    seen: set[str] = set()
+def for_native_api(messages: Sequence[Message]) -> list[Message]:
+    """As Responses and Messages both need them: sendable, with plain call ids and without names or legacy calls."""
+    prompt = sendable(messages)
+    for at in prompt.unusual:
+        prompt.messages[at] = without_name_or_legacy_call(prompt.messages[at])
+    rename_calls(prompt, _PLAIN_ID)
+    return prompt.messages
+
+
+def rename_calls(prompt: Sendable, pattern: re.Pattern[str]) -> None:
+    """Give a new id to each call whose own is repeated or does not match, the same on every turn."""
+    messages, seen = prompt.messages, set[str]()
     renamed: dict[str, list[str]] = {}
-    result = list(messages)
-    for at, message in enumerate(messages):
-        if len(message) == 2:
-            continue
+    for at in prompt.unusual:
+        message = messages[at]
         if calls := message.get("tool_calls"):
             renamed, made = {}, []
             for call in calls:
@@ -37,12 +44,9 @@ def with_call_ids(messages: Sequence[Message], pattern: re.Pattern[str]) -> list
                 renamed.setdefault(own, []).append(call_id)
                 made.append(call if call_id == own else call | {"id": call_id})
             if made != calls:
-                result[at] = message | {"tool_calls": made}
-        elif (ids := renamed.get(message.get("tool_call_id", ""))) and (call_id := ids.pop(0)) != message[
-            "tool_call_id"
-        ]:
-            result[at] = message | {"tool_call_id": call_id}
-    return result
+                messages[at] = message | {"tool_calls": made}
+        elif (ids := renamed.get(own := message.get("tool_call_id", ""))) and (call_id := ids.pop(0)) != own:
+            messages[at] = message | {"tool_call_id": call_id}
 
 
 @lru_cache(maxsize=1024)

@@ -6,19 +6,18 @@ from typing import Any
 from service.conversation.messages import Message
 from service.conversation.replies import Chunk
 from service.providers.adapters.history import (
-    PLAIN_ID,
     RESPONSES_FORMAT,
+    for_native_api,
     in_written_order,
     passed_through,
     position,
     tool_name,
-    with_call_ids,
 )
 from service.providers.adapters.protocol import Request
 from service.providers.adapters.reader import ReplyReader, expect, new_call_id, read_logprobs, read_openai_usage
 from service.providers.cache_markers import MARKERS
 from service.providers.formatters import ROLE_ORDERS
-from service.providers.sendable import CACHE_MARK, Part, placeholder, sendable, without_names_or_legacy_calls
+from service.providers.sendable import CACHE_MARK, Part, placeholder
 
 Item = dict[str, Any]
 
@@ -46,8 +45,7 @@ class ResponsesAdapter:
 
     def body(self, request: Request) -> dict[str, Any]:
         params, profile = request.params, request.profile
-        messages = without_names_or_legacy_calls(sendable(request.messages))
-        messages = ROLE_ORDERS[profile.formatter](with_call_ids(messages, PLAIN_ID))
+        messages = ROLE_ORDERS[profile.formatter](for_native_api(request.messages))
         body = passed_through(params, _TRANSLATED, _REFUSED) if params else {}
         body |= {"model": request.model, "input": _items(messages), "store": False}
         if tools := params.get("tools"):
@@ -95,13 +93,13 @@ def _items(messages: Sequence[Message]) -> list[Item]:
     custom_calls: set[str] = set()
     for message in messages:
         role, content = message["role"], message["content"]
-        if role == "assistant":
-            if len(message) == 2 and type(content) is str:
-                items.append({"type": "message", "role": role, "content": content})
-            else:
-                items += _assistant_items(message, custom_calls)
+        # The API reads a string as one text part, so a message reads the same once a cache marker makes it parts.
+        if len(message) == 2 and type(content) is str and role != "system":
+            items.append(message if role == "user" else {"type": "message", "role": role, "content": content})
             continue
-        # Always as parts, so that a message reads the same with and without a cache marker.
+        if role == "assistant":
+            items += _assistant_items(message, custom_calls)
+            continue
         parts: list[Part] = (
             [{"type": "input_text", "text": content}] if type(content) is str else list(map(_part, content))
         )
