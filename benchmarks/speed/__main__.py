@@ -15,7 +15,7 @@ import psutil
 import uvloop
 
 from benchmarks.speed.lab import open_lab
-from benchmarks.speed.parts import agent, detached, footprint, history, peers, routes, streams
+from benchmarks.speed.parts import agent, detached, footprint, history, overheads, peers, routes, streams
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.report import note, progress
 
@@ -25,6 +25,7 @@ PARTS = {
     "history": history,
     "streams": streams,
     "detached": detached,
+    "overheads": overheads,
     "footprint": footprint,
     "routes": routes,
 }

@@ -58,14 +58,16 @@ class Lab:
 
     @asynccontextmanager
     async def longtalk(
-        self, store: str = "postgres", case: str = "memory", *, after: Longtalk | None = None
+        self, store: str = "postgres", case: str = "memory", *, after: Longtalk | None = None, config: str = ""
     ) -> AsyncIterator[Longtalk]:
-        """`longtalk serve` with its worker, on an empty store or on the one that `after` used."""
+        """`longtalk serve` with its worker, on an empty store or on the one that `after` used. `config` is TOML."""
         port = free_port()
         folder = after.folder if after else Path(tempfile.mkdtemp(dir=self.folder))
         environment = (after.environment if after else self._empty_store(store, folder)) | {
             "LONGTALK_URL": f"http://127.0.0.1:{port}"
         }
+        if config:
+            (folder / "longtalk.toml").write_text(config)
         began = time.perf_counter()
         with (
             serving([*LONGTALK, "serve", "--port", str(port)], port, folder, environment) as pid,

@@ -41,6 +41,7 @@ class Plan:
     dialogue: str = _option("", "a file for `longtalk eval recall`, whose messages replace the random words")
     runs: str = _option("", "agent: a file for `longtalk eval cost`, whose runs replace those of random words")
     budget: int = _option(BUDGET, "peers, agent, streams: the prompt's tokens, for Longtalk and the peers alike")
+    budgets: tuple[int, ...] = _option((BUDGET, 32_000), "overheads: the prompt's tokens")
     rounds: int = _option(5, "interleaved rounds, or repeats of a route")
     systems: tuple[str, ...] = _some_of(("memory", RECALL, "window", "bare", *PEERS), "the systems to compare")
     sessions: int = _option(32, "sessions that take turns at once")

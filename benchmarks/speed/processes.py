@@ -49,6 +49,11 @@ class Spent:
     seconds: float = 0
     cpu: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def with_stores(self) -> float:
+        """The CPU seconds of the server, Postgres and Redis."""
+        return self.cpu["server"] + self.cpu["postgres"] + self.cpu["redis"]
+
 
 @contextmanager
 def metered(pids: Mapping[str, int]) -> Iterator[Spent]:

@@ -1,4 +1,4 @@
-"""A Chat Completions provider that answers at once, at as little cost as possible: it never parses a prompt.
+"""A provider that answers at once, at as little cost as possible: it never parses a prompt.
 
 Run as `python -m benchmarks.speed.provider PORT LANGUAGE DIALOGUE`. `POST /pace` shapes streams, `POST /release` ends
 those that are held, `POST /recording` sets the replies to an agent's steps, and `GET /seen` gives and resets the counts
@@ -12,6 +12,7 @@ import sys
 from base64 import b64encode
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from itertools import cycle
 from typing import Any, cast
 
@@ -21,6 +22,7 @@ import uvloop
 from benchmarks.speed.plan import Language
 from benchmarks.speed.text import MESSAGE_TOKENS, writer_for
 from service.tokens.vocabulary import O200K
+from tests.support.hosted.stand_in import Says, StandIn
 
 MODEL = "gpt-4o-mini"
 WINDOW = 128_000
@@ -39,6 +41,7 @@ _DELTA = b'{"index":0,"delta":%s,"logprobs":null,"finish_reason":%s}'
 _JSON_HEAD = b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _VECTOR = b64encode(struct.pack("<1536f", *(1 / place for place in range(1, 1537)))).decode()
+_STREAM_END = b"0\r\n\r\n"
 _LISTING = {"object": "list", "data": [{"id": MODEL, "object": "model", "context_window": WINDOW}]}
 
 
@@ -51,8 +54,17 @@ class Pace:
     """Stop after the first chunk, until released."""
 
 
-def _frame(data: bytes) -> bytes:
-    return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
+def _frame(data: bytes, name: bytes = b"") -> bytes:
+    return b"%x\r\n%sdata: %s\n\n\r\n" % (len(name) + len(data) + 8, name, data)
+
+
+@cache
+def _stand_ins() -> dict[bytes, StandIn]:
+    """Imported when first needed, since they load both vendors' SDKs."""
+    from tests.support.hosted.claude import Claude
+    from tests.support.hosted.gpt import Gpt
+
+    return {f"/v1{each.path}".encode(): each for each in (Claude(), Gpt())}
 
 
 def _chunk(choice: bytes, usage: bytes = b"") -> bytes:
@@ -82,7 +94,9 @@ class Provider:
         # Usage is worked out from a request's size, closely enough that no client takes it for truncation.
         tokens = sum(O200K.count_piece(message["content"]) + 4 for message in sample[:500])
         self._tokens_a_byte = self._tokens_a_byte_of_chat = tokens / len(orjson.dumps(sample[:500]))
-        deltas = (orjson.dumps({"content": piece}) for piece in self._writer.pieces(20_011))
+        pieces = self._writer.pieces(20_011)
+        self._texts, self._pieces = cycle([message["content"] for message in sample]), cycle(pieces)
+        deltas = (orjson.dumps({"content": piece}) for piece in pieces)
         self._chunks = cycle([_chunk(_DELTA % (delta, b"null")) for delta in deltas])
         self._pace = Pace()
         self._released = asyncio.Event()
@@ -97,6 +111,8 @@ class Provider:
                 self._complete(body, out)
             case b"/v1/embeddings":
                 out.write(_json(_embeddings(orjson.loads(body))))
+            case b"/v1/responses" | b"/v1/messages":
+                out.write(self._native(path, body))
             case b"/v1/models":
                 out.write(_json(orjson.dumps(_LISTING)))
             case b"/pace":
@@ -135,6 +151,22 @@ class Provider:
         usage = _USAGE % (read, written, read + written)
         return out.write(_json(_ENVELOPE % (self._calls, b"chat.completion", reply, usage)))
 
+    def _native(self, path: bytes, body: bytes) -> bytes:
+        """The same replies in as many deltas, as the tests' stand-in for that API writes them."""
+        if asked := _SUMMARY_LENGTH.search(body, 0, 1000) or _SUMMARY_LENGTH.search(body, len(body) - 2000):
+            pieces = [self._summary(body, int(asked[1]))]
+        elif _STREAM.search(body):
+            pieces = [next(self._pieces) for _ in range(self._pace.chunks)]
+        else:
+            pieces = [next(self._texts)]
+        self._seen["summaries" if asked else "turns"] += 1
+        used = Counter(fresh=int(len(body) * self._tokens_a_byte), output=MESSAGE_TOKENS)
+        whole, events = _stand_ins()[path].write(Says("".join(pieces), deltas=pieces), used, "")
+        if not _STREAM.search(body):
+            return _json(orjson.dumps(whole))
+        frames = (_frame(orjson.dumps(event), b"event: %s\n" % event["type"].encode()) for event in events)
+        return _STREAM_HEAD + b"".join(frames) + _STREAM_END
+
     def _summary(self, body: bytes, tokens: int) -> str:
         """Longtalk rejects a summary that has nothing in common with its input, as random words have with a run."""
         if not self._recording:
@@ -148,7 +180,7 @@ class Provider:
         writes = [next(self._chunks) for _ in range(pace.chunks)]
         writes[0] = _STREAM_HEAD + _chunk(_DELTA % (b'{"role":"assistant","content":""}', b"null")) + writes[0]
         usage = _USAGE % (read, pace.chunks, read + pace.chunks)
-        writes[-1] += _chunk(_DELTA % (b"{}", b'"stop"')) + _chunk(b"", usage) + _frame(b"[DONE]") + b"0\r\n\r\n"
+        writes[-1] += _chunk(_DELTA % (b"{}", b'"stop"')) + _chunk(b"", usage) + _frame(b"[DONE]") + _STREAM_END
         writes = [each.replace(b"chatcmpl-0000000000", named) for each in writes]
         if pace.gap or pace.hold:
             task = asyncio.create_task(self._trickle(writes, pace, out))

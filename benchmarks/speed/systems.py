@@ -14,6 +14,8 @@ from benchmarks.speed.text import Message, Writer
 BATCH = 1000
 _NOTED_A_BATCH = 50
 
+OnFirstToken = Callable[[], object] | None
+
 
 def batches(writer: Writer, messages: int, past: list[str]) -> Iterator[list[Message]]:
     """A history in parts that one request holds. Some of its text is added to `past`, for turns to ask about."""
@@ -45,12 +47,14 @@ class System:
     async def turn(self, session: str, content: str) -> Reply:
         return await self.client.send("POST", f"/v1/sessions/{session}/turns", {"content": content})
 
-    async def stream(self, session: str, content: str, on_first_token: Callable[[], object] | None = None) -> Reply:
-        body = {"content": content, "stream": True}
-        reply = await self.client.send("POST", f"/v1/sessions/{session}/turns", body, None, on_first_token)
-        if b"event: done" not in reply.body:
-            raise Failed(f"A stream from {self.name} ended with {reply.body[-300:]!r}.")
-        return reply
+    async def stream(self, session: str, content: str, on_first_token: OnFirstToken = None, **more: Any) -> Reply:
+        body = {"content": content, "stream": True, **more}
+        return self.ended(await self.client.send("POST", f"/v1/sessions/{session}/turns", body, None, on_first_token))
+
+    def ended(self, stream: Reply) -> Reply:
+        if b"event: done" not in stream.body:
+            raise Failed(f"A stream from {self.name} ended with {stream.body[-300:]!r}.")
+        return stream
 
     def script(self, writer: Writer, sessions: list[str], turns: int) -> dict[str, list[str]]:
         """What each session will say, written before the clock starts."""
@@ -76,6 +80,9 @@ class Longtalk(System):
 
     def session_settings(self) -> dict[str, Any]:
         return {"system": SYSTEM_PROMPT, "context": {"strategy": self.strategy, "max_prompt_tokens": self.budget}}
+
+    async def detach(self, session: str, content: str, on_first_token: OnFirstToken = None) -> Reply:
+        return await self.stream(session, content, on_first_token, detach=True)
 
     async def settle(self) -> None:
         deadline, pause = time.monotonic() + REQUEST_SECONDS, 0.02

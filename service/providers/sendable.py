@@ -60,7 +60,7 @@ def _is_tidy_step(message: Message) -> bool:
     if len(message) != 3 or type(message.get("content", 0)) not in (str, NoneType):
         return False
     if calls := message.get("tool_calls"):
-        return list(map(_tidy_call, calls)) == calls
+        return bool(list(map(_tidy_call, calls)) == calls)
     return message["role"] == "tool" and "tool_call_id" in message
 
 

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.speed.client import Failed
 from benchmarks.speed.lab import open_lab
 from benchmarks.speed.load import checking_stored
-from benchmarks.speed.parts import agent, detached, footprint, history, peers, routes, streams
+from benchmarks.speed.parts import agent, detached, footprint, history, overheads, peers, routes, streams
 from benchmarks.speed.plan import Plan, describe
 from benchmarks.speed.text import MESSAGE_TOKENS, Writer
 from service.tokens.vocabulary import O200K
@@ -89,6 +89,11 @@ async def test_streams_share_the_pool(lab_with, capsys):
 async def test_detached_turns_resume_on_another_replica(lab_with, capsys):
     await detached.run(lab_with(messages=10))
     assert len(rows(capsys, "another|seconds until all have ended and are stored")) == 2
+
+
+async def test_overheads_are_set_against_a_plain_turn(lab_with, capsys):
+    await overheads.run(lab_with(budgets=(1000,)))
+    assert [way for way, *_ in rows(capsys, "1,000")] == [way.name for way in overheads.WAYS]
 
 
 async def test_footprint_finishes_its_soak(lab_with, capsys):

@@ -8,19 +8,15 @@ from contextlib import suppress
 from functools import partial
 from statistics import median
 
-from benchmarks.speed.client import Failed, Reply
+from benchmarks.speed.client import Reply
 from benchmarks.speed.lab import Lab
 from benchmarks.speed.load import checking_stored, converse, interleaved, steady_sessions
 from benchmarks.speed.processes import resident_mb
 from benchmarks.speed.provider import Pace
 from benchmarks.speed.report import percentile, ratio, spread, table
-from benchmarks.speed.systems import Longtalk
+from benchmarks.speed.systems import Longtalk, OnFirstToken
 
 _GAP = 0.01
-_SHORT_TURNS = 8
-"""Of each session in a round, so that short replies too take long enough to be timed."""
-
-OnFirstToken = Callable[[], object] | None
 
 
 async def run(lab: Lab) -> None:
@@ -30,19 +26,10 @@ async def run(lab: Lab) -> None:
         await _many(lab, longtalk, other)
 
 
-async def _detach(longtalk: Longtalk, session: str, content: str, on_first_token: OnFirstToken = None) -> Reply:
-    body = {"content": content, "stream": True, "detach": True}
-    return _ended(await longtalk.client.send("POST", f"/v1/sessions/{session}/turns", body, None, on_first_token))
-
-
 async def _resume(longtalk: Longtalk, session: str, on_first_token: OnFirstToken) -> Reply:
-    return _ended(await longtalk.client.send("GET", f"/v1/sessions/{session}/stream", None, None, on_first_token))
-
-
-def _ended(reply: Reply) -> Reply:
-    if b"event: done" not in reply.body:
-        raise Failed(f"A detached stream ended with {reply.body[-300:]!r}.")
-    return reply
+    return longtalk.ended(
+        await longtalk.client.send("GET", f"/v1/sessions/{session}/stream", None, None, on_first_token)
+    )
 
 
 async def _begin_all(streams: Sequence[Callable[[OnFirstToken], Awaitable[Reply]]]) -> asyncio.Future[list[Reply]]:
@@ -68,31 +55,28 @@ async def _drop(replies: asyncio.Future[list[Reply]]) -> None:
 
 
 async def _cost(lab: Lab, longtalk: Longtalk) -> None:
-    plan, ways = lab.plan, {"plain": longtalk.stream, "detached": partial(_detach, longtalk)}
-    replies = {
-        f"{Pace().chunks} chunks at once": (Pace(), _SHORT_TURNS),
-        f"{plan.chunks} chunks, {1000 * _GAP:.0f} ms apart": (Pace(plan.chunks, _GAP), 1),
-    }
-    rows = []
-    for name, (pace, turns) in replies.items():
-        await lab.pace(pace)
-        cpu_ms = defaultdict(list)
-        for way in interleaved(list(ways), plan.rounds):
-            lines = longtalk.script(lab.writer, await steady_sessions(lab, longtalk, plan.sessions), turns)
-            with lab.measuring(longtalk, f"cost-{way}") as spent:
-                await converse(ways[way], lines)
-            seconds = sum(spent.cpu[part] for part in ("server", "postgres", "redis"))
-            cpu_ms[way].append(1000 * seconds / (plan.sessions * turns))
-        plain, detached = cpu_ms["plain"], cpu_ms["detached"]
-        rows.append((name, spread(plain), spread(detached), ratio(median(detached), median(plain))))
-    title = f"CPU ms a streamed turn, with Postgres and Redis; median (range) of {plan.rounds} rounds"
-    table(title, ("reply", "plain", "detached", "detached against plain"), rows)
+    """Of a long, slow reply. `overheads` has a short one."""
+    plan, ways = lab.plan, {"plain": longtalk.stream, "detached": longtalk.detach}
+    await lab.pace(Pace(plan.chunks, _GAP))
+    cpu_ms = defaultdict(list)
+    for way in interleaved(list(ways), plan.rounds):
+        lines = longtalk.script(lab.writer, await steady_sessions(lab, longtalk, plan.sessions), 1)
+        with lab.measuring(longtalk, f"cost-{way}") as spent:
+            await converse(ways[way], lines)
+        cpu_ms[way].append(1000 * spent.with_stores / plan.sessions)
+    plain, detached = cpu_ms["plain"], cpu_ms["detached"]
+    reply = f"{plan.chunks} chunks, {1000 * _GAP:.0f} ms apart"
+    table(
+        f"CPU ms a streamed turn, with Postgres and Redis; median (range) of {plan.rounds} rounds",
+        ("reply", "plain", "detached", "detached against plain"),
+        [(reply, spread(plain), spread(detached), ratio(median(detached), median(plain)))],
+    )
 
 
 async def _time_to_resume(lab: Lab, longtalk: Longtalk, other: Longtalk) -> None:
     await lab.pace(Pace(hold=True))
     session = await longtalk.open_session(lab.writer, 0)
-    turn, rows = await _begin_all([partial(_detach, longtalk, session, lab.writer.text())]), []
+    turn, rows = await _begin_all([partial(longtalk.detach, session, lab.writer.text())]), []
     for name, replica in (("the turn's own", longtalk), ("another", other)):
         times = []
         for _ in range(lab.plan.rounds * lab.plan.turns):
@@ -114,7 +98,7 @@ async def _many(lab: Lab, longtalk: Longtalk, other: Longtalk) -> None:
     before_mb = resident_mb(longtalk.pid)
     async with checking_stored(longtalk, plan.streams):
         with lab.measuring(longtalk, "opening") as opening:
-            turns = await _begin_all([partial(_detach, longtalk, each, lab.writer.text()) for each in sessions])
+            turns = await _begin_all([partial(longtalk.detach, each, lab.writer.text()) for each in sessions])
         await _drop(turns)
         with lab.measuring(longtalk, "resuming") as resuming:
             resumed = await _begin_all([partial(_resume, other, each) for each in sessions])

@@ -86,7 +86,7 @@ class Claude(StandIn):
             block = {"type": "thinking", "thinking": says.thinking, **signed}
             add(block, {"thinking": "", "signature": ""}, [*deltas, {"type": "signature_delta", **signed}])
         if says.text:
-            deltas = [{"type": "text_delta", "text": piece} for piece in pieces(says.text)]
+            deltas = [{"type": "text_delta", "text": piece} for piece in says.deltas or pieces(says.text)]
             add({"type": "text", "text": says.text}, {"text": ""}, deltas)
         for name, arguments in says.calls:
             block = {"type": "tool_use", "id": f"toolu_{digest(bound, len(content))}", "name": name, "input": {}}

@@ -66,13 +66,13 @@ class Gpt(StandIn):
     def write(self, says, used, prefix):
         output, events = [], []
 
-        def add(item, empty, delta_type, text, **place):
+        def add(item, empty, delta_type, deltas, **place):
             item["id"] = f"{item['type'][:2]}_{digest(prefix, len(output))}"
             at = {"output_index": len(output)}
             output.append(item)
             events.append({"type": "response.output_item.added", **at, "item": item | empty})
             delta = {"type": f"response.{delta_type}.delta", "item_id": item["id"], **at, **place}
-            events.extend(delta | {"delta": piece} for piece in pieces(text))
+            events.extend(delta | {"delta": piece} for piece in deltas)
             events.append({"type": "response.output_item.done", **at, "item": item})
 
         if says.thinking:
@@ -80,15 +80,15 @@ class Gpt(StandIn):
             summary = [{"type": "summary_text", "text": says.thinking}]
             item = {"type": "reasoning", "summary": summary, "encrypted_content": encrypted}
             unfinished = {"summary": [], "encrypted_content": encrypted[:5]}
-            add(item, unfinished, "reasoning_summary_text", says.thinking, summary_index=0)
+            add(item, unfinished, "reasoning_summary_text", pieces(says.thinking), summary_index=0)
         if says.text:
             item = {"type": "message", "role": "assistant", "status": "completed"}
             item |= {"phase": "commentary" if says.calls else "final_answer"}
             item["content"] = [{"type": "output_text", "text": says.text, "annotations": []}]
-            add(item, {"content": []}, "output_text", says.text, content_index=0, logprobs=[])
+            add(item, {"content": []}, "output_text", says.deltas or pieces(says.text), content_index=0, logprobs=[])
         for name, arguments in says.calls:
             call = {"call_id": f"call_{digest(len(output), prefix)}", "name": name, "arguments": arguments}
-            add({"type": "function_call", **call}, {"arguments": ""}, "function_call_arguments", arguments)
+            add({"type": "function_call", **call}, {"arguments": ""}, "function_call_arguments", pieces(arguments))
         prompt = used["fresh"] + used["read"] + used["written"]
         usage = {"input_tokens": prompt, "output_tokens": used["output"], "total_tokens": prompt + used["output"]}
         usage["input_tokens_details"] = {"cached_tokens": used["read"], "cache_write_tokens": used["written"]}

@@ -26,6 +26,8 @@ class Says:
     is_cut: bool = False
     fails_after: int | None = None
     """Send an error event after this many events of a stream."""
+    deltas: list | None = None
+    """The text as it is streamed, if not in the usual pieces."""
 
 
 class Refused(Exception):
