@@ -36,6 +36,8 @@ class AuthMiddleware:
             pass
         except Exception as error:
             await error_response(error)(scope, receive, send)
+            # A frame that names its own error is a cycle, which would keep a large body until the collector runs.
+            error.__traceback__ = None
         return None
 
 
