@@ -59,6 +59,7 @@ class StatementOut(BaseModel):
 
 class UsageRowOut(StatementOut):
     id: str = Field(description="The day, model, tenant, session, user or kind.")
+    tenant: str | None = Field(None, description="In a user's row: whose user it is.")
 
 
 class UsageOut(Page[UsageRowOut]):
@@ -93,4 +94,7 @@ async def show_usage(
     """Usage holds no text, and outlives its sessions. What has no user, or an erased one, is in no user's row."""
     report = UsageReport(request.services.database, request.services.models)
     rows, totals = await report.page(selection, group_by, sort, paging), await report.totals(selection)
-    return page_of(rows, paging, group_by=group_by, currency="USD", totals=totals, assumptions=ASSUMPTIONS)
+    # The cursor is an id, so the rows that share one stay on one page.
+    ids = set(list(dict.fromkeys(row["id"] for row in rows))[: paging.limit])
+    whole = Paging(sum(row["id"] in ids for row in rows))
+    return page_of(rows, whole, group_by=group_by, currency="USD", totals=totals, assumptions=ASSUMPTIONS)

@@ -72,16 +72,23 @@ class UsageReport:
         return self._statement(await self.database.execute(_sums(selection)))
 
     async def page(self, selection: Selection, grouping: Grouping, sorting: Sorting, paging: Paging) -> list[Statement]:
+        """The rows of one page of ids, and of one id more if more follow. A user's name has a row for each tenant."""
         key = usage.c["session_id" if grouping == "session" else grouping]
         cursor = _day(paging.after) if grouping == "day" and paging.after else paging.after
         groups = select(key).where(key.is_not(None), *selection.conditions()).group_by(key)
         groups = paging.apply(groups, key, cursor) if sorting == "id" else _by_tokens(groups, key, cursor, paging)
         ids = [row[0] for row in await self.database.execute(groups)]
-        parts = defaultdict(list)
         sums = _sums(selection).add_columns(key.label("id")).where(key.in_(ids)).group_by(key)
+        if grouping == "user":
+            sums = sums.add_columns(usage.c.tenant).group_by(usage.c.tenant).order_by(usage.c.tenant)
+        parts: dict[Any, defaultdict[str | None, list[AnyRow]]] = {each: defaultdict(list) for each in ids}
         for row in await self.database.execute(sums):
-            parts[row.id].append(row)
-        return [{"id": str(each), **self._statement(parts[each])} for each in ids]
+            parts[row.id][row._mapping.get("tenant")].append(row)
+        return [
+            {"id": str(each), **({"tenant": tenant} if tenant else {}), **self._statement(rows)}
+            for each in ids
+            for tenant, rows in parts[each].items()
+        ]
 
     def _statement(self, rows: Iterable[AnyRow]) -> Statement:
         """From sums by model and kind."""

@@ -27,6 +27,17 @@ def cached(tokens):
     return Answer("Okay.", usage={"prompt_tokens_details": {"cached_tokens": tokens}})
 
 
+async def test_tenants_users_of_one_name_have_a_row_each(api):
+    async with await api.for_tenant("acme") as acme:
+        for client, user in ((api, "ada"), (acme, "ada"), (acme, "ada"), (acme, "bob")):
+            await client.turn(await client.session(user=user), "Hello")
+    first = await usage_report(api, group_by="user", order="asc", limit=1)
+    second = await usage_report(api, group_by="user", order="asc", limit=1, after=first["last_id"])
+    rows = [[(row["id"], row["tenant"], row["spent"]["calls"]) for row in page["data"]] for page in (first, second)]
+    assert rows == [[("ada", "acme", 2), ("ada", "default", 1)], [("bob", "acme", 1)]]
+    assert (first["has_more"], second["has_more"]) == (True, False)
+
+
 async def test_groups_filters_and_pages(start, model):
     api = await start(models=PRICES)
     assert (await usage_report(api))["totals"]["spent"]["calls"] == 0

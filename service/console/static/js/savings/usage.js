@@ -77,9 +77,8 @@ function byDay(rows) {
 }
 
 /** A name may be used in several tenants, so without one it leads to the sessions of all. */
-function byUser(rows, tenant) {
-  const user = ({ id }) =>
-    tenant ? userLink({ tenant, user: id }) : h("a", { href: link("sessions", { user: id }) }, id);
+function byUser(rows) {
+  const user = ({ id, tenant }) => userLink({ tenant, user: id });
   const columns = [
     [t("User"), user, ".clip"],
     [t("Calls"), (row) => number(row.spent.calls), ".num.extra"],
@@ -124,7 +123,7 @@ export function usageView() {
             dailyChart(period, data, choices.unit === "cost" ? "cost" : "tokens"),
             h(
               ".pair",
-              h(".sections", byCause(totals), users.data.length > 0 && byUser(users.data, choices.tenant)),
+              h(".sections", byCause(totals), users.data.length > 0 && byUser(users.data)),
               byDay(data),
             ),
           ]
