@@ -14,7 +14,7 @@ from service.api.shapes import Deleted, examples
 from service.conversation.messages import message_id
 from service.conversation.shapes import ClosedShape, Name
 from service.profiles.entries import Entry, Topic
-from service.profiles.transfer import EntryText
+from service.profiles.records import EntryText
 
 router = make_router("Profiles", "/v1")
 

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from service.api.json_response import Json
 from service.api.routing import ApiRequest, make_router
 from service.conversation.shapes import Name
-from service.transcripts.exporter import export_session, export_tenant
+from service.transcripts.exporter import session_records, tenant_records
 from service.transcripts.importer import UNASKED_SUMMARY_TOKENS, Import
 
 router = make_router("Import and export", "/v1")
@@ -57,5 +57,5 @@ async def import_sessions(
 async def export_sessions(request: ApiRequest, session: Name | None = None, user: Name | None = None) -> Records:
     """One session, one user's sessions or all of the tenant's, as records that `POST /v1/import` takes."""
     if session is not None:
-        return Records(export_session(request.services, await request.own_session(session)))
-    return Records(export_tenant(request.services, request.caller.tenant, user))
+        return Records(session_records(request.services, [await request.own_session(session)]))
+    return Records(tenant_records(request.services, request.caller.tenant, user))

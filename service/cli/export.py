@@ -20,7 +20,7 @@ def run_export(which: dict[str, str | None], path: Path | None, format: str, ten
 
     def tallied(records: Iterable[Fields], report: Report) -> Iterator[Fields]:
         for record in records:
-            seen.update(record.keys())
+            seen["message" if "message" in record else "session"] += 1
             report(seen["message"], None)
             yield record
 

@@ -1,6 +1,7 @@
 """How far each session has been read for its user's profile, and when it is to be read next."""
 
 import time
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, fields
 
 from sqlalchemy import UpdateBase, select, update
@@ -70,6 +71,11 @@ class ProgressStore:
     async def of(self, session: Session) -> Progress | None:
         rows = await self._database.execute(select(*_COLUMNS).where(progress.c.session_id == session.id))
         return Progress(*rows[0]) if rows else None
+
+    async def read_through(self, session_ids: Collection[str]) -> dict[str, int]:
+        """For those of the sessions that have been looked at."""
+        rows = await self._database.execute(select(*_COLUMNS).where(progress.c.session_id.in_(session_ids)))
+        return {row.session_id: row.read_through for row in rows}
 
     async def left_over(self, session: Session) -> list[tuple[Session, Progress]]:
         """The user's other sessions that went quiet with too few new turns for a call of their own."""

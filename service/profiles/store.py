@@ -71,8 +71,8 @@ class ProfileStore:
         query = _OF_USER.where(entries.c.id.in_(ids))
         return [Entry(*row) for row in await self._database.execute(query, tenant=tenant, user=user)]
 
-    async def quoting(self, session_id: str) -> list[Entry]:
-        return await self._where(entries.c.session_id == session_id)
+    async def quoting(self, session_ids: Collection[str]) -> list[Entry]:
+        return await self._where(entries.c.session_id.in_(session_ids))
 
     async def without_source(self, tenant: str, user: str) -> list[Entry]:
         return await self._where(entries.c.tenant == tenant, entries.c.user == user, entries.c.session_id.is_(None))

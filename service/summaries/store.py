@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import orjson
 from cachetools import TTLCache
-from sqlalchemy import UpdateBase, bindparam, exists, select, update
+from sqlalchemy import UpdateBase, bindparam, exists, select, tuple_, update
 
 from service.conversation.chapters import Chapter
 from service.conversation.sessions import Session, Summary
@@ -97,6 +97,14 @@ class SummaryStore:
         rows = await self._database.execute(_VERSION, session=session_id, version=version)
         found = await self._with_chapters([row for row in rows if written_by is None or row.created_at <= written_by])
         return found[0][1] if found else None
+
+    async def current_of(self, listed: Sequence[Session]) -> dict[str, Summary]:
+        """By session id, from the database: the summaries that these sessions' rows name."""
+        named = {each.id: each.summary_version for each in listed if each.summary_version}
+        owner, version = summaries.c.session_id, summaries.c.version
+        wanted = owner.in_(named), tuple_(owner, version).in_(list(named.items()))
+        rows = await self._database.execute(select(summaries).where(*wanted)) if named else ()
+        return {row.session_id: summary for row, summary in await self._with_chapters(rows)}
 
     async def versions(self, session: Session, paging: Paging, after: int | None) -> list[tuple[AnyRow, Summary]]:
         own = select(summaries).where(summaries.c.session_id == session.id)

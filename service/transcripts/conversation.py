@@ -56,7 +56,7 @@ class Conversation:
         if self._count == 1 and is_prompt:
             self._opening = message["content"]
             for key in message.keys() - _PLAIN:
-                self.spool.note(f"Left out: the field {quoted(key)} of a system prompt")
+                self.spool.leave_out(f"the field {quoted(key)} of a system prompt")
         else:
             self.spool.add(self._number, line, message)
 
@@ -92,7 +92,7 @@ class Conversation:
             elif _is_setting(key, value):
                 head[key] = str(value) if key == "user" and type(value) is int else value
             else:
-                self.spool.note(f"Left out: the field {quoted(key)} of a conversation")
+                self.spool.leave_out(f"the field {quoted(key)} of a conversation")
         if title := " ".join(re.findall(r"[^\x00-\x20]+", str(labels.get("title", "")))):
             head["title"] = title[:_MAX_TITLE_CHARACTERS]
         return head | {"metadata": labels | head.get("metadata", {})}

@@ -41,7 +41,7 @@ def read_table(source: Source, spool: Spool, options: ReadOptions) -> None:
             raise BadLine(header.line, f"there is no column {quoted(options.session_column)}")
         _find_session_column(source, header, spool)
     for name in _unused(header).values():
-        spool.note(f"Left out: the column {quoted(name)}")
+        spool.leave_out(f"the column {quoted(name)}")
     if header.places.keys() & {"date", "created_at"}:
         dates.learn(_time(row) for _, row in _rows(source, header))
     conversations: dict[str, Conversation] = {}

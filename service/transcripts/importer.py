@@ -1,11 +1,13 @@
 """Turns a stream of records into sessions: all of them or none."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 from service.concurrency.body_budget import BodyBudget
 from service.concurrency.offload import offload_if_large
@@ -15,8 +17,8 @@ from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
 from service.jobs.store import enqueue
+from service.profiles.importing import ImportedProfiles, match_sources
 from service.profiles.profiles import uses_profile
-from service.profiles.transfer import ImportedProfiles, quoted_in
 from service.providers.model import Model
 from service.services import Services
 from service.storage.activity import reset_activity
@@ -25,7 +27,7 @@ from service.storage.paging import Paging
 from service.storage.sessions import blank_session
 from service.storage.staging import Stage, sweep_imports
 from service.storage.summaries import insert_summary, summary_columns
-from service.storage.writes import Write
+from service.storage.writes import Template, Write
 from service.summaries import policy
 from service.summaries.transfer import ImportedSummary
 from service.tokens.counter import TokenCounter
@@ -55,8 +57,8 @@ class _Draft:
         self.line = line
         self.options = options
         self.profile = head.profile
-        self.quoted: set[str] = set()
-        """The ids of the profile's entries whose messages have arrived."""
+        self.matches: dict[str, bool] = {}
+        """For the profile's entries whose messages have arrived."""
         self._head = head
         self._counter = counter
         self._is_export = head.last_seq is not None
@@ -76,7 +78,7 @@ class _Draft:
                 if sum(pin.reason == "manual" for pin in pins) > MAX_PINS or len(pins) > 2 * MAX_PINS:
                     raise BadLine(line, f"a session can have {MAX_PINS} pinned messages")
         if self.profile:
-            self.quoted |= quoted_in(self.profile, stored)
+            self.matches |= match_sources(self.profile, stored)
         if self._summary:
             self._summary.count(stored)
         # An export's pins are complete: noticing again would bring back those that the user took away.
@@ -141,7 +143,7 @@ class Import:
             queued = self._summary_jobs if summarise else []
             resets = reset_activity(list(self._by_user.values()))
             await confirm()
-            await self._stage.publish(*_as_one(self._index_jobs + queued), *self._profiles.writes(), *resets)
+            await self._stage.publish(*_batched([*self._index_jobs, *queued, *self._profiles.writes()]), *resets)
         except Exception:
             with suppress(Unavailable):
                 await self._stage.discard()
@@ -208,7 +210,7 @@ class Import:
         self._by_user[session.user] = session
         if draft.profile:
             try:
-                self._profiles.add(session, draft.profile, draft.quoted)
+                self._profiles.add(session, draft.profile, draft.matches)
             except InvalidRequest as error:
                 raise BadLine(draft.line, error.message) from None
         if summary:
@@ -234,7 +236,7 @@ class Import:
 
     async def _store(self, stored: Sequence[StoredMessage]) -> None:
         if touched := self._finished + ([self._draft.session] if self._draft else []):
-            await self._stage.store(touched, *insert_messages(self._tenant, stored), *self._summary_writes)
+            await self._stage.store(touched, *insert_messages(self._tenant, stored), *_batched(self._summary_writes))
         self._messages += len(stored)
         self._finished, self._summary_writes = [], []
 
@@ -243,7 +245,9 @@ def _sorted_pins(head: SessionRecord) -> list[Pin]:
     return sorted((Pin(pin.seq, pin.reason, pin.topic) for pin in head.pins), key=lambda pin: pin.seq)
 
 
-def _as_one(jobs: Sequence[Write]) -> list[Write]:
-    """One statement for all, so that the commit which shows the sessions stays short."""
-    rows = [job.params for job in jobs if isinstance(job.params, dict)]
-    return [Write(jobs[0].template, rows)] if jobs else []
+def _batched(writes: Sequence[Write]) -> list[Write]:
+    """One statement for all writes of a kind, so that a commit stays short however many sessions it has."""
+    rows: defaultdict[Template, list[dict[str, Any]]] = defaultdict(list)
+    for write in writes:
+        rows[write.template] += [write.params] if isinstance(write.params, dict) else write.params
+    return [Write(template, params) for template, params in rows.items()]

@@ -1,6 +1,7 @@
 """A streaming JSON reader, so that only one message is in memory and each has its line number."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -12,6 +13,7 @@ from service.transcripts.source import LONGEST_VALUE, Source
 _STEP = 64 * 1024
 _LONGEST_TOKEN = 32
 _SPACE = " \t\r\n\ufeff"
+_SPACES = re.compile(f"[{_SPACE}]*")
 
 
 class JsonCursor:
@@ -28,8 +30,9 @@ class JsonCursor:
             character = self._text[self._at]
             if character not in _SPACE:
                 return character
-            self._at += 1
-            self.line += character == "\n"
+            spaces = next(_SPACES.finditer(self._text, self._at))[0]
+            self._at += len(spaces)
+            self.line += spaces.count("\n")
         return ""
 
     def value(self) -> Any:

@@ -72,6 +72,6 @@ class MessageList:
         kept |= {"metadata"} if isinstance(message.get("metadata"), dict) else set()
         others = {key: value for key, value in message.items() if key not in kept}
         for key in others:
-            self._spool.note(f"Left out: the field {quoted(key)} of a message")
+            self._spool.leave_out(f"the field {quoted(key)} of a message")
         self._unused.add(str(message.get("role")), {key: str(value) for key, value in others.items() if is_id(key)})
         return {key: value for key, value in message.items() if key in kept}

@@ -12,7 +12,7 @@ from service.conversation.sessions import Surface
 from service.conversation.settings.limits import LimitSettings
 from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata, Name, Time
 from service.conversation.validation import explain_invalid
-from service.profiles.transfer import ProfileRecord
+from service.profiles.records import ProfileRecord
 from service.summaries.transfer import SummaryRecord
 
 Fields = dict[str, Any]

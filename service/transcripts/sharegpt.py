@@ -25,7 +25,7 @@ class ShareGpt:
             raise BadLine(line, "`value` must be text")
         kept = {key: entry[key] for key in ("name", "created_at") if key in entry}
         for key in entry.keys() - {"from", "value", *kept}:
-            self._spool.note(f"Left out: the field {quoted(key)} of a message")
+            self._spool.leave_out(f"the field {quoted(key)} of a message")
         if speaker == "function_call":
             calls = [self._call(line, call) for call in _listed(line, value)]
             self._unanswered = [call["id"] for call in calls]

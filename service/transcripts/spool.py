@@ -10,8 +10,8 @@ import orjson
 from service.transcripts.records import BadLine, Fields, as_line, checked
 
 _CHUNK_BYTES = 64 * 1024
-_MAX_NOTES = 20
-"""Different ones: more would not be read."""
+_MAX_LEFT_OUT = 20
+"""Different things that are named. More would not be read."""
 
 
 class Spool:
@@ -43,9 +43,12 @@ class Spool:
         self._add(session, line, "message", message)
 
     def note(self, text: str) -> None:
-        """Count something that the user should hear, such as what was left out."""
-        if text in self.notes or len(self.notes) < _MAX_NOTES:
-            self.notes[text] += 1
+        """Count something that the user should hear."""
+        self.notes[text] += 1
+
+    def leave_out(self, what: str) -> None:
+        text = f"Left out: {what}"
+        self.note(text if text in self.notes or len(self.notes) < _MAX_LEFT_OUT else "Left out: other things")
 
     def chunks(self) -> Iterator[bytes]:
         chunk = bytearray()

@@ -61,6 +61,16 @@ async def test_the_profile_keeps_to_its_share_and_a_recalled_old_fact_brings_the
         assert (await ada.prompt(max_prompt_tokens=budget))["context"]["prompt_tokens"] <= budget
 
 
+async def test_an_export_that_lost_a_message_midway_is_imported_without_its_entry(api, ada):
+    await ada.says(ALLERGY, "Noted.")
+    await ada.says(NEW, "Noted.")
+    lines = (await api.get("/v1/export")).text.splitlines()
+    kept = [line for line in lines if json.loads(line).get("message", {}).get("content") != ALLERGY]
+    async with await api.for_tenant("other") as other:
+        assert (await other.post("/v1/import", content="\n".join(kept))).is_success
+        assert [each["text"] for each in (await other.ok("GET", PATH))["data"]] == [NEW]
+
+
 async def test_a_profile_goes_through_an_export(api, ada):
     await ada.says(f"{OLD} {ALLERGY}", "Noted.")
     await ada.says(NEW, "Noted.")

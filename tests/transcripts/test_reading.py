@@ -189,3 +189,9 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(path):
         except InvalidRequest:
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+def test_what_is_left_out_is_counted_past_the_first_twenty_kinds():
+    notes, fields = {}, {f"field{number}": "x" for number in range(25)}
+    read(json.dumps([{"role": "user", "content": "Hi", **fields}]).encode(), notes=notes)
+    assert (len(notes), notes["Left out: other things"]) == (21, 5)

@@ -65,10 +65,10 @@ class Tree:
                 message = {"role": node.role, "content": node.text, "created_at": node.created_at or None}
                 conversation.add(line, message | status)
             for what in node.left_out:
-                conversation.spool.note(f"Left out: {what}")
+                conversation.spool.leave_out(what)
         written, shown = (sum(bool(node.text) for _, node in nodes) for nodes in (self.nodes.values(), branch))
         for _ in range(written - shown):
-            conversation.spool.note("Left out: a message that was edited or regenerated")
+            conversation.spool.leave_out("a message that was edited or regenerated")
         conversation.given = head
         conversation.close()
 
