@@ -164,8 +164,7 @@ class HistoryPacker:
         return [
             each
             for each in self._passages
-            if each.foreign
-            or (((seq := each.message.seq) < first or asked < seq <= steps_through) and seq not in pinned)
+            if each.foreign or ((each.seq < first or asked < each.seq <= steps_through) and each.seq not in pinned)
         ]
 
     def _unseen(self, passages: Sequence[Passage], window: Window) -> list[Passage]:
@@ -177,7 +176,7 @@ class HistoryPacker:
             each
             for each in passages
             if each.foreign
-            or not start <= (seq := each.message.seq) < end
+            or not start <= (seq := each.seq) < end
             or (window.gap and any(first <= seq <= last for first, last in window.gap))
             or (seq in clipped and not any(low <= each.start and each.end <= high for low, high in clipped[seq]))
         ]
@@ -217,4 +216,4 @@ class HistoryPacker:
 
 
 def _not_in(kept: Quotes | None, passages: list[Passage]) -> list[Passage]:
-    return [each for each in passages if not kept.holds(each)] if kept else passages
+    return kept.lacking(passages) if kept else passages

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from heapq import merge
+from operator import attrgetter
 
 from service.context.frames import frame
-from service.context.stitching import Part, has_seams, stitched_tokens
-from service.conversation.messages import Message, Passage, quotable_text
+from service.context.stitching import fixed_tokens, framing_tokens, has_seams, line_tokens
+from service.conversation.messages import Line, Message, Passage, quotable_text
 from service.tokens.counter import TokenCounter
 
 KEPT, RECALLED = "earlier", "recalled"
@@ -19,7 +20,7 @@ _FRAME_TOKENS, _DATE_TOKENS, _LINE_TOKENS = 12, 7, 1
 _SHORTEST_REPEAT = 30
 """Characters. Longer words that were said twice on one day are quoted once; shorter ones may answer two things."""
 
-_Ranges = dict[tuple[str, int], list[Passage]]
+_SEQ = attrgetter("seq")
 
 
 @dataclass(frozen=True)
@@ -31,32 +32,38 @@ class Quotes:
     ranked: Sequence[Passage]
     """Best first, to choose among them again for a smaller room."""
 
-    def holds(self, passage: Passage) -> bool:
-        quoted = self._by_message.get((passage.message.owner, passage.message.seq))
-        return quoted is not None and any(_contains(each, passage) for each in quoted)
+    def lacking(self, passages: Sequence[Passage]) -> list[Passage]:
+        """Those whose words it does not hold."""
+        quoted = self._spans
+        return [
+            each
+            for each in passages
+            if each.message_id not in quoted
+            or not any([start <= each.start and each.end <= end for start, end in quoted[each.message_id]])
+        ]
 
     @cached_property
     def references(self) -> list[list[int | str]]:
         """`[seq, start, end]` for each passage, and the session that wrote it if that is another."""
         return [
-            [each.message.seq, each.start, each.end, *([each.message.owner] if each.foreign else ())]
+            [each.seq, each.start, each.end, each.message.owner] if each.foreign else [each.seq, each.start, each.end]
             for each in self.passages
         ]
 
     @cached_property
     def own_seqs(self) -> list[int]:
-        return [each.message.seq for each in self.passages if not each.foreign]
+        return [each.seq for each in self.passages if not each.foreign]
 
     @property
     def has_foreign(self) -> bool:
         return len(self.own_seqs) < len(self.passages)
 
     @cached_property
-    def _by_message(self) -> _Ranges:
-        ranges: _Ranges = {}
+    def _spans(self) -> dict[str, list[tuple[int, int]]]:
+        spans: dict[str, list[tuple[int, int]]] = {}
         for each in self.passages:
-            ranges.setdefault((each.message.owner, each.message.seq), []).append(each)
-        return ranges
+            spans.setdefault(each.message_id, []).append((each.start, each.end))
+        return spans
 
 
 def rough_tokens(passages: Sequence[Passage]) -> int:
@@ -64,7 +71,7 @@ def rough_tokens(passages: Sequence[Passage]) -> int:
     if not passages:
         return 0
     words = sum([passage.tokens for passage in passages])
-    days = len({passage.message.created_at.date() for passage in passages})
+    days = len({passage.day for passage in passages})
     return 2 * _FRAME_TOKENS + days * _DATE_TOKENS + 4 * len(passages) + words + words // 16
 
 
@@ -73,9 +80,8 @@ def pack(tag: str, passages: Sequence[Passage], room: int, counter: TokenCounter
     chosen = _fitting(passages, room - _FRAME_TOKENS)
     while chosen:
         ordered = _in_order(chosen)
-        parts = _parts(ordered)
-        message = _framed(tag, parts)
-        if (tokens := _counted(tag, message, parts, counter)) <= room:
+        message, tokens = _quote(tag, ordered, counter)
+        if tokens <= room:
             return Quotes(message, tokens, ordered, chosen)
         # Sizes were estimates. Taking off the same part of them as was too much nearly always settles it.
         excess = (tokens - room) * sum([each.tokens for each in ordered]) / tokens
@@ -84,35 +90,33 @@ def pack(tag: str, passages: Sequence[Passage], room: int, counter: TokenCounter
     return None
 
 
-def render(tag: str, passages: Sequence[Passage]) -> Message:
-    return _framed(tag, _parts(_in_order(passages)))
+def render(tag: str, passages: Sequence[Passage], counter: TokenCounter) -> Message:
+    return _quote(tag, _in_order(passages), counter)[0]
 
 
 def _fitting(passages: Sequence[Passage], room: int) -> list[Passage]:
     """A passage that contains earlier ones costs only what it adds to them."""
     chosen = []
-    ranges: _Ranges = {}
-    days: set[date] = set()
-    said: set[tuple[date, str]] = set()
+    by_message: dict[str, Sequence[Passage]] = {}
+    said_by_day: dict[date, set[str]] = {}
     for passage in passages:
-        message = passage.message
-        day, place = message.created_at.date(), (message.owner, message.seq)
-        cost = passage.tokens + _LINE_TOKENS + (0 if day in days else _DATE_TOKENS)
-        apart = []
-        if quoted := ranges.get(place):
+        said = said_by_day.get(passage.day)
+        cost = passage.tokens + (_LINE_TOKENS if said else _LINE_TOKENS + _DATE_TOKENS)
+        apart: Sequence[Passage] = ()
+        if quoted := by_message.get(passage.message_id):
             apart = [each for each in quoted if not _contains(passage, each)]
             if any(each.start < passage.end and passage.start < each.end for each in apart):
                 continue
             cost -= sum([each.tokens + _LINE_TOKENS for each in quoted if _contains(passage, each)])
-        if cost > room:
+        if cost > room or (said and passage.words in said and len(passage.words) >= _SHORTEST_REPEAT):
             continue
-        words = quotable_text(message.body)[passage.start : passage.end]
-        if len(words) < _SHORTEST_REPEAT or (day, words) not in said:
-            room -= cost
-            days.add(day)
-            said.add((day, words))
-            ranges[place] = [*apart, passage]
-            chosen.append(passage)
+        room -= cost
+        if said:
+            said.add(passage.words)
+        else:
+            said_by_day[passage.day] = {passage.words}
+        by_message[passage.message_id] = (*apart, passage) if apart else (passage,)
+        chosen.append(passage)
     return chosen
 
 
@@ -123,53 +127,69 @@ def _contains(outer: Passage, inner: Passage) -> bool:
 def _in_order(passages: Sequence[Passage]) -> list[Passage]:
     """Other sessions' passages go by time; this session's keep the order of its log, whatever their times say."""
     own = [each for each in passages if not each.foreign]
-    ordered = sorted(own, key=lambda each: (each.message.seq, each.start, -each.end))
+    if len(set(map(_SEQ, own))) == len(passages):
+        return sorted(own, key=_SEQ)
+    ordered = sorted(own, key=lambda each: (each.seq, each.start, -each.end))
     if len(own) < len(passages):
         foreign = sorted(
             [each for each in passages if each.foreign],
-            key=lambda each: (each.message.created_at, each.message.owner, each.message.seq, each.start, -each.end),
+            key=lambda each: (each.message.created_at, each.message.owner, each.seq, each.start, -each.end),
         )
         ordered = list(merge(foreign, ordered, key=lambda each: each.message.created_at))
     distinct = ordered[:1]
     for each in ordered[1:]:
-        last = distinct[-1]
-        if each.message.seq != last.message.seq or each.message.owner != last.message.owner or each.end > last.end:
+        if each.message_id != distinct[-1].message_id or each.end > distinct[-1].end:
             distinct.append(each)
     return distinct
 
 
-def _parts(ordered: Sequence[Passage]) -> list[Part]:
-    """A date heads each day, an empty line marks messages left out, and `…` words left out of a message."""
-    parts: list[Part] = []
-    owner, seq, end, day = "", 0, 0, None
-    for passage in ordered:
-        message = passage.message
-        if message.seq != seq or message.owner != owner:
-            if (today := message.created_at.date()) != day:
-                gap = f"\n{today}\n" if day else f"{today}\n"
-            else:
-                gap = "\n" if message.seq == seq + 1 and message.owner == owner else "\n\n"
-            parts.append((f"{gap}{_speaker(message.body)}: {'…' if passage.start else ''}", None))
-            owner, seq, day = message.owner, message.seq, today
-        elif passage.start == end:
-            parts.pop()
-        text, end = quotable_text(message.body), passage.end
-        parts.append((text[passage.start : end], message if end - passage.start == len(text) else None))
-        if end < len(text):
-            parts.append(("…", None))
-    return parts
+def _quote(tag: str, ordered: Sequence[Passage], counter: TokenCounter) -> tuple[Message, int]:
+    """The message and its count. A date heads each day, and an empty line marks messages left out."""
+    parts: list[str] = []
+    tokens, adds_up, name = 0, True, counter.name
+    day, first = None, 0
+    for after, (passage, following) in enumerate(zip(ordered, [*ordered[1:], None], strict=True), 1):
+        if following and following.message_id == passage.message_id:
+            continue
+        if after - first > 1:
+            line = _line(ordered[first:after], counter)
+        elif (known := passage.line) and known.counter == name:
+            line = known
+        else:
+            line = passage.line = _line((passage,), counter)
+        first = after
+        if passage.day != day:
+            day = passage.day
+            parts.append(heading := f"{day}\n")
+            tokens += fixed_tokens(counter, heading) if adds_up else 0
+        skips = following is not None and (
+            following.day == day
+            and (following.seq != passage.seq + 1 or following.message.owner != passage.message.owner)
+        )
+        parts += line.text, "\n\n" if skips else "\n"
+        if line.tokens:
+            tokens += line.tokens[skips]
+        else:
+            adds_up = False
+    content = frame(tag, "".join(parts[:-1]))
+    message = {"role": "user", "content": content}
+    if not adds_up or "&lt;" in content:  # The frame has escaped some of the words.
+        return message, counter.message(message)
+    return message, tokens + framing_tokens(counter, "user") + fixed_tokens(counter, f"<{tag}>\n</{tag}>")
 
 
-def _framed(tag: str, parts: Sequence[Part]) -> Message:
-    return {"role": "user", "content": frame(tag, "".join([text for text, _ in parts]))}
-
-
-def _counted(tag: str, message: Message, parts: Sequence[Part], counter: TokenCounter) -> int:
-    """From the stored counts where that is exact: not if the frame had to escape some of the words."""
-    if not has_seams(counter) or "&lt;" in message["content"]:
-        return counter.message(message)
-    framed = [(f"<{tag}>\n", None), *parts, (f"\n</{tag}>", None)]
-    return counter.message(message | {"content": ""}) + stitched_tokens(framed, counter)
+def _line(passages: Sequence[Passage], counter: TokenCounter) -> Line:
+    """Passages of one message, in order. `…` marks words left out."""
+    message, end, words = passages[0].message, 0, ""
+    for each in passages:
+        words += each.words if each.start == end else f"…{each.words}"
+        end = each.end
+    is_cut = end < len(quotable_text(message.body))
+    is_whole = not (is_cut or passages[0].start) and len(passages) == 1
+    label, words = f"{_speaker(message.body)}: ", f"{words}…" if is_cut else words
+    adds_up = has_seams(counter) and not label.startswith("/")
+    tokens = line_tokens(label, words, message if is_whole else None, counter) if adds_up else None
+    return Line(label + words, counter.name, tokens)
 
 
 def _speaker(body: Message) -> str:

@@ -51,7 +51,7 @@ def replay(
     by_place = {(each.owner, each.seq): each for each in messages.values()}
     own = {seq: each for (owner, seq), each in by_place.items() if (owner, seq) not in foreign}
     kept = [
-        Passage(message, start, end, tokens=0, score=0, foreign=bool(owner))
+        Passage(message, start, end, tokens=0, foreign=bool(owner))
         for seq, start, end, *owner in report.get("kept", ())
         if (message := by_place.get((owner[0], seq)) if owner else own.get(seq))
     ]
@@ -59,7 +59,7 @@ def replay(
     verbatim, _ = pair(held, counter)
     lifted = [own[seq] for seq in report["pinned"] if seq in own and not holds(report["verbatim"], seq)]
     passages = [
-        Passage(messages[each["id"]], each["start"], each["end"], tokens=0, score=0, foreign="foreign" in each)
+        Passage(messages[each["id"]], each["start"], each["end"], tokens=0, foreign="foreign" in each)
         for each in report["recalled"]
         if each["id"] in messages
     ]
@@ -98,9 +98,9 @@ def replay(
     if summary and tokens["summary"]:
         parts["summary"] = [summary_part(summary, report["summary_clipped_to"], counter).body]
     if kept:
-        parts["kept"] = [render(KEPT, kept)]
+        parts["kept"] = [render(KEPT, kept, counter)]
     if passages:
-        parts["recalled"] = [render(RECALLED, passages)]
+        parts["recalled"] = [render(RECALLED, passages, counter)]
     if tokens["background"]:
         parts["background"] = [background_part(BACKGROUND_PLACEHOLDER, None, counter).body]
     return {name: parts.get(name, []) for name in PARTS}

@@ -67,10 +67,11 @@ def assemble(
     tokens: dict[str, int] = {name: sum([each.tokens for each in parts[name]]) for name in PARTS}
     tokens["overhead"] = overhead
     passages = recalled.passages if recalled else ()
-    quoted = [[seq, seq] for seq in (*lifted, *(each.message.seq for each in passages if not each.foreign))]
-    covered = [[1, inputs.summary.through_seq]] if summary and inputs.summary else []
+    through = inputs.summary.through_seq if summary and inputs.summary else 0
+    covered = [[1, through]] if through else []
+    quoted = [*lifted, *[each.seq for each in passages if each.seq > through and not each.foreign]]
     if kept:
-        quoted += [[seq, seq] for seq in kept.own_seqs[bisect_right(kept.own_seqs, covered[0][1] if covered else 0) :]]
+        quoted += kept.own_seqs[bisect_right(kept.own_seqs, through) :]
     clipped = [each for each in (*window.clipped, *opened) if isinstance(each, Clipped)]
     excerpts = {seq: part.shown for seq, part in lifted.items() if part.shown is not None}
     shown = excerpts | {each.seq: each.shown for each in clipped}
@@ -87,14 +88,14 @@ def assemble(
         "tokens": tokens,
         "verbatim": verbatim,
         "summarised": without(covered, verbatim),
-        "left_out": without([[1, turn.last_seq]], union(verbatim + covered + quoted + folded)),
+        "left_out": without([[1, turn.last_seq]], union(verbatim + covered + folded + [[seq, seq] for seq in quoted])),
         "folded": folded,
         "records": [_described(each) for each in records],
         "profile": list(chosen.profile.ids) if chosen.profile else [],
         "pinned": sorted(chosen.pins),
         "excerpted": list(excerpts),
         "kept": kept.references if kept else [],
-        "recalled": [_reference(each) for each in passages],
+        "recalled": _references(passages),
         "clipped": [each.seq for each in clipped],
         "clipped_to": _caps(clipped),
         "shown": [{"seq": seq, "spans": [list(span) for span in shown[seq]]} for seq in sorted(shown)],
@@ -136,10 +137,13 @@ def _described(record: StepRecord) -> dict[str, int]:
     return {"first": first, "last": last, "tokens": record.tokens, "cap": record.cap}
 
 
-def _reference(passage: Passage) -> dict[str, Any]:
-    message = passage.message
-    reference = {"id": message.id, "seq": message.seq, "start": passage.start, "end": passage.end}
-    return reference | {"foreign": True} if passage.foreign else reference
+def _references(passages: Sequence[Passage]) -> list[dict[str, Any]]:
+    return [
+        {"id": each.message_id, "seq": each.seq, "start": each.start, "end": each.end, "foreign": True}
+        if each.foreign
+        else {"id": each.message_id, "seq": each.seq, "start": each.start, "end": each.end}
+        for each in passages
+    ]
 
 
 def _caps(clipped: list[Clipped]) -> list[list[int]]:

@@ -1,8 +1,8 @@
 """Messages, as clients send them and as the log holds them."""
 
 import re
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -66,19 +66,43 @@ class StoredMessage:
         }
 
 
-@dataclass(slots=True)  # Not frozen, which would make each of a turn's hundred take four times as long to build.
+class Line(NamedTuple):
+    """A message's passages as a prompt quotes them, after their speaker's name."""
+
+    text: str
+    counter: str
+    tokens: tuple[int, int] | None
+    """With one line break after it, and with two. None unless the counts of lines add up for that counter."""
+
+
+@dataclass(slots=True)
 class Passage:
-    """Earlier words that recall offers for a prompt: `quotable_text(message.body)[start:end]`."""
+    """Earlier words that recall offers for a prompt: `quotable_text(message.body)[start:end]`.
+
+    Turns share it, so that what follows from it is worked out once. Only `line` is ever assigned.
+    """
 
     message: StoredMessage
     start: int
     end: int
     tokens: int
-    score: float
+    score: float = 0
+    """How well it matches, if a search found it."""
     foreign: bool = False
     """From another session of the same user."""
     is_referent: bool = False
     """The whole of a message that the turn refers to, or that one of the last few did."""
+    seq: int = field(init=False)
+    message_id: str = field(init=False)
+    day: date = field(init=False)
+    words: str = field(init=False)
+    line: Line | None = field(init=False, default=None, compare=False)
+    """As it was last quoted, alone on its line."""
+
+    def __post_init__(self) -> None:
+        message = self.message
+        self.seq, self.message_id, self.day = message.seq, message.id, message.created_at.date()
+        self.words = quotable_text(message.body)[self.start : self.end]
 
 
 class CallMade(NamedTuple):
