@@ -21,7 +21,7 @@ from service.conversation.settings import load_settings
 from service.evaluation.recall import Conversation, read_conversations
 from service.providers.embedders import Embedder, make_embedder
 from service.providers.models import Models
-from service.recall import kept, ranking, weights
+from service.recall import kept, priors, ranking, weights
 from service.recall.index import Index
 from service.recall.indexer import embedded_texts
 from service.recall.matching import match
@@ -119,6 +119,7 @@ async def add(examples: Examples, chat: Conversation, counter: TokenCounter, emb
     ]
     index = Index().extended(analyse(messages))
     vectors = await embed([text for message in messages for text in embedded_texts(message)])
+    known = priors.passage_signals(index.rows(), index.priors().since_pause)
     for question in chat.questions:
         query = read_query(question.question, messages[-1].created_at.date(), index.speakers, reversed(messages))
         if matches := match(index, query):
@@ -126,7 +127,8 @@ async def add(examples: Examples, chat: Conversation, counter: TokenCounter, emb
             nearby, answer = ranking.nearby_match(matches), evidence_share(messages, matches.rows, question.evidence)
             examples.asked.append(yes_or_no(need_signals(matches, query, nearby), examples.is_past))
             if answer.any():
-                signals = ranking.signals(matches, query, nearby, standardised(similarity)[0])
+                signals = {name: values[matches.passages] for name, values in known.items()}
+                signals |= ranking.query_signals(matches, query, nearby, standardised(similarity)[0])
                 examples.ranking[examples.is_past * (1 + bool(query.speakers))].append(
                     Example(signals, answer / answer.sum())
                 )

@@ -39,7 +39,7 @@ class Quotes:
             each
             for each in passages
             if each.message_id not in quoted
-            or not any([start <= each.start and each.end <= end for start, end in quoted[each.message_id]])
+            or not any(start <= each.start and each.end <= end for start, end in quoted[each.message_id])
         ]
 
     @cached_property

@@ -8,38 +8,44 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from service.recall.passages import COUNT_BITS, MOST_REPEATS, Batch, Ints, Rows
+from service.recall.priors import Floats, Priors, priors_of
 
 Ids = NDArray[np.int64]
 """Passages are numbered in the order that they were added."""
 
+Number = TypeVar("Number", bound=np.generic)
+
 _TERM_SHIFT = 32
 _LOW_BITS = (1 << _TERM_SHIFT) - 1
-_SMALL_SEGMENT = 8192
+_SMALL_SEGMENT = 32_768
 """Postings. Below this a merge costs less than searching one more segment would."""
 _GROWTH = 16
 """Each segment is at least so many times the size of the next, so that there are few."""
 _INLINE_POSTINGS = 100_000
 """Sorting this many takes about a millisecond. More go to a thread."""
 _SEQ = Rows._fields.index("seq")
+_SINCE_PAUSE = Priors._fields.index("since_pause")
 
 
-@dataclass(frozen=True, slots=True)
-class Postings:
+class Postings(NamedTuple):
     term: Ids
     """A place in the terms that were asked for."""
     passage: Ids
-    count: Ids
+    repeats: Ids
 
 
 @dataclass(frozen=True, slots=True)
 class _Segment:
     first: int
     columns: Ints
+    priors: Floats
     keys: Ids
 
 
@@ -53,7 +59,7 @@ class Index:
 
     @property
     def nbytes(self) -> int:
-        return sum([segment.columns.nbytes + segment.keys.nbytes for segment in self.segments])
+        return sum([each.columns.nbytes + each.priors.nbytes + each.keys.nbytes for each in self.segments])
 
     def head(self, size: int) -> "Index":
         """A view of the first passages, which answers the same however the index has grown since. It cannot grow."""
@@ -67,7 +73,8 @@ class Index:
             return head
         *whole, last = head.segments
         keys = last.keys[last.keys & _LOW_BITS < size << COUNT_BITS]
-        cut = _Segment(last.first, last.columns[:, : size - last.first].copy(), keys)
+        kept = size - last.first
+        cut = _Segment(last.first, last.columns[:, :kept].copy(), last.priors[:, :kept].copy(), keys)
         return Index((*whole, cut), size, head.speakers)
 
     def extended(self, batch: Batch) -> "Index":
@@ -81,7 +88,8 @@ class Index:
         keys |= counts
         keys |= (np.arange(self.size, self.size + added) << COUNT_BITS).repeat(rows.terms)
         keys.sort()
-        newest, kept = _Segment(self.size, np.ascontiguousarray(batch.table.T), keys), self.unmerged(len(keys))
+        columns = np.ascontiguousarray(batch.table.T)
+        newest, kept = _Segment(self.size, columns, self._priors_of(columns), keys), self.unmerged(len(keys))
         for older in reversed(self.segments[kept:]):
             newest = _merged(older, newest)
         named = rows.speaker.nonzero()[0][::-1]
@@ -89,6 +97,14 @@ class Index:
             **self.speakers
         }
         return Index((*self.segments[:kept], newest), self.size + added, speakers)
+
+    def _priors_of(self, columns: Ints) -> Floats:
+        """Of passages that follow its last."""
+        if not self.segments:
+            return priors_of(Rows(*columns), 0)
+        last = self.segments[-1]
+        rows = Rows(*np.concatenate((last.columns[:, -1:], columns), axis=1))
+        return priors_of(rows, last.priors.item(_SINCE_PAUSE, -1))[:, 1:].copy()
 
     def unmerged(self, added: int) -> int:
         """How many segments stay as they are when this many postings are added. The rest merge with those."""
@@ -107,11 +123,8 @@ class Index:
 
     def frequencies(self, terms: Iterable[int]) -> list[int]:
         """How many passages hold each term."""
-        ends = (0, self.size << COUNT_BITS)
-        edges = np.array([term << _TERM_SHIFT | low for term in terms for low in ends], np.int64)
-        places = np.zeros(len(edges), np.int64)
-        for segment in self.segments:
-            places += segment.keys.searchsorted(edges)
+        edges = self._edges(terms)
+        places = reduce(np.add, [segment.keys.searchsorted(edges) for segment in self.segments] or [0 * edges])
         counts: list[int] = (places[1::2] - places[::2]).tolist()
         return counts
 
@@ -127,28 +140,38 @@ class Index:
 
     def newest_postings(self, terms: Ids, limit: int) -> Postings:
         """At most `limit` for each of ascending `terms`, so that a common word costs no more in a long history."""
-        low = terms << _TERM_SHIFT
-        high = low + (self.size << COUNT_BITS)
-        wanted = np.full(len(terms), limit)
+        edges, wanted = self._edges(terms.tolist()), [limit] * len(terms)
         keys = []
         for segment in reversed(self.segments):
-            end = segment.keys.searchsorted(high)
-            taken = np.minimum(end - segment.keys.searchsorted(low), wanted)
-            wanted -= taken
-            keys.append(segment.keys[_runs(end - taken, taken)])
+            places = segment.keys.searchsorted(edges).tolist()
+            for term, (first, end) in enumerate(zip(places[::2], places[1::2], strict=True)):
+                taken = min(end - first, wanted[term])
+                wanted[term] -= taken
+                keys.append(segment.keys[end - taken : end])
         return _unpacked(terms, np.concatenate(keys))
+
+    def _edges(self, terms: Iterable[int]) -> Ids:
+        """The lowest key of each term, and the one after its highest."""
+        ends = (0, self.size << COUNT_BITS)
+        return np.array([term << _TERM_SHIFT | low for term in terms for low in ends], np.int64)
 
     def rows(self, passages: Ids | None = None) -> Rows:
         """The rows of ascending `passages`, or of all."""
+        return Rows(*self._gathered([segment.columns for segment in self.segments], passages))
+
+    def priors(self, passages: Ids | None = None) -> Priors:
+        return Priors(*self._gathered([segment.priors for segment in self.segments], passages))
+
+    def _gathered(self, tables: list[NDArray[Number]], passages: Ids | None) -> NDArray[Number]:
+        """`tables` has one for each segment."""
         if passages is None:
-            parts = [segment.columns[:, : self.size - segment.first] for segment in self.segments]
-        else:
-            cuts = passages.searchsorted([*(segment.first for segment in self.segments), self.size]).tolist()
-            parts = [
-                segment.columns.take(passages[low:high] - segment.first, axis=1)
-                for segment, low, high in zip(self.segments, cuts, cuts[1:], strict=False)
-            ]
-        return Rows(*(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)))
+            return (tables[0] if len(tables) == 1 else np.concatenate(tables, axis=1))[:, : self.size]
+        if len(tables) == 1:
+            return tables[0].take(passages, axis=1)
+        firsts = [segment.first for segment in self.segments]
+        cuts = [*passages.searchsorted(firsts).tolist(), len(passages)]
+        parts = zip(tables, firsts, cuts, cuts[1:], strict=False)
+        return np.concatenate([table.take(passages[low:high] - first, axis=1) for table, first, low, high in parts], 1)
 
     def written_within(self, periods: Ids) -> Ids:
         """`periods` holds the first minute of each period and the one after its last, ascending."""
@@ -167,7 +190,8 @@ async def extend_offloaded(index: Index, batches: Sequence[Batch]) -> Index:
 def _merged(older: _Segment, newer: _Segment) -> _Segment:
     keys = np.concatenate((older.keys, newer.keys))
     keys.sort(kind="stable")  # Linear on two sorted runs.
-    return _Segment(older.first, np.concatenate((older.columns, newer.columns), axis=1), keys)
+    columns = np.concatenate((older.columns, newer.columns), axis=1)
+    return _Segment(older.first, columns, np.concatenate((older.priors, newer.priors), axis=1), keys)
 
 
 def _runs(starts: Ids, lengths: Ids) -> Ids:

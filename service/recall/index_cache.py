@@ -1,15 +1,16 @@
 """The process's cache of corpora, and of the texts and choices that come from them, within a set size."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from service.conversation.messages import StoredMessage
+from service.conversation.messages import Passage, StoredMessage
 from service.conversation.sessions import Session
 from service.recall.corpus import Corpus, Key
+from service.recall.passages import Hit
 from service.recall.store import Store
 from service.recall.texts import Place, Texts, estimated_bytes, words_alone
 from service.storage.activity import Activity, changed_since
@@ -110,6 +111,15 @@ class IndexCache:
         if displaced and displaced.nbytes <= self._room:
             self._held[displaced.key] = displaced
 
+    def passages(self, corpus: Corpus, session: Session) -> Mapping[Hit, Passage]:
+        """Those that the session's earlier turns have read."""
+        return self._texts(corpus).passages[_viewer(corpus, session)]
+
+    def keep_passages(self, corpus: Corpus, session: Session, passages: dict[Hit, Passage]) -> None:
+        texts = self._texts(corpus)
+        texts.add_passages(_viewer(corpus, session), passages)
+        self._held[corpus.generation] = texts
+
     async def messages(self, corpus: Corpus, places: Collection[Place], session: Session) -> dict[Place, StoredMessage]:
         """Those that have not been erased, with their words alone."""
         found = self._texts(corpus).find(places)
@@ -135,7 +145,7 @@ class IndexCache:
     async def _read_ahead(self, corpus: Corpus, session: Session) -> None:
         """If all of a session's texts fit, its later turns should need no query."""
         texts = self._texts(corpus)
-        if texts.read_through < session.last_seq and estimated_bytes(session) <= texts.most_bytes:
+        if texts.read_through < session.last_seq and estimated_bytes(session) <= texts.most_bytes * 3 // 4:
             spans = corpus.spans(session, texts.read_through, texts.read_through + _READ_AHEAD)
             read = [each async for pieces in self._store.messages_in(spans) for _, part in pieces for each in part]
             self._keep(corpus, read)
@@ -182,3 +192,8 @@ class IndexCache:
             texts.add(place, message)
         self._held[corpus.generation] = texts
         return placed
+
+
+def _viewer(corpus: Corpus, session: Session) -> str | None:
+    """Who a passage is foreign to. In a session's own corpus none is, so its forks can go on with them."""
+    return None if corpus.key == (session.id,) else session.id

@@ -5,9 +5,9 @@ import numpy as np
 from service.recall.cues import Cue
 from service.recall.index import Ids
 from service.recall.matching import Mask
-from service.recall.passages import Rows, Trait
-from service.recall.ranking import Signals, trait_signals, weighted
-from service.recall.selection import LINE_TOKENS, Hit
+from service.recall.passages import Hit, Rows, Trait, hits_at, hits_of
+from service.recall.priors import Signals, trait_signals, weighted
+from service.recall.selection import LINE_TOKENS
 from service.recall.weights import KEEPING
 
 _AGE_PENALTY = 0.1
@@ -36,13 +36,14 @@ def choose_kept(rows: Rows, eligible: Mask, share: int) -> list[Hit]:
     most = int(share * _OFFERED)
 
     first = _best_within(worth, stated + LINE_TOKENS, most)
-    hits = _hits(rows, places[first], rows.statement_start, rows.statement_end, stated[first])
+    at = places[first]
+    hits = hits_of(rows.owner[at], rows.seq[at], rows.statement_start[at], rows.statement_end[at], stated[first])
     if len(first) == len(places):
         cut = np.flatnonzero(stated < whole)
         worth -= _REST_OF_PIECE * (rows.traits[places] & Trait.IS_PIECE.value > 0)
         spare = most - int(stated.sum()) - LINE_TOKENS * len(places)
         rest = cut[_best_within(worth[cut], (whole - stated)[cut], spare)]
-        hits += _hits(rows, places[rest], rows.start, rows.end, whole[rest])
+        hits += hits_at(rows, places[rest])
     return hits
 
 
@@ -65,8 +66,3 @@ def _best_within(worth: np.ndarray, costs: np.ndarray, room: int) -> np.ndarray:
         order = np.flatnonzero(worth >= np.partition(worth, -most)[-most])
     order = order[np.argsort(-worth[order], kind="stable")]
     return order[: costs[order].cumsum().searchsorted(room, "right")]
-
-
-def _hits(rows: Rows, places: Ids, starts: np.ndarray, ends: np.ndarray, tokens: np.ndarray) -> list[Hit]:
-    columns = [column[places].tolist() for column in (rows.owner, rows.seq, starts, ends)]
-    return list(map(Hit, *columns, tokens.tolist(), [0.0] * len(places)))

@@ -1,17 +1,17 @@
 """Keyword matching: which passages are worth ranking, and how strongly each holds each of a query's terms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from service.recall.index import Ids, Index
 from service.recall.passages import Rows
+from service.recall.priors import Floats, Priors
 from service.recall.query import Query
 
-Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 SEEDS = 48
@@ -33,12 +33,14 @@ _MOST_DAMPING = 2
 """A cap on BM25's length penalty. Else a word in a pasted document would count for nothing among short messages."""
 
 
-@dataclass(frozen=True, slots=True)
-class Matches:
+class Matches(NamedTuple):
     passages: Ids
+    end: int
+    """The number after the last of those."""
     rows: Rows
+    priors: Priors
     strength: Floats
-    """BM25's saturated frequency, by term and passage: about 1 for one use in a passage of common length."""
+    """BM25's saturated frequency, by passage and term: about 1 for one use in a passage of common length."""
     idf: Floats
     """Each term's IDF, times its weight in the query."""
     bm25: Floats
@@ -55,24 +57,27 @@ def match(index: Index, query: Query, similar: Sequence[int] = (), seeds: int = 
     ascending = sorted(rarest)
     terms, idf = np.array(ascending, np.int64), np.array([rarest[term] for term in ascending], np.float32)
     if index.size <= _RANKED_WHOLE:
-        passages, rows = np.arange(index.size), index.rows()
-        starts, ends = passages[:1], passages[-1:] + 1
+        passages, rows, priors = np.arange(index.size), index.rows(), index.priors()
+        found = index.newest_postings(terms, index.size) if rarest else None
+        at = found.passage if found else passages
     else:
         centres = np.concatenate((_seeds(index, query, terms, idf, seeds), np.array(similar, np.int64)))
         if not len(centres):
             return None
         passages = _distinct(np.minimum(np.maximum(centres[:, None] + _STRETCH, 0), index.size - 1).ravel())
-        rows = index.rows(passages)
+        rows, priors = index.rows(passages), index.priors(passages)
         gaps = (passages[1:] - passages[:-1] > 1).nonzero()[0]
-        starts, ends = passages[np.concatenate(([0], gaps + 1))], passages[np.concatenate((gaps, [-1]))] + 1
-    strength = np.zeros((len(terms), len(passages)), np.float32)
-    if len(terms):
-        found = index.postings(terms, starts, ends)
-        at = passages.searchsorted(found.passage)
-        mean_terms = max(int(rows.terms.sum()) / len(passages), 1)
+        firsts = np.concatenate(([0], gaps + 1))
+        priors.opens_topic[firsts] = 1
+        ends = passages[np.concatenate((gaps, [-1]))] + 1
+        found = index.postings(terms, passages[firsts], ends) if rarest else None
+        at = passages.searchsorted(found.passage) if found else passages
+    strength = np.zeros((len(passages), len(terms)), np.float32)
+    if found:
+        mean_terms = max(int(np.add.reduce(rows.terms)) / len(passages), 1)
         damping = 1 - _LENGTH_WEIGHT + rows.terms[at] * (_LENGTH_WEIGHT / mean_terms)
-        strength[found.term, at] = 2 * found.count / (found.count + np.minimum(damping, _MOST_DAMPING))
-    return Matches(passages, rows, strength, idf, idf @ strength, query_idf)
+        strength[at, found.term] = 2 * found.repeats / (found.repeats + np.minimum(damping, _MOST_DAMPING))
+    return Matches(passages, passages.item(-1) + 1, rows, priors, strength, idf, strength.dot(idf), query_idf)
 
 
 def _rarest_terms(index: Index, query: Query) -> tuple[dict[int, float], float]:

@@ -83,7 +83,7 @@ class Memory:
             seqs.setdefault(corpus.numbered[hit.owner].owner, []).append(hit.seq)
         read = {(each.owner, each.seq): each for each in (await self._store.messages_at(seqs) if seqs else ())}
         return [
-            Passage(message, hit.start, hit.end, hit.tokens, hit.score)
-            for hit in hits
+            Passage(message, hit.start, hit.end, hit.tokens, score)
+            for hit, score in hits.items()
             if (message := read.get((corpus.numbered[hit.owner].owner, hit.seq)))
         ]

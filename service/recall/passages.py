@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -71,6 +72,25 @@ class Rows(NamedTuple):
 
 
 WIDTH = len(Rows._fields)
+
+
+class Hit(NamedTuple):
+    """A passage in the index, or its statement, whose text has not been read yet."""
+
+    owner: int
+    seq: int
+    start: int
+    end: int
+    tokens: int
+
+
+def hits_of(owner: Ints, seq: Ints, start: Ints, end: Ints, tokens: NDArray[np.integer]) -> list[Hit]:
+    values = zip(owner.tolist(), seq.tolist(), start.tolist(), end.tolist(), tokens.tolist(), strict=True)
+    return list(map(tuple.__new__, repeat(Hit), values))  # As `Hit._make`, with no Python call for each.
+
+
+def hits_at(rows: Rows, places: NDArray[np.int64]) -> list[Hit]:
+    return hits_of(rows.owner[places], rows.seq[places], rows.start[places], rows.end[places], rows.tokens[places])
 
 
 @dataclass(frozen=True, slots=True)

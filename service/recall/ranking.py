@@ -1,34 +1,19 @@
-"""The chance that each passage is the one a turn needs: a softmax over weighted signals."""
+"""The chance that each passage is the one a turn needs: a softmax over its priors and its weighted signals."""
 
-from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
 from service.recall.cues import Cue
-from service.recall.index import Ids
-from service.recall.matching import Floats, Matches
-from service.recall.passages import Ints, Rows, Trait
+from service.recall.matching import Matches
+from service.recall.priors import Floats, Signals, shifted
 from service.recall.query import Query
 from service.recall.weights import RANKING
 
-Signals = dict[str, Floats]
-
-_TRAITS = {cue.name.lower(): cue.value for cue in Cue} | {
-    "person": Trait.FROM_PERSON.value,
-    "asks": Trait.ASKS.value,
-    "name": Trait.HAS_NAME.value,
-    "piece": Trait.IS_PIECE.value,
-}
-_TRAIT_BITS = np.array(list(_TRAITS.values()), np.int32)[:, None]
-
-_LONG_TOKENS, _SHORT_TOKENS = 80, 30
-"""Length counts as a signal above the first, and brevity below the second."""
-_PAUSE_MINUTES = 30
-"""A silence after which talk starts afresh."""
-_TOPIC_PASSAGES = 32
-"""Talk without a pause is taken to change its topic this often."""
-_THREAD_FADE = 0.9
-"""What is left of a term's strength one passage later."""
+_HALF, _SAME_SPEAKER = np.float32(0.5), np.float32(0.7)
+"""What a term counts for in the two passages before it, and in the second after it, where its speaker goes on."""
+_THREAD_FADE = {step: np.float32(0.9**step) for step in (1, 2, 4, 8)}
+"""What is left of a term's strength so many passages later."""
 _MEANING_FADE = (0.8 ** np.abs(np.arange(-6, 7)) / 7).astype(np.float32)
 """How similarity spreads over the six passages on either side."""
 _NEWEST_BONUS = 0.2
@@ -41,46 +26,41 @@ _PLAIN_SHARE = 0.03
 
 def chances(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None, need: float) -> Floats:
     """They add up to 1. `need` is the chance that the turn asks about the past, which has weights of its own."""
-    odds = np.empty((3, len(nearby)), np.float32)
-    ordinary, about_past, about_speaker = weighted(signals(matches, query, nearby, meaning), RANKING)
-    odds[0], odds[1] = about_speaker if query.speakers else about_past, ordinary
-    odds[2] = matches.bm25 if meaning is None else matches.bm25 + meaning
-    odds += matches.passages * np.float32(_NEWEST_BONUS / (matches.passages[-1] + 1))
-    odds -= odds.max(axis=1, keepdims=True)
-    np.exp(odds, out=odds)
+    priors, found = matches.priors, query_signals(matches, query, nearby, meaning)
+    own = [
+        priors.about_speaker if query.speakers else priors.about_past,
+        priors.ordinary,
+        matches.bm25 if meaning is None else matches.bm25 + meaning,
+    ]
+    newness = matches.passages.astype(np.float32) * (_NEWEST_BONUS / matches.end)
+    odds = _factors(tuple(found), bool(query.speakers)).dot(np.array([*own, newness, *found.values()]))
+    odds -= np.maximum.reduce(odds, 1, keepdims=True)
+    np.exp(odds, odds)
     past = (1 - _PLAIN_SHARE) * min(need / _SURE_NEED, 1)
     mix = np.array([past, 1 - _PLAIN_SHARE - past, _PLAIN_SHARE], np.float32)
-    mixed: Floats = (mix / odds.sum(axis=1)) @ odds
+    mixed: Floats = (mix / np.add.reduce(odds, 1)).dot(odds)
     return mixed
 
 
-def weighted(signals: Signals, weights: Mapping[str, float | tuple[float, ...]]) -> Floats:
-    """The weighted sum for each passage; a row of sums for each weight, where a signal has several."""
-    factors = np.array([weights[name] for name in signals], np.float32)
-    total: Floats = factors.T @ np.array([*signals.values()], np.float32)
-    return total
+@cache
+def _factors(names: tuple[str, ...], names_speaker: bool) -> Floats:
+    """For the past, an ordinary turn and a plain match: 1 for its own term and for newness, then the weights."""
+    weights = [(RANKING[name][1 + names_speaker], RANKING[name][0], 0) for name in names]
+    return np.array([*np.eye(3), np.ones(3), *weights], np.float32).T.copy()
 
 
-def signals(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None) -> Signals:
+def query_signals(matches: Matches, query: Query, nearby: Floats, meaning: Floats | None) -> Signals:
     """One value a passage for each signal that applies. `meaning` is similarity, in standard deviations."""
-    rows = matches.rows
-    found = trait_signals(rows.traits)
-    person, others = found["person"], 1 - found["person"]
-    size = np.log(rows.tokens, dtype=np.float32)
-    long = np.maximum(size - np.float32(np.log(_LONG_TOKENS)), 0)
-    since_pause, topics = _pauses(matches.passages, rows)
-    found["long_from_person"], found["long_from_others"] = long * person, long * others
-    found["short"] = np.minimum(size - np.float32(np.log(_SHORT_TOKENS)), 0)
-    found["answers_question"] = _shifted(found["asks"] * person, 1) * person
-    found["after_pause"] = np.divide(2, 2 + since_pause, dtype=np.float32)
-    if best := float(nearby.max()):
-        scale = (10 * best) ** -0.5  # A rarer match makes the ranking sharper, though less than in proportion.
+    rows, person = matches.rows, matches.priors.person
+    found, others = {}, 1 - person
+    if best := highest(nearby):
+        scale = np.float32((10 * best) ** -0.5)  # A rarer match sharpens the ranking, though less than in proportion.
         found["bm25"], found["nearby"] = matches.bm25 * scale, nearby * scale
         found["any_term"], found["person_bm25"] = np.sign(matches.bm25), found["bm25"] * person
-        found["follows_own_match"] = _shifted(found["bm25"], 2)
-        found["thread"] = (matches.idf * scale) @ _thread_strength(matches.strength)
-        found["topic"] = _topic_match(matches.strength, topics)
-        found["answers_match"] = _shifted(found["person_bm25"], 1) * others
+        found["follows_own_match"] = shifted(found["bm25"], 2)
+        found["thread"] = _thread_strength(matches.strength).dot(matches.idf * scale)
+        found["topic"] = _topic_match(matches)
+        found["answers_match"] = shifted(found["person_bm25"], 1) * others
     if meaning is not None:
         found["meaning"], found["meaning_nearby"] = meaning, np.convolve(meaning, _MEANING_FADE)[6:-6]
     if query.is_about_assistant:
@@ -88,9 +68,9 @@ def signals(matches: Matches, query: Query, nearby: Floats, meaning: Floats | No
     elif query.is_about_self:
         found["person_when_about_self"] = person
     if not query.is_question:
-        found["long_when_ordered"] = long
+        found["long_when_ordered"] = matches.priors.long
     if query.asks_when:
-        found["time_when_asked"] = found["time"]
+        found["time_when_asked"] = (rows.traits & Cue.TIME.value > 0).astype(np.float32)
     if len(query.speakers) == 1:
         found["named_speaker"] = (rows.speaker == min(query.speakers)).astype(np.float32)
     if query.periods:
@@ -98,55 +78,42 @@ def signals(matches: Matches, query: Query, nearby: Floats, meaning: Floats | No
     return found
 
 
-def trait_signals(traits: Ints) -> Signals:
-    return dict(zip(_TRAITS, ((traits & _TRAIT_BITS) > 0).astype(np.float32), strict=True))
-
-
 def nearby_match(matches: Matches) -> Floats:
     """BM25 in which a term also counts, less, for the passages around it; fully for the answer to a question."""
     own = matches.strength
-    near, half = own.copy(), own * 0.5
-    asks = (matches.rows.traits[:-1] & Trait.ASKS.value) > 0
-    np.maximum(near[:, 1:], np.where(asks, own[:, :-1], half[:, :-1]), out=near[:, 1:])
-    np.maximum(near[:, 2:], own[:, :-2] * 0.7, out=near[:, 2:])  # The same speaker goes on.
-    np.maximum(near[:, :-1], half[:, 1:], out=near[:, :-1])
-    np.maximum(near[:, :-2], half[:, 2:], out=near[:, :-2])
-    return matches.idf @ near
+    near, half = own.copy(), own * _HALF
+    _raise_to(near[1:], (own * matches.priors.passed_on[:, None])[:-1])
+    _raise_to(near[2:], own[:-2] * _SAME_SPEAKER)
+    _raise_to(near[:-1], half[1:])
+    _raise_to(near[:-2], half[2:])
+    score: Floats = near.dot(matches.idf)
+    return score
 
 
-def _shifted(values: Floats, places: int) -> Floats:
-    """For each passage, the value of the one so many places before it."""
-    shifted = np.zeros_like(values)
-    shifted[places:] = values[:-places]
-    return shifted
+def highest(values: Floats) -> float:
+    """As `values.max()`, at a third of the cost on a short array."""
+    found: float = values.item(values.argmax())
+    return found
 
 
-def _pauses(passages: Ids, rows: Rows) -> tuple[Ids, Ids]:
-    """How many passages ago the last pause was, and the places where topics start: at pauses, then at intervals."""
-    pauses = np.abs(rows.minute[1:] - rows.minute[:-1]) > _PAUSE_MINUTES
-    jumps = passages[1:] - passages[:-1] > 1
-    opened = np.zeros_like(passages)
-    opened[1:] = passages[1:] * (pauses & ~jumps)
-    since_pause = passages - np.maximum.accumulate(opened)
-    starts = since_pause % _TOPIC_PASSAGES == 0
-    starts[1:] |= jumps
-    starts[0] = True
-    return since_pause, starts.nonzero()[0]
+def _raise_to(values: Floats, least: Floats) -> None:
+    np.maximum(values, least, out=values)
 
 
 def _thread_strength(strength: Floats) -> Floats:
     """Each term's strength, fading over the passages after it: a subject is spoken of for a while without its name."""
     lasting = strength.copy()
-    for step in (1, 2, 4, 8):
-        np.maximum(lasting[:, step:], lasting[:, :-step] * _THREAD_FADE**step, out=lasting[:, step:])
+    for step, fade in _THREAD_FADE.items():
+        _raise_to(lasting[step:], lasting[:-step] * fade)
     return lasting
 
 
-def _topic_match(strength: Floats, starts: Ids) -> Floats:
+def _topic_match(matches: Matches) -> Floats:
     """BM25 of each passage's topic among the topics, as a share of the best."""
-    uses = np.add.reduceat(strength, starts, axis=1)
-    idf = np.log((len(starts) + 1) / ((uses > 0).sum(axis=1) + 0.5), dtype=np.float32)
-    scores = idf @ (uses / (uses + 1.5))
-    lengths = np.concatenate((starts[1:], [strength.shape[1]])) - starts
-    shares: Floats = (scores / scores.max()).repeat(lengths)
+    starts = matches.priors.opens_topic.nonzero()[0]
+    uses = np.add.reduceat(matches.strength, starts)
+    idf = np.log((len(starts) + 1) / (np.add.reduce(np.sign(uses)) + 0.5))
+    scores = (uses / (uses + 1.5)).dot(idf)
+    lengths = np.concatenate((starts[1:], [len(matches.passages)])) - starts
+    shares: Floats = (scores / highest(scores)).repeat(lengths)
     return shares

@@ -3,8 +3,9 @@
 What it gives depends only on the log, the summary and the budget. Memos save work and change nothing.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,17 +15,17 @@ from service.concurrency.offload import offload_if_large
 from service.context.preferences import find_preferences
 from service.context.quotes import KEPT, Quotes, pack
 from service.context.shares import kept_room
-from service.conversation.messages import Passage, StoredMessage, quotable_text
+from service.conversation.messages import Passage, message_id, quotable_text
 from service.recall.corpus import Corpus
 from service.recall.index import Index, extend_offloaded
 from service.recall.index_cache import IndexCache
 from service.recall.kept import choose_kept
 from service.recall.matching import Mask, match
-from service.recall.passages import Rows, analyse_offloaded, estimated_tokens
+from service.recall.passages import Hit, Rows, analyse_offloaded, estimated_tokens
 from service.recall.query import Query
 from service.recall.referents import SURE, referents
 from service.recall.searcher import Searcher
-from service.recall.selection import Hit, choose, longest_passage, narrowed, rank
+from service.recall.selection import choose, longest_passage, narrowed, rank
 from service.recall.turn import Turn
 from service.recall.updates import find_updates
 from service.tokens.counter import TokenCounter
@@ -49,8 +50,12 @@ class Recollector:
     ) -> None:
         self._cache, self._searcher, self._corpus, self._turn, self._counter = cache, searcher, corpus, turn, counter
         self._session = turn.session
-        self._reach = corpus.reach(turn.session)
         self._unstored = {(_UNSTORED, message.seq): message for message in turn.unstored()}
+
+    @cached_property
+    def _reach(self) -> dict[str, int]:
+        """The last seq that the session shares of each writer's log."""
+        return self._corpus.reach(self._session)
 
     async def recollect(self) -> Recollection:
         index = self._corpus.head(self._session, self._turn.searched_through)
@@ -104,16 +109,18 @@ class Recollector:
         query = turn.query(turn.at, index.speakers)
         found = await self._searcher.match(self._corpus, index, stored, self._session, query)
         ranked = rank(found[0], query, found[1]) if found else None
-        hits, own = (choose(ranked, turn.room), referents(found[0], ranked)) if found and ranked else ([], [])
+        hits, own = (choose(ranked, turn.room), referents(found[0], ranked)) if found and ranked else ([], {})
         earlier = self._earlier_referents(index, own if not found or found[1] is None else None)
-        # A turn that asks about the past has moved on, and needs the room for that.
-        claimed = ranked.need * turn.room if ranked else 0
-        at = sum([total <= claimed for total in accumulate([hit.tokens for hit in hits])])
-        passages = await self._read([*own, *hits[:at], *earlier, *hits[at:]])
-        wanted_whole = {(self._owner_of(hit), hit.seq): hit.score for hit in (*earlier, *own)}
+        if earlier:  # A turn that asks about the past has moved on, and needs the room for that.
+            claimed = ranked.need * turn.room if ranked else 0
+            at = bisect_right(list(accumulate([hit.tokens for hit in hits])), claimed)
+            hits[at:at] = earlier
+        passages = await self._read([*own, *hits])
+        wanted_whole = {self._id_of(hit): chance for hit, chance in (earlier | own).items()}
         longest = longest_passage(turn.room)
         for place, passage in enumerate(passages):
-            if wanted_whole and (chance := wanted_whole.pop((passage.message.owner, passage.message.seq), 0)):
+            if passage.message_id in wanted_whole:
+                chance = wanted_whole.pop(passage.message_id)
                 passages[place] = self._whole(passage, chance) or self._within(passage, query, longest)
             elif passage.tokens > longest:
                 passages[place] = self._within(passage, query, longest)
@@ -123,32 +130,31 @@ class Recollector:
         """Each of the `first` few is preceded by its update, so that room for the older implies room for the newer."""
         if not first or not (updates := find_updates(index, passages[:first])):
             return passages
-        read = {(each.message.owner, each.message.seq): each for each in await self._read(list(updates.values()))}
+        read = {each.message_id: each for each in await self._read(list(updates.values()))}
         ranked = []
         for place, passage in enumerate(passages):
             hit = updates.get(place)
-            update = hit and read.get((self._owner_of(hit), hit.seq))
+            update = hit and read.get(self._id_of(hit))
             ranked += [update, passage] if update and (update.foreign or update.message.seq <= through) else [passage]
         return ranked
 
-    def _earlier_referents(self, index: Index, own: list[Hit] | None) -> list[Hit]:
+    def _earlier_referents(self, index: Index, own: dict[Hit, float] | None) -> dict[Hit, float]:
         """What the last few turns referred to by their words. `own` is the same for this turn, if that is known."""
         turn, corpus = self._turn, self._corpus
         name = ("referents", self._session.id)
         known = {} if self._unstored else self._cache.memo(corpus, name, corpus.stamp) or {}
-        memo = {} if own is None else {(index.size, *turn.mark(turn.at)): own}
-        hits: list[Hit] = []
+        memo = {} if own is None else {(turn.searched_through, *turn.mark(turn.at)): own}
+        hits: dict[Hit, float] = {}
         for at in turn.earlier_turns():
-            searched = (
-                index if self._unstored else corpus.head(self._session, min(turn.reach(at), turn.searched_through))
-            )
-            if (key := (searched.size, *turn.mark(at))) not in known:
+            through = min(turn.reach(at), turn.searched_through)
+            if (key := (through, *turn.mark(at))) not in known:
+                searched = index if self._unstored else corpus.head(self._session, through)
                 query = turn.query(at, searched.speakers)
                 matches = match(searched, query) if searched.size else None
-                known[key] = referents(matches, rank(matches, query, None)) if matches else []
+                known[key] = referents(matches, rank(matches, query, None)) if matches else {}
             memo[key] = known[key]
-            hits += known[key]
-        if not self._unstored:
+            hits |= known[key]
+        if not self._unstored and corpus.is_complete:
             self._cache.set_memo(corpus, name, corpus.stamp, memo, _BYTES_A_TURN)
         return hits
 
@@ -159,25 +165,37 @@ class Recollector:
         tokens = estimated_tokens(message, text, len(text))
         if tokens > (turn.spare_room if chance >= SURE else min(turn.shares.recall, turn.spare_room)):
             return None
-        return replace(passage, start=0, end=len(text), tokens=tokens, is_referent=True)
+        whole = Passage(message, 0, len(text), tokens, foreign=passage.foreign, is_referent=True)
+        if whole.words == passage.words:
+            whole.line = passage.line
+        return whole
 
     def _within(self, passage: Passage, query: Query, longest: int) -> Passage:
         return narrowed(passage, query, longest, self._counter) if passage.tokens > longest else passage
 
-    def _owner_of(self, hit: Hit) -> str:
-        return self._session.id if hit.owner == _UNSTORED else self._corpus.numbered[hit.owner].owner
+    def _id_of(self, hit: Hit) -> str:
+        owner = self._session.id if hit.owner == _UNSTORED else self._corpus.numbered[hit.owner].owner
+        return message_id(owner, hit.seq)
 
     async def _read(self, hits: Sequence[Hit]) -> list[Passage]:
         """With their messages, less any that have been erased."""
+        found = list(map(self._cache.passages(self._corpus, self._session).get, hits))
+        if not all(found):
+            new = await self._read_anew([hit for hit, known in zip(hits, found, strict=True) if not known])
+            found = [known or new.get(hit) for hit, known in zip(hits, found, strict=True)]
+        return list(filter(None, found))
+
+    async def _read_anew(self, hits: Sequence[Hit]) -> dict[Hit, Passage]:
+        corpus, session = self._corpus, self._session
         places = {hit[:2] for hit in hits if hit.owner != _UNSTORED}
-        messages: dict[tuple[int, int], StoredMessage] = await self._cache.messages(self._corpus, places, self._session)
-        messages |= self._unstored
-        reach = self._reach
-        return [
-            Passage(message, start, end, tokens, score, owner != _UNSTORED and seq > reach.get(message.owner, 0))
-            for owner, seq, start, end, tokens, score in hits
-            if (message := messages.get((owner, seq)))
-        ]
+        messages = await self._cache.messages(corpus, places, session) | self._unstored
+        passages = {}
+        for hit in hits:
+            if message := messages.get(hit[:2]):
+                is_foreign = message.owner != session.id and hit.seq > self._reach.get(message.owner, 0)
+                passages[hit] = Passage(message, hit.start, hit.end, hit.tokens, foreign=is_foreign)
+        self._cache.keep_passages(corpus, session, passages)
+        return passages
 
 
 def _is_preference_on(topics: set[str | None], passage: Passage) -> bool:

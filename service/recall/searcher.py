@@ -5,7 +5,8 @@ from service.recall.corpus import Corpus
 from service.recall.embedding import Embedding
 from service.recall.index import Index
 from service.recall.index_cache import IndexCache
-from service.recall.matching import SEEDS, Floats, Matches, match
+from service.recall.matching import SEEDS, Matches, match
+from service.recall.priors import Floats
 from service.recall.query import Query
 from service.recall.store import Store
 

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from dataclasses import replace
-from math import exp, log, sqrt
+from math import ceil, exp, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from service.conversation.messages import Passage, quotable_text
-from service.recall.cues import Cue
-from service.recall.index import Ids
-from service.recall.matching import Floats, Matches
-from service.recall.passages import Rows, Trait
+from service.conversation.messages import Passage
+from service.recall.matching import Matches
+from service.recall.passages import Hit, Rows, Trait, hits_at
+from service.recall.priors import Floats
 from service.recall.query import Query
-from service.recall.ranking import chances, nearby_match
+from service.recall.ranking import chances, highest, nearby_match
 from service.recall.weights import NEED
 from service.search.splitting import size_of, split
 from service.search.terms import terms_of
@@ -36,14 +35,11 @@ _NEED_RAMP = (0.45, 0.9)
 _CHANGE_CHANCE = 0.3
 """Against that of the best passage, if it is the user's: the chance that some later statement has changed it. The
 more statements speak of a change, the less that says."""
-_LONGEST_CHANGE = 50
-"""Tokens. A longer message that says "now" is mostly about something else."""
 _FULL_MATCH = 0.4
 """A weaker match than this earns only its share of the allowance."""
-_USER_CHANGES = Trait.FROM_USER | Cue.CHANGE
-_TELLING_CUES = Cue.NUMBER | Cue.SELF | Cue.LIMIT | Cue.CHANGE
+_FROM_USER = Trait.FROM_USER.value
 _BARE_CHANCE = 0.001
-"""What is left of the chance of a passage that has none of those cues and at most one term."""
+"""What is left of the chance of a bare "Noted.", which is cheap enough to pass for a bargain."""
 _LEAST_WORTH = 0.01
 """The chance that the whole allowance would buy at a passage's rate. Less is not worth reading."""
 _MOST_NARROWED = 3
@@ -57,17 +53,6 @@ _LIFT_AS_MATCH = 2
 """A similarity halfway from the median to 1 counts as a full match of words."""
 _LEAST_LIFT = 0.3
 """Of that way, for a search to list a message that shares no word with it."""
-
-
-class Hit(NamedTuple):
-    """A passage in the index, whose text has not been read yet."""
-
-    owner: int
-    seq: int
-    start: int
-    end: int
-    tokens: int
-    score: float
 
 
 class Ranked(NamedTuple):
@@ -89,37 +74,27 @@ def rank(matches: Matches, query: Query, similarity: Floats | None) -> Ranked:
     need = 1 / (1 + exp(-sum([NEED[name] * value for name, value in found.items()])))
     match = max(found["match"], 0 if lift is None else _LIFT_AS_MATCH * float(lift.max()))
     chance = chances(matches, query, nearby, meaning, need)
-    _drop_acknowledgements(matches, chance)
-    _favour_changes(matches.rows, chance)
+    chance[matches.priors.is_bare > np.sign(matches.bm25)] *= _BARE_CHANCE
+    _favour_changes(matches, chance)
     return Ranked(matches.rows, chance, match, need)
 
 
-def _drop_acknowledgements(matches: Matches, chance: Floats) -> None:
-    """A bare "Noted." is cheap enough to pass for a bargain, and says nothing unless it answers a question."""
-    rows = matches.rows
-    is_bare = (rows.terms <= 1) & (matches.bm25 == 0) & (rows.traits & _TELLING_CUES == 0)
-    is_bare[1:] &= rows.traits[:-1] & Trait.ASKS.value == 0
-    chance[is_bare] *= _BARE_CHANCE
-
-
-def _favour_changes(rows: Rows, chance: Floats) -> None:
+def _favour_changes(matches: Matches, chance: Floats) -> None:
     """A move shares no word with the address that it replaces, but is needed whenever that is."""
     best = int(chance.argmax())
-    if rows.traits[best] & Trait.FROM_USER.value:
-        changes = rows.traits[best + 1 :] & (_USER_CHANGES | Cue.QUESTION.value) == _USER_CHANGES
-        changes &= rows.tokens[best + 1 :] <= _LONGEST_CHANGE
-        chance[best + 1 :] += changes * (_CHANGE_CHANCE * chance[best] / max(int(changes.sum()), 1) ** 2)
+    if matches.rows.traits.item(best) & _FROM_USER and len(later := matches.priors.is_change[best + 1 :].nonzero()[0]):
+        chance[later + (best + 1)] += _CHANGE_CHANCE * chance.item(best) / len(later) ** 2
 
 
 def need_signals(matches: Matches, query: Query, nearby: Floats) -> dict[str, float]:
-    best = float(nearby.max())
+    best, unique = highest(nearby), log(matches.end + 1)
     asked = max(matches.query_idf, best, 1e-3)
     return {
         "bias": 1,
         # The geometric mean of the share of the turn that is matched, and the match against one unique word's.
-        "match": best / sqrt(asked * log(matches.passages[-1] + 2)),
+        "match": best / sqrt(asked * unique),
         "coverage": best / asked,
-        "rarest": float(matches.idf.max(initial=0)) / log(matches.passages[-1] + 2),
+        "rarest": max(matches.idf.tolist(), default=0) / unique,
         "question": query.is_question,
         "asks_fact": query.asks_fact and query.is_question,
         "past_talk": query.cites_past_talk,
@@ -149,18 +124,18 @@ def choose(ranked: Ranked, room: int) -> list[Hit]:
     longest, tokens = longest_passage(room), ranked.rows.tokens
     costs = np.minimum(tokens, longest) + LINE_TOKENS
     worth = ranked.chance / costs
-    places = (worth >= min(_LEAST_WORTH / allowance, worth.max())).nonzero()[0]
+    places = (worth >= min(_LEAST_WORTH / allowance, highest(worth))).nonzero()[0]
     places = places[(-worth[places]).argsort()]
-    too_long = tokens[places] > longest
-    places = places[~too_long | (too_long.cumsum() <= _MOST_NARROWED)]
+    if len(too_long := (tokens[places] > longest).nonzero()[0]) > _MOST_NARROWED:
+        places = np.delete(places, too_long[_MOST_NARROWED:])
     totals = costs[places].cumsum()
-    allowance = max(allowance, min(2 * allowance, int(totals[:_FEWEST_PASSAGES][-1])))
-    places = places[: totals.searchsorted(min(allowance, room * min(_ORDINARY_PART + 2 * ranked.need, 1))) + 1]
-    return hits_at(ranked.rows, places, ranked.chance[places])
+    allowance = max(allowance, min(2 * allowance, totals.item(min(_FEWEST_PASSAGES, len(totals)) - 1)))
+    allowance = min(allowance, room * min(_ORDINARY_PART + 2 * ranked.need, 1))
+    return hits_at(ranked.rows, places[: totals.searchsorted(ceil(allowance)) + 1])
 
 
-def best_matches(matches: Matches, query: Query, similarity: Floats | None, limit: int) -> list[Hit]:
-    """For a search: the best passage of each message that itself matches, whatever its size."""
+def best_matches(matches: Matches, query: Query, similarity: Floats | None, limit: int) -> dict[Hit, float]:
+    """For a search: the best passage of each message that itself matches, whatever its size, with its score."""
     meaning, lift = standardised(similarity)
     bm25 = matches.bm25
     found = bm25 > 0 if lift is None else (bm25 > 0) | (lift >= _LEAST_LIFT)
@@ -169,15 +144,16 @@ def best_matches(matches: Matches, query: Query, similarity: Floats | None, limi
     scores *= np.exp(_SEARCH_SHARPNESS * (bm25 - bm25.max()))
     places = np.flatnonzero(found)
     places = places[np.argsort(-scores[places])]
-    best: dict[tuple[int, int], Hit] = {}
-    for hit in hits_at(matches.rows, places, scores[places] / (scores[places].sum() or 1)):
-        best.setdefault(hit[:2], hit)
-    return list(best.values())[:limit]
+    shares = (scores[places] / (scores[places].sum() or 1)).tolist()
+    best: dict[tuple[int, int], tuple[Hit, float]] = {}
+    for hit, share in zip(hits_at(matches.rows, places), shares, strict=True):
+        best.setdefault(hit[:2], (hit, share))
+    return dict(list(best.values())[:limit])
 
 
 def narrowed(passage: Passage, query: Query, longest: int, counter: TokenCounter) -> Passage:
     """The part of a passage, of about `longest` tokens, that holds the rarest of the query's terms."""
-    text = quotable_text(passage.message.body)[passage.start : passage.end]
+    text = passage.words
     parts = split(text, max(size_of(text) * longest // passage.tokens, 16))
     held = [query.terms.keys() & terms_of(text[start:end]) for start, end in parts]
     holders = Counter(term for terms in held for term in terms)
@@ -193,8 +169,3 @@ def standardised(similarity: Floats | None) -> tuple[Floats | None, Floats | Non
     middle = float(np.median(known))
     above = np.nan_to_num(similarity - middle)
     return np.minimum(above / (float(known.std()) + 1e-3), 8), above / max(1 - middle, 1e-3)
-
-
-def hits_at(rows: Rows, places: Ids, scores: Floats) -> list[Hit]:
-    columns = [column[places].tolist() for column in (rows.owner, rows.seq, rows.start, rows.end, rows.tokens)]
-    return list(map(Hit, *columns, scores.tolist()))

@@ -1,18 +1,19 @@
-"""The messages of one corpus that a process keeps at hand, so that recalling them needs no query."""
+"""The messages and passages of one corpus that a process keeps at hand, so that recalling them needs no query."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from sys import getsizeof
 
-from service.conversation.messages import UNSENT_FIELDS, StoredMessage, quotable_text
+from service.conversation.messages import UNSENT_FIELDS, Passage, StoredMessage, quotable_text
 from service.conversation.sessions import Session
+from service.recall.passages import Hit
 
 Place = tuple[int, int]
 """A source's number in its corpus, and a seq."""
 
-_MESSAGE_BYTES = 750
-"""What a message's objects take beside its text."""
+_MESSAGE_BYTES, _PASSAGE_BYTES = 750, 650
+"""What their objects take beside their text."""
 _BYTES_A_TOKEN = 5
 _SHOWN = frozenset({"role", "content", "name"})
 
@@ -20,27 +21,51 @@ _SHOWN = frozenset({"role", "content", "name"})
 class Texts:
     def __init__(self, most_bytes: int) -> None:
         self.messages: OrderedDict[Place, StoredMessage] = OrderedDict()
-        self.nbytes = _MESSAGE_BYTES
+        self.passages: defaultdict[str | None, dict[Hit, Passage]] = defaultdict(dict)
+        """By the session that recalled them, where that decides which are foreign."""
         self.most_bytes = most_bytes
         self.read_through = 0
         """The seq up to which the session's messages have been read ahead."""
+        self._message_bytes, self._passage_bytes = _MESSAGE_BYTES, 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._message_bytes + self._passage_bytes
 
     def find(self, places: Iterable[Place]) -> dict[Place, StoredMessage]:
         held = self.messages
         return {place: message for place in places if (message := held.get(place))}
 
     def add(self, place: Place, message: StoredMessage) -> None:
-        """Those that came first make room."""
         if place not in self.messages and (size := _size(message)) <= self.most_bytes // 2:
             self.messages[place] = message
-            self.nbytes += size
-            while self.nbytes > self.most_bytes:
-                self.nbytes -= _size(self.messages.popitem(last=False)[1])
+            self._message_bytes += size
+            self._make_room()
+
+    def add_passages(self, viewer: str | None, passages: dict[Hit, Passage]) -> None:
+        """Only those of messages that it holds, so that none keeps a text alive which is not counted."""
+        held = self.passages[viewer]
+        for hit, passage in passages.items():
+            if hit[:2] in self.messages and hit not in held:
+                held[hit] = passage
+                self._passage_bytes += _passage_size(passage)
+        self._make_room()
+
+    def _make_room(self) -> None:
+        """Passages go first, since they need no query. Then the oldest messages go, until a quarter is free."""
+        if self.nbytes > self.most_bytes:
+            self.passages.clear()
+            self._passage_bytes = 0
+            while self.messages and self.nbytes > self.most_bytes * 3 // 4:
+                self._message_bytes -= _size(self.messages.popitem(last=False)[1])
 
     def cut(self, seq: int) -> None:
         """Drop the messages after this seq."""
         for place in [place for place in self.messages if place[1] > seq]:
-            self.nbytes -= _size(self.messages.pop(place))
+            self._message_bytes -= _size(self.messages.pop(place))
+        for held in self.passages.values():
+            for hit in [hit for hit in held if hit.seq > seq]:
+                self._passage_bytes -= _passage_size(held.pop(hit))
         self.read_through = min(self.read_through, seq)
 
 
@@ -61,3 +86,8 @@ def words_alone(message: StoredMessage) -> StoredMessage:
 
 def _size(message: StoredMessage) -> int:
     return _MESSAGE_BYTES + getsizeof(message.body["content"])
+
+
+def _passage_size(passage: Passage) -> int:
+    """Its line is a copy of its words, and those are a copy unless they are the whole message."""
+    return _PASSAGE_BYTES + getsizeof(passage.words) * (1 + (passage.words is not passage.message.body["content"]))

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from service.conversation.messages import Passage, quotable_text
+from service.conversation.messages import Passage
 from service.recall.cues import Cue
 from service.recall.index import Index
-from service.recall.passages import Trait
-from service.recall.selection import Hit
+from service.recall.passages import Hit, Trait
 from service.search.terms import terms_of
 
 _LONGEST_FACT = 100
@@ -25,10 +24,12 @@ _RESTATED = 0.5
 def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
     """By place in `passages`: the newest statement that restates it, or shares a rare term and speaks of a change."""
     stated = {
-        place: set(terms_of(quotable_text(each.message.body)[each.start : each.end]))
+        place: set(terms_of(each.words))
         for place, each in enumerate(passages)
         if each.tokens <= _LONGEST_FACT and each.message.body["role"] == "user"
     }
+    if not stated:
+        return {}
     terms = sorted(set().union(*stated.values()))
     counts = dict(zip(terms, index.frequencies(terms), strict=True))
     if not (shared := [term for term in terms if 1 < counts[term] <= _MOST_HOLDERS]):
@@ -65,5 +66,5 @@ def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
             start, end = int(rows.statement_start[row]), int(rows.statement_end[row])
             tokens = int(rows.tokens[row]) * (end - start) // int(rows.end[row] - rows.start[row]) + 1
             if tokens <= _LONGEST_FACT:
-                updates[place] = Hit(int(rows.owner[row]), int(rows.seq[row]), start, end, tokens, 0)
+                updates[place] = Hit(int(rows.owner[row]), int(rows.seq[row]), start, end, tokens)
     return updates

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from service.recall.index import Ids
-from service.recall.matching import Floats
+from service.recall.priors import Floats
 from service.search.vectors import VectorIndex, Vectors
 
 _INLINE_BYTES = 2**21

@@ -34,8 +34,8 @@ RANKING = {
     "meaning": (0.84, 0.1, 0.28),
     "meaning_nearby": (-0.62, 0.43, 0.48),
 }
-"""That a passage is the one needed; see `ranking.signals`. The three weights are for an ordinary turn, a question about
-the past, and such a question that names one of the speakers."""
+"""That a passage is the one needed; see `priors.passage_signals` and `ranking.query_signals`. The three weights are for
+an ordinary turn, a question about the past, and such a question that names one of the speakers."""
 
 KEEPING = {
     "question": -2.04,

@@ -7,7 +7,6 @@ Japanese, Korean, Thai and its neighbours are cut into short overlapping runs of
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import chain
 from zlib import crc32
 
@@ -26,7 +25,7 @@ _RUNS = re.compile(
 )
 _KANA = re.compile(f"[{_HIRAGANA}{_KATAKANA}]")
 _SNAKE_CASE = re.compile(r"\b[a-z0-9]++(?:_++[a-z0-9]++)+", re.IGNORECASE | re.ASCII)
-_ASCII_GAPS = str.maketrans({code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)})
+_ASCII_GAPS = bytes(code if code > 127 or chr(code).isalnum() else ord(" ") for code in range(256)).lower()
 
 _ENGLISH = Stemmer("english", 0)
 _STEMMERS = {
@@ -46,19 +45,23 @@ _SHORTEST_ROOT = 4
 """Letters. Shorter roots join words that have nothing in common."""
 _LONGEST_WORD = 64
 """Characters. Encoded blobs would otherwise bloat the cache of terms."""
+_MOST_KNOWN_WORDS = 50_000
 
 
 def words_of(text: str) -> list[str]:
     """Lower-case words, or for scripts that mark no words, the runs of characters that stand in for them."""
-    words = text.translate(_ASCII_GAPS).split() if text.isascii() else list(_words_of_any_script(text))
-    if max(map(len, words), default=0) > _LONGEST_WORD:
+    if text.isascii():
+        words = text.encode().translate(_ASCII_GAPS).decode().split()
+    else:
+        words = list(_words_of_any_script(unicodedata.normalize("NFKC", text).casefold()))
+    if words and max(map(len, words)) > _LONGEST_WORD:
         return [word[:_LONGEST_WORD] for word in words]
     return words
 
 
 def terms_of(text: str, words: Iterable[str] | None = None) -> list[int]:
     """The 30-bit hashes that a text is searched by, with repeats. Pass its `words` if they are at hand."""
-    terms = list(chain.from_iterable(map(_terms_of_word, words_of(text) if words is None else words)))
+    terms = list(chain.from_iterable(map(_KNOWN.__getitem__, words_of(text) if words is None else words)))
     if "_" in text:
         terms += [_hashed(name.lower()) for name in _SNAKE_CASE.findall(text)]
     return terms
@@ -71,8 +74,15 @@ def stem(word: str) -> str:
 
 
 def _words_of_any_script(text: str) -> Iterator[str]:
-    text = unicodedata.normalize("NFKC", text).casefold()
     is_japanese = _KANA.search(text) is not None
+    for chunk in text.encode(errors="replace").translate(_ASCII_GAPS).decode().split():
+        if chunk.isascii():
+            yield chunk
+        else:
+            yield from _words_of_runs(chunk, is_japanese)
+
+
+def _words_of_runs(text: str, is_japanese: bool) -> Iterator[str]:
     for han, hiragana, katakana, hangul, southeast_asian, spaced in _RUNS.findall(text):
         if spaced or katakana:
             yield spaced or katakana
@@ -95,7 +105,19 @@ def _ngrams(run: str, size: int) -> list[str]:
     return [run[at : at + size] for at in range(max(len(run) - size + 1, 1))]
 
 
-@lru_cache(maxsize=50_000)
+class _KnownTerms(dict[str, tuple[int, ...]]):
+    """The terms of words that have been seen. It starts again when full, as a hit in an LRU cache costs thrice this."""
+
+    def __missing__(self, word: str) -> tuple[int, ...]:
+        if len(self) >= _MOST_KNOWN_WORDS:
+            self.clear()
+        terms = self[word] = _terms_of_word(word)
+        return terms
+
+
+_KNOWN = _KnownTerms()
+
+
 def _terms_of_word(word: str) -> tuple[int, ...]:
     """Its root. A long word also gives its whole stem, which tells it from others with that root."""
     if word in STOP_WORDS:
