@@ -83,7 +83,7 @@ def test_an_index_grown_in_steps_finds_what_a_scan_finds():
         assert index.head(2900).frequencies(term) == [sum(at < 2900 for at in holders)]
         found = index.postings(term, np.array([0, 2600]), np.array([100, 3000]))
         assert sorted(found.passage) == [at for at in holders if not 100 <= at < 2600]
-        assert found.count.tolist() == [texts[at].split().count(word) for at in found.passage]
+        assert found.repeats.tolist() == [texts[at].split().count(word) for at in found.passage]
         assert sorted(index.newest_postings(term, 40).passage) == holders[-40:]
         assert sorted(index.head(2900).newest_postings(term, 40).passage) == [at for at in holders if at < 2900][-40:]
 
