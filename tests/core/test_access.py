@@ -98,10 +98,10 @@ async def test_a_rate_limit_is_shared_by_replicas(start):
     assert 1 <= int(answers[-1].headers["retry-after"]) <= 60
 
 
-async def test_counting_requests_is_not_taken_for_an_outage_of_redis(api):
+async def test_counting_requests_is_not_taken_for_an_outage_of_redis(api, caplog):
     async with await api.for_tenant("shop", requests_per_minute=100) as shop:
         await shop.session()
-    assert (await api.ok("GET", "/readyz"))["redis"]
+    assert "Redis is not answering" not in caplog.text
 
 
 async def test_a_quota_follows_recorded_usage_and_outlives_erasing(start):

@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import os
 import re
 import sys
@@ -51,7 +52,7 @@ def test_links_lead_somewhere_and_settings_are_real(page):
         if blocks(page, language)
     ],
 )
-async def test_a_pages_examples_run(api, tmp_path, page, language):
+async def test_a_pages_examples_run(api, tmp_path, caplog, page, language):
     command = ["bash", "-euo", "pipefail", "-c"] if language == "bash" else [sys.executable, "-c"]
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -72,3 +73,4 @@ async def test_a_pages_examples_run(api, tmp_path, page, language):
     output = (await process.communicate())[0].decode()
     assert process.returncode == 0, output
     assert '{"error":{' not in output
+    assert not [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING]
