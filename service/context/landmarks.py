@@ -1,9 +1,10 @@
 """Finds what is most worth keeping of a tool's output: its identifiers, errors, outliers and exit status."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from service.context.text_cache import TextCache
 
@@ -57,7 +58,7 @@ _CACHE: TextCache[Landmarks] = TextCache(
 
 def landmarks_of(text: str) -> Landmarks:
     return _CACHE.get(
-        hash(text), lambda: Landmarks(_identifiers(text), _errors(text), _outliers(text), _exit_status(text))
+        hash(text), lambda: Landmarks(identifiers_in(text), _errors(text), _outliers(text), _exit_status(text))
     )
 
 
@@ -65,7 +66,7 @@ def looks_like_json(text: str) -> bool:
     return text[:_STATUS_CHARS].lstrip().startswith(("{", "["))
 
 
-def _identifiers(text: str) -> tuple[str, ...]:
+def identifiers_in(text: str) -> tuple[str, ...]:
     """Each pattern takes its turn, so that one serial number is not lost among a thousand timestamps."""
     counts: Counter[str] = Counter()
     for start, end in _pieces(text):
@@ -73,14 +74,15 @@ def _identifiers(text: str) -> tuple[str, ...]:
         counts.update(_WORD.findall(_JSON_ESCAPE.sub(" ", piece) if looks_like_json(text) else piece))
         if len(counts) > _MAX_DISTINCT_WORDS:
             break
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     turns: dict[str, int] = {}
-    for word, _ in counts.most_common():
+    words = [word for word in counts if not (word.isalpha() and word[1:].islower())]  # Most are plain words.
+    for word in sorted(words, key=counts.__getitem__, reverse=True):
         name = word.rstrip(".-+:").lstrip("+")
         if len(name) in _IDENTIFIER_CHARS and name not in turns and _IS_IDENTIFIER(name):
             pattern = _DIGITS.sub("0", name)
-            turns[name] = seen[pattern].bit_length()
-            seen[pattern] += 1
+            seen[pattern] = earlier = seen.get(pattern, -1) + 1
+            turns[name] = earlier.bit_length()
     return tuple(sorted(turns, key=turns.__getitem__)[:MAX_IDENTIFIERS])
 
 
@@ -99,16 +101,18 @@ def _errors(text: str) -> tuple[tuple[int, int], ...]:
 
 def _outliers(text: str) -> tuple[tuple[int, int], ...]:
     unit = _FLAT_OBJECT if looks_like_json(text) else _LINE
-    alike: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+    shapes: list[str] = []
+    counts: Counter[str] = Counter()
     for start, end in _pieces(text):
-        for found in unit.finditer(text, start, end):
-            alike[_DIGITS.sub("0", found[0])].append(
-                (found.start(), min(found.end(), found.start() + ERROR_LINE_CHARS))
-            )
-        if len(alike) > _MAX_DISTINCT_WORDS:
+        counts.update(more := unit.findall(_DIGITS.sub("0", text[start:end])))
+        shapes += more
+        if len(counts) > _MAX_DISTINCT_WORDS:
             return ()
-    rare = sorted(span for spans in alike.values() if len(spans) < _MIN_ALIKE for span in spans)
-    return tuple(rare[:MAX_ERROR_LINES]) if len(rare) * _OUTLIER_PART <= sum(map(len, alike.values())) else ()
+    if not 0 < sum([count for count in counts.values() if count < _MIN_ALIKE]) * _OUTLIER_PART <= len(shapes):
+        return ()
+    spans = (found.span() for start, end in _pieces(text) for found in unit.finditer(text, start, end))
+    rare = (span for span, shape in zip(spans, shapes, strict=True) if counts[shape] < _MIN_ALIKE)
+    return tuple((start, min(end, start + ERROR_LINE_CHARS)) for start, end in islice(rare, MAX_ERROR_LINES))
 
 
 def _exit_status(text: str) -> int | None:

@@ -5,15 +5,16 @@ later call is most likely to need.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 
 import orjson
 
 from service.context.clipping import fit_to_cap
-from service.context.excerpts import Spans
+from service.context.excerpts import Spans, missing_identifiers
 from service.context.frames import frame
-from service.context.landmarks import landmarks_of
+from service.context.landmarks import MAX_IDENTIFIERS, Landmarks, identifiers_in, landmarks_of
 from service.context.ranges import Ranges, ranges_of
 from service.context.text_cache import TextCache
 from service.context.window import index_from
@@ -29,6 +30,7 @@ _USED_WEIGHT = 3
 """An identifier that the model itself wrote is worth this many that a result merely led with."""
 _HALF_WEIGHT_RANK = 16
 """An identifier this far down a result's list is worth half of its first, so that one listing does not take all."""
+_RANK_DIVISORS = [1 + rank / _HALF_WEIGHT_RANK for rank in range(MAX_IDENTIFIERS)]
 _MESSAGE_BYTES = 4000
 """What the cache counts for the two messages that an entry keeps alive."""
 
@@ -44,21 +46,37 @@ class StepRecord:
     """The first of the still older steps that it only marks as missing, if there are any."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Entry:
-    """One line of a record: a call with its result, or a message that is neither."""
+    """What a record can say of a call with its result, or of a message that is neither."""
+
+    seq: int
+    lines: tuple[str, ...]
+    """One for each of `_QUOTE_CHARS`."""
+    failed: bool
+    identifiers: tuple[tuple[int, tuple[str, ...]], ...]
+    """Those of each of its texts, with that text's weight."""
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * sum(map(len, self.lines)) + 80 * sum([len(names) for _, names in self.identifiers])
+
+
+@dataclass(slots=True)
+class _Step:
+    """A call with its result, or a message that is neither."""
 
     seq: int
     label: str
     said: str
     """A call's arguments, or a message's text."""
-    preamble: str = ""
-    """What the model wrote beside the call."""
-    is_call: bool = False
-    result: StoredMessage | None = None
-    lines: dict[int, str] = field(default_factory=dict)
+    preamble: str | None = None
+    """What the model wrote beside the call; None if this is no call."""
+    result_seq: int | None = None
+    returned: str = ""
 
 
+_ENTRIES: TextCache[_Entry] = TextCache(24, attrgetter("nbytes"))
 _RECORDS: TextCache[tuple[StepRecord, object]] = TextCache(16, lambda held: 8 * held[0].tokens + _MESSAGE_BYTES)
 
 
@@ -90,22 +108,19 @@ def with_record(messages: list[StoredMessage], record: StepRecord | None) -> Seq
 class _RecordWriter:
     def __init__(self, steps: Sequence[StoredMessage], omitted_from: int | None) -> None:
         self._first, self._last = omitted_from or steps[0].seq, steps[-1].seq
-        self._entries = list(_entries(steps))
-        self._order = sorted(range(len(self._entries)), key=lambda at: (not _failed(self._entries[at]), -at))
+        self._entries = entries = list(map(_entry, _steps(steps)))
+        self._order = sorted(reversed(range(len(entries))), key=lambda at: not entries[at].failed)
         """The steps that failed, then the others, each from the newest: an agent must not repeat a failure."""
-        self._identifiers = _ranked_identifiers(self._entries)
-        self._identifier_chars = sum(len(name) + 1 for name, _ in self._identifiers)
-        self.longest = self._identifier_chars + sum(len(_line(each, _QUOTE_CHARS[0])) + 1 for each in self._entries)
+        self._identifiers, self._last_seen = _ranked_identifiers(entries)
+        self._identifier_chars = sum(map(len, self._identifiers)) + len(self._identifiers)
+        self.longest = self._identifier_chars + sum([len(each.lines[0]) + 1 for each in entries])
 
     def message(self, chars: int) -> tuple[Message, Spans]:
         lines = self._lines(max(int((chars - _IDENTIFIER_CHARS) * _LINE_SHARE), chars - self._identifier_chars))
         quoted = "\n".join(lines.values())
-        room = chars - len(quoted)
         names: defaultdict[int | None, list[str]] = defaultdict(list)
-        for name, index in self._identifiers:
-            if len(name) < room and name not in quoted:
-                names[index if index in lines else None].append(name)
-                room -= len(name) + 1
+        for name in missing_identifiers(self._identifiers, quoted, chars - len(quoted)):
+            names[index if (index := self._last_seen[name]) in lines else None].append(name)
         listed = {index: f" | {' '.join(each)}" for index, each in names.items()}
         text = [lines[index] + listed.get(index, "") for index in sorted(lines)]
         unlisted = [each.seq for index, each in enumerate(self._entries) if index not in lines]
@@ -120,10 +135,10 @@ class _RecordWriter:
     def _lines(self, chars: int) -> dict[int, str]:
         """By index of entry: all of them at the widest quote that fits, or else the first of `_order`."""
         lines: dict[int, str] = {}
-        for width in _QUOTE_CHARS:
+        for width in range(len(_QUOTE_CHARS)):
             lines, room = {}, chars
             for index in self._order:
-                line = _line(self._entries[index], width)
+                line = self._entries[index].lines[width]
                 if (room := room - len(line) - 1) < -1:
                     break
                 lines[index] = line
@@ -132,51 +147,61 @@ class _RecordWriter:
         return lines
 
 
-def _entries(steps: Sequence[StoredMessage]) -> Iterator[_Entry]:
-    awaited: dict[str | None, _Entry] = {}
-    for message in steps:
+def _steps(messages: Sequence[StoredMessage]) -> list[_Step]:
+    steps: list[_Step] = []
+    awaited: dict[str | None, _Step] = {}
+    for message in messages:
         body = message.body
-        if message.role in RESULT_ROLES:
-            if entry := awaited.pop(body.get("tool_call_id"), None):
-                entry.result = message
+        if body["role"] in RESULT_ROLES:
+            if step := awaited.pop(body.get("tool_call_id"), None):
+                step.result_seq, step.returned = message.seq, text_of(body)
         elif calls := calls_of(body):
             awaited = {}
             for call in calls:
-                entry = awaited[call.id] = _Entry(message.seq, call.name, call.arguments, text_of(body), is_call=True)
-                yield entry
+                awaited[call.id] = step = _Step(message.seq, call.name, call.arguments, text_of(body))
+                steps.append(step)
         else:
-            yield _Entry(message.seq, message.role, text_of(body))
+            steps.append(_Step(message.seq, body["role"], text_of(body)))
+    return steps
 
 
-def _ranked_identifiers(entries: Sequence[_Entry]) -> list[tuple[str, int]]:
-    """Each with the last entry that it stood in. Those that are used, repeated and recent come first."""
+def _entry(step: _Step) -> _Entry:
+    """Cached, since a step stands in many records, one for each later fold."""
+    key = hash((step.seq, step.label, step.said, step.preamble, step.result_seq, step.returned))
+    return _ENTRIES.get(key, lambda: _read(step))
+
+
+def _read(step: _Step) -> _Entry:
+    opening = f"[{step.seq}] {_quote(step.label, _QUOTE_CHARS[1])}"
+    said = (_USED_WEIGHT, identifiers_in(step.said))
+    if step.preamble is None:
+        lines = tuple(f"{opening}: {_quote(step.said, width)}" for width in _QUOTE_CHARS)
+        return _Entry(step.seq, lines, False, (said,))
+    arguments, found = _plain_arguments(step.said), landmarks_of(step.returned)
+    lines = tuple(f"{opening}({_quote(arguments, width)}) → {_outcome(step, found, width)}" for width in _QUOTE_CHARS)
+    failed = bool(found.errors if found.exit_status is None else found.exit_status)
+    return _Entry(step.seq, lines, failed, (said, (_USED_WEIGHT, identifiers_in(step.preamble)), (1, found.identifiers)))
+
+
+def _ranked_identifiers(entries: Sequence[_Entry]) -> tuple[list[str], dict[str, int]]:
+    """Those that are used, repeated and recent come first. With the index of the last entry that each stood in."""
     worth: defaultdict[str, float] = defaultdict(float)
     last_seen: dict[str, int] = {}
     for index, entry in enumerate(entries):
         recency = 1 + index / len(entries)
-        returned = text_of(entry.result.body) if entry.result else ""
-        for text, weight in ((entry.said, _USED_WEIGHT), (entry.preamble, _USED_WEIGHT), (returned, 1)):
-            for rank, name in enumerate(landmarks_of(text).identifiers if text else ()):
-                worth[name] += weight * recency / (1 + rank / _HALF_WEIGHT_RANK)
+        for weight, names in entry.identifiers:
+            first = weight * recency
+            for name, divisor in zip(names, _RANK_DIVISORS, strict=False):
+                worth[name] += first / divisor
                 last_seen[name] = index
-    return [(name, last_seen[name]) for name in sorted(worth, key=lambda name: -worth[name])]
+    return sorted(worth, key=worth.__getitem__, reverse=True), last_seen
 
 
-def _line(entry: _Entry, width: int) -> str:
-    if width not in entry.lines:
-        opening = f"[{entry.seq}] {_quote(entry.label, _QUOTE_CHARS[1])}"
-        said = _quote(_plain_arguments(entry.said) if entry.is_call else entry.said, width)
-        line = f"{opening}({said}) → {_outcome(entry.result, width)}" if entry.is_call else f"{opening}: {said}"
-        entry.lines[width] = line
-    return entry.lines[width]
-
-
-def _outcome(result: StoredMessage | None, width: int) -> str:
+def _outcome(step: _Step, found: Landmarks, width: int) -> str:
     """The exit status and the last error line, or else the outliers, or else the start of the result."""
-    if result is None:
+    if step.result_seq is None:
         return "no result"
-    text = text_of(result.body)
-    found = landmarks_of(text)
+    text = step.returned
     facts = [] if found.exit_status is None else [f"exit {found.exit_status}"]
     if found.errors:
         facts.append(_quote(text[slice(*found.errors[-1])], _QUOTE_CHARS[0]))
@@ -184,14 +209,7 @@ def _outcome(result: StoredMessage | None, width: int) -> str:
         facts.append(f"unlike the rest: {_quote(' '.join(text[slice(*span)] for span in found.outliers), 2 * width)}")
     elif width == _QUOTE_CHARS[0] or (not facts and len(text) <= 2 * width):
         facts.append(_quote(text, width))
-    return f"[{result.seq}] {', '.join(facts) or f'{len(text)} characters'}"
-
-
-def _failed(entry: _Entry) -> bool:
-    if entry.result is None:
-        return False
-    found = landmarks_of(text_of(entry.result.body))
-    return bool(found.errors if found.exit_status is None else found.exit_status)
+    return f"[{step.result_seq}] {', '.join(facts) or f'{len(text)} characters'}"
 
 
 def _plain_arguments(arguments: str) -> str:
