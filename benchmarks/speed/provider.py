@@ -30,7 +30,6 @@ STEP_TAG = "step_{:06}"
 """The last of these in a prompt is the place in the recording of the reply that it gets."""
 
 _STEP = re.compile(rb".*step_(\d{6})", re.DOTALL)
-_WORD = re.compile(rb"(?<= )[a-z]{3,}")
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _SUMMARY_LENGTH = re.compile(rb"at most (\d+) tokens")
 _STREAM = re.compile(rb'"stream": ?true')
@@ -139,7 +138,7 @@ class Provider:
             self._seen["summaries"] += 1
             if _STREAM.search(body):  # LangChain streams its summaries too, within a streamed turn.
                 return self._stream(read, out, Pace(chunks=int(asked[1])))
-            reply, written = _whole({"content": self._summary(body, int(asked[1]))}), int(asked[1])
+            reply, written = _whole({"content": self._writer.summary(body.decode(), int(asked[1]))}), int(asked[1])
         else:
             self._seen["turns"] += 1
             self._seen["prompt_tokens"] += read
@@ -154,7 +153,7 @@ class Provider:
     def _native(self, path: bytes, body: bytes) -> bytes:
         """The same replies in as many deltas, as the tests' stand-in for that API writes them."""
         if asked := _SUMMARY_LENGTH.search(body, 0, 1000) or _SUMMARY_LENGTH.search(body, len(body) - 2000):
-            pieces = [self._summary(body, int(asked[1]))]
+            pieces = [self._writer.summary(body.decode(), int(asked[1]))]
         elif _STREAM.search(body):
             pieces = [next(self._pieces) for _ in range(self._pace.chunks)]
         else:
@@ -166,13 +165,6 @@ class Provider:
             return _json(orjson.dumps(whole))
         frames = (_frame(orjson.dumps(event), b"event: %s\n" % event["type"].encode()) for event in events)
         return _STREAM_HEAD + b"".join(frames) + _STREAM_END
-
-    def _summary(self, body: bytes, tokens: int) -> str:
-        """Longtalk rejects a summary that has nothing in common with its input, as random words have with a run."""
-        if not self._recording:
-            return self._writer.text(tokens)
-        words = _WORD.findall(body)
-        return b" ".join(words[:: len(words) // tokens + 1]).decode() + "."
 
     def _stream(self, read: int, out: asyncio.Transport, pace: Pace) -> None:
         # Clients take a completion's id for the message's, so each stream needs its own.

@@ -22,6 +22,7 @@ Recorded = tuple[str, list[Message]]
 """A system prompt and the messages after it."""
 
 _RESULT_TOKENS = 400
+_COUNTER = openai_counter(MODEL)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ def read_runs(path: Path) -> list[Recorded]:
     return [(row.system or SYSTEM_PROMPT, [each.to_new().body for each in row.messages]) for row in rows]
 
 
+def can_start(recorded: Recorded, budget: int) -> bool:
+    """Whether each of its user's messages leaves room for a step. Longtalk refuses to cut those, or to go over."""
+    system, messages = recorded
+    asked = max((_COUNTER.message(each) for each in messages if each["role"] == "user"), default=0)
+    return _COUNTER.text(system) + asked + _RESULT_TOKENS <= budget
+
+
 def written_run(writer: Writer, steps: int) -> Recorded:
     """One task and its tool loop, in the writer's words."""
     messages: list[Message] = [{"role": "user", "content": writer.text()}]
@@ -63,7 +71,7 @@ class Recording:
         self._replies: list[Message] = []
         everything = [message for _, messages in recorded for message in messages]
         self._tools = _declared(everything)
-        self._tokens_a_byte = sum(map(openai_counter(MODEL).message, everything)) / len(orjson.dumps(everything))
+        self._tokens_a_byte = sum(map(_COUNTER.message, everything)) / len(orjson.dumps(everything))
         self.runs = [Run(system, list(self._steps(messages))) for system, messages in recorded]
 
     def for_provider(self) -> dict[str, Any]:

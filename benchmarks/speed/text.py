@@ -21,6 +21,7 @@ _SENTENCE_WORDS = 9
 _COMMON_WORDS = 30_000
 _RARE_WORDS = 20_000
 _WORD = {"en": re.compile(r" [a-z]{2,9}"), "zh": re.compile(r"[\u4e00-\u9fff]{2}")}
+_ANY_WORD = re.compile("|".join(each.pattern for each in _WORD.values()))
 _ASKING = {"en": "What did we say earlier about {}?", "zh": "我们之前说过{}吗？"}
 _PIECES_A_TOKEN = {"en": 0.95, "zh": 0.83}
 _CLAUSE_END = re.compile(r"[.,!?。，！？]")
@@ -52,12 +53,16 @@ class Writer:
 
     def pieces(self, count: int) -> list[str]:
         """Words and full stops, nearly all of one token."""
-        pieces = self._words[self._odds.searchsorted(self._random.random(count))]
-        pieces[:: -_SENTENCE_WORDS - 1] = self._stop
-        return list(pieces)
+        return self._in_sentences(self._words[self._odds.searchsorted(self._random.random(count))])
 
     def text(self, tokens: int = MESSAGE_TOKENS) -> str:
-        return "".join(self.pieces(round(tokens * self._pieces_a_token))).strip()
+        return "".join(self.pieces(self._piece_count(tokens))).strip()
+
+    def summary(self, read: str, tokens: int) -> str:
+        """Words picked from `read`, since Longtalk rejects a summary that has nothing in common with its input."""
+        words = _ANY_WORD.findall(read)
+        picked = np.array(words, dtype=object)[self._random.integers(len(words), size=self._piece_count(tokens))]
+        return "".join(self._in_sentences(picked)).strip()
 
     def lines(self, count: int, past: Sequence[str], asking: int) -> list[str]:
         """A user's next messages. `asking` in a hundred ask about a sentence from `past`, or from earlier lines."""
@@ -74,6 +79,13 @@ class Writer:
 
     def message(self) -> str:
         return self.text()
+
+    def _piece_count(self, tokens: int) -> int:
+        return round(tokens * self._pieces_a_token)
+
+    def _in_sentences(self, words: np.ndarray) -> list[str]:
+        words[:: -_SENTENCE_WORDS - 1] = self._stop
+        return list(words)
 
     def _question(self, about: str) -> str:
         return f"{self.text(20)} {self._asking.format(about.split(self._stop)[1].strip())}"

@@ -25,12 +25,12 @@ _MAX_DISTINCT_WORDS = 20_000
 _IDENTIFIER_CHARS = range(4, 161)
 """Shorter is a word or a number, longer is encoded data."""
 
-_WORD = re.compile(r"https?://[\w./%?=&#:~+-]+|[\w./@+-]{4,}", re.ASCII)
+_WORD = re.compile(r"https?://[\w./%?=&#:~+-]+|[a-zA-Z0-9_./@+-]{4,}+", re.ASCII)
 _IS_IDENTIFIER = re.compile(r"\d{5}|\d-\d+-\d|[A-Za-z].*\d|\d.*[A-Za-z]|[_/@]|[A-Za-z][A-Z]|[A-Za-z]\.[A-Za-z]").search
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[^/])")
 _TIME_OF_DAY = re.compile(r"T\d\d(?=:\d\d)")
 _LINE, _FLAT_OBJECT = re.compile(r"[^\n]+"), re.compile(r"\{[^{}]*+\}")
-_DIGITS = re.compile(r"\d+")
+_DIGITS = re.compile(r"\d\d*")  # A leading class lets the search skip ahead, which `\d+` does not.
 _ERROR = re.compile(
     r"(?:rror|xception|atal|anic|ailed|ailure)[\w\[\]]{0,12}\"?: *(?!null|false|\"\"|0\b)\S|ERROR|FAIL|FATAL|CRITICAL"
     r"|[Nn]o such file|ot found|ermission denied|imed out|egmentation fault|错误|失败|异常"

@@ -109,7 +109,7 @@ class _RecordWriter:
     def __init__(self, steps: Sequence[StoredMessage], omitted_from: int | None) -> None:
         self._first, self._last = omitted_from or steps[0].seq, steps[-1].seq
         self._entries = entries = list(map(_entry, _steps(steps)))
-        self._order = sorted(reversed(range(len(entries))), key=lambda at: not entries[at].failed)
+        self._order = sorted(range(len(entries)), key=lambda at: (not entries[at].failed, -at))
         """The steps that failed, then the others, each from the newest: an agent must not repeat a failure."""
         self._identifiers, self._last_seen = _ranked_identifiers(entries)
         self._identifier_chars = sum(map(len, self._identifiers)) + len(self._identifiers)
@@ -180,7 +180,9 @@ def _read(step: _Step) -> _Entry:
     arguments, found = _plain_arguments(step.said), landmarks_of(step.returned)
     lines = tuple(f"{opening}({_quote(arguments, width)}) → {_outcome(step, found, width)}" for width in _QUOTE_CHARS)
     failed = bool(found.errors if found.exit_status is None else found.exit_status)
-    return _Entry(step.seq, lines, failed, (said, (_USED_WEIGHT, identifiers_in(step.preamble)), (1, found.identifiers)))
+    return _Entry(
+        step.seq, lines, failed, (said, (_USED_WEIGHT, identifiers_in(step.preamble)), (1, found.identifiers))
+    )
 
 
 def _ranked_identifiers(entries: Sequence[_Entry]) -> tuple[list[str], dict[str, int]]:

@@ -62,9 +62,10 @@ async def test_agent_replays_parallel_calls_and_several_user_turns(lab_with, cap
         {"role": "user", "content": "Cancel the first."},
         {"role": "assistant", "tool_calls": [tool_call("cancel", {"order": 1}, "call_1")]},
     ]
-    (path := tmp_path / "runs.jsonl").write_text(json.dumps({"messages": messages}))
+    too_long = [{"role": "user", "content": "word " * 5000}, messages[4]]
+    (path := tmp_path / "runs.jsonl").write_text("\n".join(json.dumps({"messages": m}) for m in (messages, too_long)))
     await agent.run(lab_with(systems=("memory",), runs=str(path)))
-    assert "1 runs, 3 steps in all" in capsys.readouterr().out
+    assert re.search("1 of 2 runs, .* with 3 steps", capsys.readouterr().out)
 
 
 async def test_a_system_that_stores_too_little_is_caught(lab_with):

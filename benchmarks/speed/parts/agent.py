@@ -11,7 +11,7 @@ from benchmarks.speed.client import Failed, Reply
 from benchmarks.speed.comparison import Round, compare, timed_round
 from benchmarks.speed.lab import Lab
 from benchmarks.speed.load import chosen_systems, interleaved
-from benchmarks.speed.recording import Recording, Run, read_runs, written_run
+from benchmarks.speed.recording import Recording, Run, can_start, read_runs, written_run
 from benchmarks.speed.systems import System
 
 _SYSTEMS = ("memory", "window", "langchain")
@@ -25,7 +25,9 @@ async def run(lab: Lab) -> None:
         recorded = read_runs(Path(plan.runs))
     else:
         recorded = [written_run(lab.writer, plan.turns) for _ in range(plan.sessions)]
-    recording = Recording([written_run(lab.writer, _WARM_UP_STEPS), *recorded])
+    if not (fitting := [each for each in recorded if can_start(each, plan.budget)]):
+        raise Failed(f"No run has a task that fits {plan.budget:,} tokens.")
+    recording = Recording([written_run(lab.writer, _WARM_UP_STEPS), *fitting])
     warm_up, *runs = recording.runs
     count = min(plan.rounds, len(runs))
     await lab.provider.send("POST", "/recording", recording.for_provider())
@@ -40,8 +42,12 @@ async def run(lab: Lab) -> None:
             rounds[key].append(await _round(lab, systems[key], f"agent-{key}", runs[len(rounds[key]) :: count]))
     await lab.provider.send("POST", "/recording", {})
     steps = sum(len(each.steps) for each in runs)
-    title = f"{len(runs)} runs, {steps:,} steps in all, {plan.budget:,}-token budget; median (range) of {count} rounds"
-    compare(title, systems, rounds)
+    compare(
+        f"{len(runs)} of {len(recorded)} runs, whose tasks fit the {plan.budget:,}-token budget, with {steps:,} steps; "
+        f"median (range) of {count} rounds",
+        systems,
+        rounds,
+    )
 
 
 async def _round(lab: Lab, system: System, label: str, runs: list[Run]) -> Round:
