@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, UpdateBase, bindparam, delete, func, or_, select, type_coerce, update
 
 from service.cache.analysis import analyse, answer_terms, hash_terms
-from service.cache.keys import CacheKey, digest_of
+from service.cache.keys import CacheKey, question_digest
 from service.cache.normal_form import normalise
 from service.cache.tables import entries
 from service.conversation.errors import NotFound
@@ -116,7 +116,7 @@ class EntryStore:
 
     async def was_marked_wrong(self, tenant: str, reply: Reply, *questions: str) -> bool:
         """Whether these words were marked wrong for one of the questions, in any of the tenant's partitions."""
-        rows = await self._database.execute(_MARKED_WRONG, keys=[*map(digest_of, questions)])
+        rows = await self._database.execute(_MARKED_WRONG, keys=[*map(question_digest, questions)])
         return any(row.tenant == tenant and _words(row.message) == _words(reply.message) for row in rows)
 
     async def get(self, entry_id: str) -> Entry | None:

@@ -64,7 +64,7 @@ class CacheKey:
 
     @property
     def digest(self) -> str:
-        return digest_of(self.text)
+        return question_digest(self.text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +104,7 @@ def keys_for(request: CacheRequest) -> TurnKeys | str:
     return TurnKeys(shared if general else None, within("session", session.id, others))
 
 
-def digest_of(question: str) -> str:
+def question_digest(question: str) -> str:
     return _digest(normalise(question))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from service.conversation.reasoning import REASONING_TEXT_FIELDS
 from service.conversation.replies import Chunk
-from service.history_tool.tool import TOOL_NAME, tool_name
+from service.history_tool.tool import TOOL_NAME, name_of_tool
 
 TEXT_FIELDS = ("content", *REASONING_TEXT_FIELDS)
 """What the model writes in each round is joined, with `SEPARATOR` between."""
@@ -52,7 +52,7 @@ class JoinedStream:
         index = fragment.get("index", 0)
         fragments = [*self._unnamed.pop(index, ()), fragment]
         if index not in self._indexes:
-            if not (name := tool_name(fragment)):
+            if not (name := name_of_tool(fragment)):
                 self._unnamed[index] = fragments
                 return []
             passed_on = sum(each is not None for each in self._indexes.values())

@@ -45,18 +45,18 @@ def with_history_tool(params: Mapping[str, Any]) -> dict[str, Any]:
     tools = params.get("tools") or []
     if params.get("functions") or not isinstance(tools, list):
         raise InvalidRequest("`context.history_tool` needs tools as a list in `tools`, not `functions`.", param="tools")
-    if any(tool_name(tool) == TOOL_NAME for tool in tools):
+    if any(name_of_tool(tool) == TOOL_NAME for tool in tools):
         raise InvalidRequest(f"`{TOOL_NAME}` is the name of Longtalk's history tool. Rename yours.", param="tools")
     return {**params, "tools": [*tools, _DEFINITION]}
 
 
 def without_history_tool(params: Mapping[str, Any]) -> dict[str, Any]:
     """For the call after the last lookup. Providers want some tool declared beside earlier calls, so one stays."""
-    others = [tool for tool in params["tools"] if tool_name(tool) != TOOL_NAME]
+    others = [tool for tool in params["tools"] if name_of_tool(tool) != TOOL_NAME]
     return {**params, "tools": others} if others else {**params, "tool_choice": "none"}
 
 
-def tool_name(tool: Any) -> Any:
+def name_of_tool(tool: Any) -> Any:
     """The name in a tool's definition or in a streamed fragment of a call, if it has one."""
     described = (tool.get("function") or tool.get("custom")) if isinstance(tool, dict) else None
     return described.get("name") if isinstance(described, dict) else None

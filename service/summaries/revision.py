@@ -64,7 +64,7 @@ class Revision:
 
     async def _add(self, after: int, batch: Sequence[StoredMessage]) -> None:
         outline, counter = self._outline, self._counter
-        lines, covered = await asyncio.to_thread(lambda: (to_lines(batch, counter), tokens_of(batch, counter)))
+        lines, covered = await asyncio.to_thread(lambda: (to_lines(batch, counter), count_tokens(batch, counter)))
         chapter = Chapter("", after, batch[-1].seq, "", 0, covered, batch[-1].created_at)
         task = self._task()
         if old := outline.to_extend(after):
@@ -102,5 +102,6 @@ class Revision:
         self.chapters = sorted(row, key=lambda each: (each.after_seq, each.through_seq))
 
 
-def tokens_of(messages: Iterable[StoredMessage], counter: TokenCounter) -> int:
+def count_tokens(messages: Iterable[StoredMessage], counter: TokenCounter) -> int:
+    """By this counter: a count that another one stored is not used."""
     return sum(each.tokens if each.counter == counter.name else counter.message(each.body) for each in messages)

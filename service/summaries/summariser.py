@@ -21,7 +21,7 @@ from service.storage.writes import Write
 from service.summaries import policy
 from service.summaries.drafts import Drafts
 from service.summaries.outline import Outline, unedited
-from service.summaries.revision import Revision, tokens_of
+from service.summaries.revision import Revision, count_tokens
 from service.summaries.store import SummaryStore
 from service.summaries.writer import SummaryWriter
 from service.usage.model_calls import ModelCalls
@@ -126,7 +126,7 @@ class Summariser:
         edited = chapters[len(before) : len(chapters) - len(after)]
         added, as_of = 0, edited[-1].as_of if edited else session.created_at
         async for batch in self._log.batches(session, after=session.summary_through, through=through):
-            added, as_of = added + tokens_of(batch, counter), batch[-1].created_at
+            added, as_of = added + count_tokens(batch, counter), batch[-1].created_at
         chapter = Chapter(
             new_id("chap"),
             after_seq=before[-1].through_seq if before else 0,
