@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from service.context.budget import Budget
+from service.context.clipping import tokens_of
 from service.context.shares import Shares
 from service.context.window import EXCHANGE_ROLES, index_from, last_index_of, roundest
 from service.conversation.messages import RESULT_ROLES, StoredMessage
@@ -36,7 +37,7 @@ def history_budget(
 ) -> HistoryBudget:
     """`fixed` is the tokens of the system prompt and tools."""
     room = min(budget.history, budget.prompt - fixed)
-    turn = sum([each.tokens for each in new]) + len(background or "")
+    turn = tokens_of(new) + len(background or "")
     holds_all = history_tokens <= _SURELY_FITS * min(budget.history, budget.prompt - fixed - turn)
     return HistoryBudget(max(room - sum([each.tokens for pin, each in pinned if pin.reason == "manual"]), 0), holds_all)
 
@@ -46,7 +47,7 @@ def protected_start(messages: list[StoredMessage], half_budget: int) -> int:
     last = start = last_index_of(messages, len(messages) - 1, EXCHANGE_ROLES)
     for _ in range(PROTECTED_EXCHANGES - 1):
         start = last_index_of(messages, start - 1, EXCHANGE_ROLES)
-    return start if sum([each.tokens for each in messages[start:]]) <= half_budget else last
+    return start if tokens_of(messages[start:]) <= half_budget else last
 
 
 def fold_point(messages: list[StoredMessage], summary_through: int, shares: Shares, room: int) -> int:
@@ -61,6 +62,8 @@ def fold_point(messages: list[StoredMessage], summary_through: int, shares: Shar
 
 def steady_start(messages: list[StoredMessage], room: int, openers: Collection[str]) -> int:
     """An index from which the messages fit `room` and fill half of it. It moves seldom as they grow; 0 if all fit."""
+    if tokens_of(messages) <= room:
+        return 0
     latest, tokens = len(messages) - 1, 0
     for index in range(latest, -1, -1):
         message = messages[index]

@@ -1,10 +1,8 @@
 """Packs earlier turns into a prompt: whole while they fit, then as kept words, summary, recent turns and recall."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
 
 from service.context.clipping import MIN_CLIP_TOKENS, Clipped, Counted, tokens_of
 from service.context.fold_point import protected_start
@@ -94,11 +92,12 @@ class HistoryPacker:
         inputs, kept = self._inputs, self._kept
         if not self._summarises or (inputs.compacted and self._summary):
             return None
+        opened = tokens_of(inputs.recent[index_from(inputs.recent, self._turn.first_seq) :])
+        needed = inputs.history_tokens - opened - sum(self._rules.prepaid.values())
         history -= self._correction.tokens if self._correction else 0
-        if any(each.foreign for each in self._passages) or (kept and kept.has_foreign):
+        if needed <= history and (any(each.foreign for each in self._passages) or (kept and kept.has_foreign)):
             history -= min(history // _OTHER_SESSIONS_PART, kept.tokens if kept else history)
-        opened = tokens_of(inputs.recent[bisect_left(inputs.recent, self._turn.first_seq, key=attrgetter("seq")) :])
-        if inputs.history_tokens - opened - sum(self._rules.prepaid.values()) > history:
+        if needed > history:
             return None
         run, orphans = self._unfolded
         return (run, orphans) if run.tokens <= history and not self._is_partial(0) else None
@@ -171,6 +170,8 @@ class HistoryPacker:
         """Those that are not in the window. Words that were clipped from it count as unseen."""
         end = self._turn.first_seq
         start = window.messages[0].seq if window.messages else end
+        if not (window.gap or window.clipped):
+            return [each for each in passages if each.seq < start or each.seq >= end or each.foreign]
         clipped = {each.seq: each.shown for each in window.clipped if isinstance(each, Clipped)}
         return [
             each

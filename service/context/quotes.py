@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from heapq import merge
+from itertools import groupby
 from operator import attrgetter
 
 from service.context.frames import frame
@@ -16,11 +17,11 @@ KEPT, RECALLED = "earlier", "recalled"
 """The tags around the two."""
 
 _FRAME_TOKENS, _DATE_TOKENS, _LINE_TOKENS = 12, 7, 1
-"""Estimates for the tag, a day's heading and a speaker's label. The finished message is counted exactly."""
+"""Estimates for the tag, a day's heading and a speaker's label."""
 _SHORTEST_REPEAT = 30
 """Characters. Longer words that were said twice on one day are quoted once; shorter ones may answer two things."""
 
-_SEQ = attrgetter("seq")
+_SEQ, _MESSAGE_ID = attrgetter("seq"), attrgetter("message_id")
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def rough_tokens(passages: Sequence[Passage]) -> int:
 
 def pack(tag: str, passages: Sequence[Passage], room: int, counter: TokenCounter) -> Quotes | None:
     """The best of `passages`, which come best first, that fit `room`."""
-    chosen = _fitting(passages, room - _FRAME_TOKENS)
+    chosen = _fitting(passages, room - _FRAME_TOKENS, counter)
     while chosen:
         ordered = _in_order(chosen)
         message, tokens = _quote(tag, ordered, counter)
@@ -94,30 +95,34 @@ def render(tag: str, passages: Sequence[Passage], counter: TokenCounter) -> Mess
     return _quote(tag, _in_order(passages), counter)[0]
 
 
-def _fitting(passages: Sequence[Passage], room: int) -> list[Passage]:
+def _fitting(passages: Sequence[Passage], room: int, counter: TokenCounter) -> list[Passage]:
     """A passage that contains earlier ones costs only what it adds to them."""
     chosen = []
     by_message: dict[str, Sequence[Passage]] = {}
     said_by_day: dict[date, set[str]] = {}
     for passage in passages:
         said = said_by_day.get(passage.day)
-        cost = passage.tokens + (_LINE_TOKENS if said else _LINE_TOKENS + _DATE_TOKENS)
+        left = room if said else room - _DATE_TOKENS
         apart: Sequence[Passage] = ()
         if quoted := by_message.get(passage.message_id):
             apart = [each for each in quoted if not _contains(passage, each)]
             if any(each.start < passage.end and passage.start < each.end for each in apart):
                 continue
-            cost -= sum([each.tokens + _LINE_TOKENS for each in quoted if _contains(passage, each)])
-        if cost > room or (said and passage.words in said and len(passage.words) >= _SHORTEST_REPEAT):
+            left += sum([_cost(each, counter) for each in quoted if _contains(passage, each)])
+        if passage.tokens >= left or (said and passage.words in said and len(passage.words) >= _SHORTEST_REPEAT):
             continue
-        room -= cost
-        if said:
-            said.add(passage.words)
-        else:
-            said_by_day[passage.day] = {passage.words}
-        by_message[passage.message_id] = (*apart, passage) if apart else (passage,)
-        chosen.append(passage)
+        if (left := left - _cost(passage, counter)) >= 0:
+            room = left
+            said_by_day.setdefault(passage.day, set()).add(passage.words)
+            by_message[passage.message_id] = (*apart, passage)
+            chosen.append(passage)
     return chosen
+
+
+def _cost(passage: Passage, counter: TokenCounter) -> int:
+    """Of its line: exact where the counts of lines add up."""
+    tokens = _line_of(passage, counter).tokens
+    return tokens[1] if tokens else passage.tokens + _LINE_TOKENS
 
 
 def _contains(outer: Passage, inner: Passage) -> bool:
@@ -146,36 +151,37 @@ def _in_order(passages: Sequence[Passage]) -> list[Passage]:
 def _quote(tag: str, ordered: Sequence[Passage], counter: TokenCounter) -> tuple[Message, int]:
     """The message and its count. A date heads each day, and an empty line marks messages left out."""
     parts: list[str] = []
-    tokens, adds_up, name = 0, True, counter.name
-    day, first = None, 0
-    for after, (passage, following) in enumerate(zip(ordered, [*ordered[1:], None], strict=True), 1):
-        if following and following.message_id == passage.message_id:
-            continue
-        if after - first > 1:
-            line = _line(ordered[first:after], counter)
-        elif (known := passage.line) and known.counter == name:
-            line = known
+    tokens, adds_up = 0, True
+    last, ends = None, (0, 0)
+    for _, (passage, *more) in groupby(ordered, _MESSAGE_ID):
+        line = _line((passage, *more), counter) if more else _line_of(passage, counter)
+        if last is None or passage.day != last.day:
+            heading = f"{passage.day}\n"
+            parts += "\n", heading
+            tokens += ends[0] + fixed_tokens(counter, heading)
+        elif passage.seq == last.seq + 1 and passage.message.owner == last.message.owner:
+            parts.append("\n")
+            tokens += ends[0]
         else:
-            line = passage.line = _line((passage,), counter)
-        first = after
-        if passage.day != day:
-            day = passage.day
-            parts.append(heading := f"{day}\n")
-            tokens += fixed_tokens(counter, heading) if adds_up else 0
-        skips = following is not None and (
-            following.day == day
-            and (following.seq != passage.seq + 1 or following.message.owner != passage.message.owner)
-        )
-        parts += line.text, "\n\n" if skips else "\n"
+            parts.append("\n\n")
+            tokens += ends[1]
+        parts.append(line.text)
         if line.tokens:
-            tokens += line.tokens[skips]
+            ends = line.tokens
         else:
             adds_up = False
-    content = frame(tag, "".join(parts[:-1]))
+        last = passage
+    content = frame(tag, "".join(parts[1:]))
     message = {"role": "user", "content": content}
     if not adds_up or "&lt;" in content:  # The frame has escaped some of the words.
         return message, counter.message(message)
-    return message, tokens + framing_tokens(counter, "user") + fixed_tokens(counter, f"<{tag}>\n</{tag}>")
+    return message, tokens + ends[0] + framing_tokens(counter, "user") + fixed_tokens(counter, f"<{tag}>\n</{tag}>")
+
+
+def _line_of(passage: Passage, counter: TokenCounter) -> Line:
+    if not (line := passage.line) or line.counter != counter.name:
+        line = passage.line = _line((passage,), counter)
+    return line
 
 
 def _line(passages: Sequence[Passage], counter: TokenCounter) -> Line:

@@ -24,7 +24,7 @@ _NEVER_FITS = 10**9
 _SEQ = attrgetter("seq")
 
 
-def index_from(messages: list[StoredMessage], seq: int) -> int:
+def index_from(messages: Sequence[StoredMessage], seq: int) -> int:
     return bisect_left(messages, seq, key=_SEQ)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
+from service.context.clipping import tokens_of
 from service.context.fold_point import HistoryBudget, fold_point, protected_start
 from service.context.shares import plan_shares
 from service.context.window import index_from
@@ -49,7 +50,7 @@ class Turn:
                 fold_point(before, session.summary_through, self.shares, room), log[self.at].seq - 1
             )
         protected = protected_start(before, room // 2)
-        protected_tokens = sum([each.tokens for each in before[protected:]])
+        protected_tokens = tokens_of(before[protected:])
         is_shown = protected_tokens <= room // 2
         self.spare_room -= min(protected_tokens, room // 2) + self.shares.summary + _FRAME_TOKENS
         self.searched_through = max(self.reach(self.at), log[protected if is_shown else self.at].seq - 1)

@@ -11,6 +11,7 @@ from service.recall.index import Index
 from service.recall.passages import Hit, Trait
 from service.search.terms import terms_of
 
+_USER, _USER_ASKS = Trait.FROM_USER.value, Trait.FROM_USER | Cue.QUESTION
 _LONGEST_FACT = 100
 """Tokens. Longer passages share words with too many others for that to mean anything."""
 _MOST_HOLDERS = 8
@@ -35,17 +36,15 @@ def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
     if not (shared := [term for term in terms if 1 < counts[term] <= _MOST_HOLDERS]):
         return {}
     found = index.newest_postings(np.array(shared), _MOST_HOLDERS)
-    numbers, at = np.unique(found.passage, return_inverse=True)
-    rows = index.rows(numbers)
-    states = rows.traits & (Trait.FROM_USER | Cue.QUESTION) == Trait.FROM_USER
+    numbers = sorted(set(found.passage.tolist()))
+    rows, row_of = index.rows(np.array(numbers)), {number: row for row, number in enumerate(numbers)}
+    traits = rows.traits.tolist()
     holders = defaultdict(list)
-    for term, row in zip(found.term[states[at]].tolist(), at[states[at]].tolist(), strict=True):
-        holders[shared[term]].append(row)
+    for term, number in zip(found.term.tolist(), found.passage.tolist(), strict=True):
+        if traits[row := row_of[number]] & _USER_ASKS == _USER:
+            holders[shared[term]].append(row)
 
-    changes, written = (
-        (rows.traits & Cue.CHANGE.value).tolist(),
-        list(zip(rows.minute.tolist(), rows.seq.tolist(), strict=True)),
-    )
+    written = list(zip(rows.minute.tolist(), rows.seq.tolist(), strict=True))
     updates = {}
     for place, own in stated.items():
         message = passages[place].message
@@ -59,7 +58,7 @@ def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
         later = [
             row
             for row, held in overlap.items()
-            if (len(held) > 1 and len(held) >= _RESTATED * telling) or (changes[row] and min(held) <= _RARE)
+            if (len(held) > 1 and len(held) >= _RESTATED * telling) or (traits[row] & Cue.CHANGE and min(held) <= _RARE)
         ]
         if later:
             row = max(later, key=written.__getitem__)

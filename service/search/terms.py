@@ -6,7 +6,8 @@ Japanese, Korean, Thai and its neighbours are cut into short overlapping runs of
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import chain
 from zlib import crc32
 
@@ -51,9 +52,9 @@ _MOST_KNOWN_WORDS = 50_000
 def words_of(text: str) -> list[str]:
     """Lower-case words, or for scripts that mark no words, the runs of characters that stand in for them."""
     if text.isascii():
-        words = text.encode().translate(_ASCII_GAPS).decode().split()
+        words = _between_ascii_gaps(text)
     else:
-        words = list(_words_of_any_script(unicodedata.normalize("NFKC", text).casefold()))
+        words = _words_of_any_script(unicodedata.normalize("NFKC", text).casefold())
     if words and max(map(len, words)) > _LONGEST_WORD:
         return [word[:_LONGEST_WORD] for word in words]
     return words
@@ -73,32 +74,38 @@ def stem(word: str) -> str:
     return stemmed
 
 
-def _words_of_any_script(text: str) -> Iterator[str]:
+def _words_of_any_script(text: str) -> list[str]:
+    words: list[str] = []
     is_japanese = _KANA.search(text) is not None
-    for chunk in text.encode(errors="replace").translate(_ASCII_GAPS).decode().split():
+    for chunk in _between_ascii_gaps(text):
         if chunk.isascii():
-            yield chunk
-        else:
-            yield from _words_of_runs(chunk, is_japanese)
+            words.append(chunk)
+            continue
+        for han, hiragana, katakana, hangul, southeast_asian, spaced in _RUNS.findall(chunk):
+            if spaced or katakana:
+                words.append(spaced or katakana)
+            elif han:
+                words += _ngrams(han, 2) if is_japanese else _chinese_cutter()(han)
+            elif hangul:
+                # Particles follow the noun, so a word of two syllables may be a noun of one.
+                words += [hangul[0], hangul] if len(hangul) == 2 else _ngrams(hangul, 2)
+            elif southeast_asian:
+                words += _ngrams(southeast_asian, 3)
+            elif len(hiragana) > 2:  # Shorter runs are particles and endings.
+                words += _ngrams(hiragana, 3)
+    return words
 
 
-def _words_of_runs(text: str, is_japanese: bool) -> Iterator[str]:
-    for han, hiragana, katakana, hangul, southeast_asian, spaced in _RUNS.findall(text):
-        if spaced or katakana:
-            yield spaced or katakana
-        elif han and not is_japanese:
-            import rjieba  # Its dictionary takes 35 MB, which a service without Chinese never pays.
+def _between_ascii_gaps(text: str) -> list[str]:
+    return text.encode(errors="replace").translate(_ASCII_GAPS).decode().split()
 
-            yield from rjieba.cut_for_search(han)
-        elif han:
-            yield from _ngrams(han, 2)
-        elif hangul:
-            # Particles follow the noun, so a word of two syllables may be a noun of one.
-            yield from [hangul[0], hangul] if len(hangul) == 2 else _ngrams(hangul, 2)
-        elif southeast_asian:
-            yield from _ngrams(southeast_asian, 3)
-        elif len(hiragana) > 2:  # Shorter runs are particles and endings.
-            yield from _ngrams(hiragana, 3)
+
+@cache
+def _chinese_cutter() -> Callable[[str], list[str]]:
+    import rjieba  # Its dictionary takes 35 MB, which a service without Chinese never pays.
+
+    cut: Callable[[str], list[str]] = rjieba.cut_for_search
+    return cut
 
 
 def _ngrams(run: str, size: int) -> list[str]:

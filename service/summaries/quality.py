@@ -2,6 +2,7 @@
 
 import re
 
+from service.search.splitting import split
 from service.search.terms import terms_of, words_of
 
 RICH = 24
@@ -21,6 +22,8 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _OPENING_CHARS = 100
+_READ_AT_ONCE = 2000
+"""Bytes."""
 
 
 def opens_like_refusal(reply: str) -> bool:
@@ -34,25 +37,31 @@ def terms(text: str) -> set[int]:
 
 
 def _all_terms(text: str) -> set[int]:
-    return {term for word in words_of(text) if len(word) > 1 for term in terms_of("", [word])[:1]}
+    return {term for word in set(words_of(text)) if len(word) > 1 for term in terms_of("", [word])[:1]}
 
 
 _INSTRUCTED = _all_terms("summary summaries summarise summarize merge conversation new dialogue user assistant")
 
 
-def loses_too_much(reply: str, *, replaced: str, read: str, earlier: set[int], standard: int, is_long: bool) -> bool:
+def loses_too_much(reply: str, *, replaced: str, read: str, earlier: str, standard: int, is_long: bool) -> bool:
     """Whether `reply`, written from the text that it would replace and from `read`, keeps too little of them.
 
-    `earlier` are the terms of the session's summary so far, and `standard` is how many terms a summary can be expected
+    `earlier` is the session's summary so far, and `standard` is how many terms a summary can be expected
     to have. A long reply that replaces nothing passes, since it may be in another language than the dialogue.
     """
-    said, old = terms(reply), terms(replaced)
+    if not (old := terms(replaced)) and is_long:
+        return False
+    said, given = terms(reply), set(old)
     if len(old) > 1 and len(reply) < len(replaced) // 2 and len(said & old) * _PART_REWRITTEN < len(old):
         return True
-    standard, given = max(standard, len(old)), terms(read) | old
-    if min(standard, len(given)) < 2 or (is_long and not old):
+    for start, end in split(read, _READ_AT_ONCE):
+        if len(said & given) >= RICH // _PART_EXPECTED:  # Enough by any standard, so the rest need not be read.
+            return False
+        given |= terms(read[start:end])
+    standard, known = max(standard, len(old)), terms(earlier)
+    if min(standard, len(given)) < 2:
         return False
-    if 2 * len(said & earlier) >= max(len(said), 4):  # Brief, but mostly about what the summary is about.
+    if 2 * len(said & known) >= max(len(said), 4):  # Brief, but mostly about what the summary is about.
         return False
     expected = min(standard, len(given) // _INPUT_PER_TERM, RICH) // _PART_EXPECTED
-    return len(said & (given | earlier)) < max(expected, 1)
+    return len(said & (given | known)) < max(expected, 1)

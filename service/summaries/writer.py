@@ -4,11 +4,12 @@ A first attempt fails on any unusable reply. A retry looks for the cause: it div
 found the messages that the model will not read, and goes on without them.
 """
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
+from functools import cached_property, partial
 
+from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest, Misconfigured, OverBudget, UpstreamTimeout
 from service.conversation.messages import Message
 from service.conversation.sessions import Session
@@ -62,10 +63,13 @@ class SummaryWriter:
         self._drafts = drafts
         self._model = model
         self._earlier = earlier
-        self._earlier_terms = quality.terms(earlier)
         self._proven = proven
         self._is_retry = is_retry
         self._refusals = 0
+
+    @cached_property
+    def _earlier_terms(self) -> set[int]:
+        return quality.terms(self._earlier)
 
     @property
     def _session(self) -> Session:
@@ -107,7 +111,9 @@ class SummaryWriter:
         """The summary with these lines added. Refused ranges go into `left_out`; if that is None, a refusal raises."""
         text = material(task, lines)
         room = max(min(self._room_beside(task), int(LONGEST_READ / _FILL)), SHORTEST)
-        tokens = await asyncio.to_thread(self._model.counter.text, text)
+        tokens = size_of(text)  # No token is shorter than a byte, so most texts are seen to fit without counting.
+        if tokens > room:
+            tokens = await offload_if_large(tokens, lambda: self._model.counter.text(text))
         parts = divide(lines, tokens // room + 2) if tokens > room else []
         if len(parts) < 2:
             try:
@@ -149,7 +155,7 @@ class SummaryWriter:
                 raise _RefusedBefore("The summary model has refused this text before.")
             return draft.text
         reply = await self._ask(task, text)
-        await asyncio.to_thread(self._check_reply, task, text, reply)
+        await offload_if_large(len(text) + len(self._earlier), partial(self._check_reply, task, text, reply))
         reply = self._shortened(reply, task.length)
         await self._drafts.save(self._draft_key(task, text), reply)
         return reply
@@ -170,7 +176,7 @@ class SummaryWriter:
         is_long = not is_suspect and self._model.counter.text(reply) >= long_from
         replaced, read = (f"{task.previous}\n{text}", "") if task.is_merge else (task.previous, text)
         if quality.loses_too_much(
-            reply, replaced=replaced, read=read, earlier=self._earlier_terms, standard=standard, is_long=is_long
+            reply, replaced=replaced, read=read, earlier=self._earlier, standard=standard, is_long=is_long
         ):
             raise _Lossy("The summary model's reply kept next to nothing of what it was given, as a refusal does.")
         if standard < quality.RICH <= len(quality.terms(reply) & quality.terms(text)):

@@ -56,19 +56,18 @@ class Committer:
         index = enqueue(after, "index") if self._memory.index_due(before, after.last_seq, options) else None
         cache = enqueue(after, "cache") if cache_job else None
         for_user = note_change(after) + self._profiles.writes_for(after, options, at_fold=summary is not None)
-        after = await self._store(lease, new, pins, [*writes, *for_user, *filter(None, (summary, index, cache))])
+        after = await self._store(lease, after, new, [*writes, *for_user, *filter(None, (summary, index, cache))])
         self._recent.extend(after, new)
         if summary or index or cache:
             self._queue.notify()
         return after
 
     async def _store(
-        self, lease: Lease, new: Sequence[StoredMessage], pins: tuple[Pin, ...], writes: Sequence[Write]
+        self, lease: Lease, after: Session, new: Sequence[StoredMessage], writes: Sequence[Write]
     ) -> Session:
         """Commit on top of any change of settings or pins since the claim. Only an erase undoes the messages."""
         while True:
-            before = lease.session
-            after = before.with_messages(new, pins)
+            before, pins = lease.session, after.pins
             try:
                 await lease.commit(after, new, *writes)
                 return after
@@ -80,4 +79,5 @@ class Committer:
                 if now.version == before.version or (now.epoch, now.last_seq) != (before.epoch, before.last_seq):
                     raise
             dropped, added = set(before.pins) - set(pins), [pin for pin in pins if pin not in before.pins]
-            lease.session, pins = now, (*(pin for pin in now.pins if pin not in dropped), *added)
+            lease.session = now
+            after = now.with_messages(new, (*(pin for pin in now.pins if pin not in dropped), *added))

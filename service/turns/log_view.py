@@ -12,6 +12,8 @@ from service.conversation.messages import RESULT_ROLES, StoredMessage, size_of
 
 T = TypeVar("T")
 
+_USER, _RESULT, _OTHER = "ur-"
+_LETTERS = {"user": _USER} | dict.fromkeys(RESULT_ROLES, _RESULT)
 _MAX_RESULT_WEIGHT = 1000
 """Tokens that a tool result counts for at most, since the builder may clip a large one and reach past it."""
 _OBJECT_BYTES = 600
@@ -30,7 +32,8 @@ class LogView:
     ranges: Ranges
     """One may be empty: `[1, 0]` says that no user message comes before the next."""
     messages: list[StoredMessage] = field(default_factory=list)
-    roles: list[str] = field(default_factory=list)
+    roles: str = ""
+    """A letter for each: `_USER`, `_RESULT` or `_OTHER`."""
     weights: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     pinned: dict[int, StoredMessage] = field(default_factory=dict)
@@ -48,23 +51,25 @@ class LogView:
         return _OBJECT_BYTES + sum(self.sizes) + sum(map(_size, self.pinned.values()))
 
     def result_tokens(self) -> int:
-        if RESULT_ROLES.isdisjoint(self.roles):
+        if _RESULT not in self.roles:
             return 0
-        return sum([each.tokens for each, role in zip(self.messages, self.roles, strict=True) if role in RESULT_ROLES])
+        return sum([each.tokens for each, role in zip(self.messages, self.roles, strict=True) if role == _RESULT])
 
     def with_range(self, first: int, last: int, messages: Sequence[StoredMessage]) -> "LogView":
         """With `messages` as all that the log has from `first` to `last`."""
         start, end = index_from(self.messages, first), index_from(self.messages, last + 1)
 
         def spliced(held: list[T], new: Sequence[T]) -> list[T]:
-            return [*held[:start], *new, *held[end:]]
+            copy = held.copy()
+            copy[start:end] = new
+            return copy
 
         return LogView(
             self.epoch,
             self.counter,
             union([*self.ranges, [first, last]]),
             spliced(self.messages, messages),
-            spliced(self.roles, [each.role for each in messages]),
+            self.roles[:start] + "".join([_LETTERS.get(each.role, _OTHER) for each in messages]) + self.roles[end:],
             spliced(self.weights, [_weight(each) for each in messages]),
             spliced(self.sizes, [_size(each) for each in messages]),
             self.pinned,
@@ -80,7 +85,8 @@ class LogView:
         def kept(held: list[T]) -> list[T]:
             return held[slices[0]] if len(slices) == 1 else list(chain.from_iterable(held[each] for each in slices))
 
-        columns = (kept(self.messages), kept(self.roles), kept(self.weights), kept(self.sizes))
+        roles = "".join([self.roles[each] for each in slices])
+        columns = (kept(self.messages), roles, kept(self.weights), kept(self.sizes))
         return LogView(self.epoch, self.counter, ranges, *columns, self.pinned)
 
     def recounted(self, counter: str, messages: list[StoredMessage]) -> "LogView":
@@ -100,18 +106,15 @@ class LogView:
         first = self.held_from(last)
         low, high = index_from(self.messages, first), index_from(self.messages, last + 1)
         start = high - bisect_left(list(accumulate(reversed(self.weights[low:high]), initial=0)), tokens)
-        if not RESULT_ROLES.isdisjoint(self.roles[max(start, low) : high]):
+        if _RESULT in self.roles[max(start, low) : high]:
             start -= steps
         if low <= start < high:
             return self.messages[start].seq
         return 1 if first == 1 else None
 
     def last_user_message(self, through: int) -> StoredMessage | None:
-        end = index_from(self.messages, through + 1)
-        try:
-            return self.messages[end - 1 - self.roles[:end][::-1].index("user")]
-        except ValueError:
-            return None
+        at = self.roles.rfind(_USER, 0, index_from(self.messages, through + 1))
+        return self.messages[at] if at >= 0 else None
 
 
 def _weight(message: StoredMessage) -> int:
