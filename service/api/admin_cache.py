@@ -13,7 +13,6 @@ from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page
 from service.api.shapes import Deleted
 from service.cache.entries import EntryFilter
 from service.cache.keys import Scope
-from service.conversation.errors import InvalidRequest
 from service.conversation.messages import text_of
 from service.conversation.shapes import Name, Tenant
 
@@ -87,10 +86,6 @@ async def list_entries(request: ApiRequest, paging: NewestFirst, where: Filter) 
 @router.delete("", response_model=PurgedOut)
 async def purge_entries(request: ApiRequest, where: Filter) -> Json:
     """Without a filter, every entry of every tenant."""
-    if unknown := sorted(request.query_params.keys() - {"tenant", "session", "model", "wrong", "user", "q"}):
-        raise InvalidRequest(
-            "Nothing was purged: filter by tenant, session, model, wrong, user or q.", param=unknown[0]
-        )
     return Json({"purged": await request.services.cache.entries.purge(where)})
 
 

@@ -12,7 +12,7 @@ from service.conversation.errors import InvalidRequest
 from service.conversation.shapes import Name, Tenant
 from service.storage.paging import Paging
 from service.usage.ledger import ASSUMPTIONS, CallKind
-from service.usage.report import Grouping, Selection, Sorting, UsageReport
+from service.usage.report import Grouping, Sorting, UsageFilter, UsageReport
 
 router = make_router("Admin: usage", "/admin")
 
@@ -69,7 +69,7 @@ class UsageOut(Page[UsageRowOut]):
     assumptions: list[str] = Field(description="What the baseline takes for granted.")
 
 
-async def _selection(
+async def _filter(
     tenant: Tenant | None = None,
     session: Name | None = None,
     user: Name | None = None,
@@ -77,23 +77,23 @@ async def _selection(
     kind: CallKind | None = None,
     since: Annotated[date | None, Query(description="The first day, in UTC.")] = None,
     until: Annotated[date | None, Query(description="The last day, in UTC.")] = None,
-) -> Selection:
+) -> UsageFilter:
     if since and until and since > until:
         raise InvalidRequest("`since` is later than `until`.", param="since")
-    return Selection(tenant, session, model, kind, since, until, user)
+    return UsageFilter(tenant, session, model, kind, since, until, user)
 
 
 @router.get("/usage", response_model=UsageOut)
 async def show_usage(
     request: ApiRequest,
     paging: Annotated[Paging, paged("desc", 100)],
-    selection: Annotated[Selection, Depends(_selection)],
+    where: Annotated[UsageFilter, Depends(_filter)],
     group_by: Grouping = "day",
     sort: Annotated[Sorting, Query(description="Order the rows by `id`, or by the tokens spent.")] = "id",
 ) -> Json:
     """Usage holds no text, and outlives its sessions. What has no user, or an erased one, is in no user's row."""
     report = UsageReport(request.services.database, request.services.models)
-    rows, totals = await report.page(selection, group_by, sort, paging), await report.totals(selection)
+    rows, totals = await report.page(where, group_by, sort, paging), await report.totals(where)
     # The cursor is an id, so the rows that share one stay on one page.
     ids = set(list(dict.fromkeys(row["id"] for row in rows))[: paging.limit])
     whole = Paging(sum(row["id"] in ids for row in rows))

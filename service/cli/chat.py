@@ -17,7 +17,7 @@ from service.conversation.messages import Message, text_of
 _HELP = """\
 /context   the last turn's budget, and which messages its prompt held
 /prompt    the prompt as it stands for the next turn
-/summary   the rolling summary (needs the admin key)
+/summary   the summary (needs the admin key)
 /history   the last 20 messages
 /new       start a new session
 /quit      leave; so do Ctrl-D and Ctrl-C. During a reply, Ctrl-C stops it.

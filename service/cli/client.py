@@ -83,7 +83,8 @@ def connect(*, admin: bool = False, tenant: str | None = None, service_only: boo
     url, advice = settings.url, "Start it with `longtalk serve`, or set LONGTALK_URL."
     with ExitStack() as stack:
         if not service_only and "url" not in named and named & {"data_dir", "database_url"}:
-            from service.cli.local_server import local_server, store_name
+            from service.cli.local_server import local_server
+            from service.cli.store_name import store_name
 
             url, own_key = stack.enter_context(local_server(settings))
             key = key or own_key

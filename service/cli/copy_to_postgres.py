@@ -5,7 +5,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 import service.app  # noqa: F401 (every feature declares its tables as it is imported)
-from service.cli.local_server import store_name
+from service.cli.store_name import store_name
 from service.cli.terminal import print_columns, progress, tell
 from service.conversation.errors import Misconfigured
 from service.conversation.settings import Settings, load_settings

@@ -17,6 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from service.cli.doctor_models import check_models
 from service.cli.findings import Finding
+from service.cli.store_name import store_name
 from service.cli.terminal import inert
 from service.conversation.errors import LongtalkError, Unavailable
 from service.conversation.settings import Settings, load_settings
@@ -65,7 +66,7 @@ async def _database(settings: Settings) -> Finding:
         return Finding("FAIL", error.message)
     if url.get_backend_name() == "sqlite":
         return _sqlite(Path(str(url.database)))
-    name = f"Postgres at {url.host}:{url.port or 5432}/{url.database}"
+    name = store_name(settings)
     try:
         async with aclosing(Database(settings)) as database, database.engine.connect() as connection:
             revision = await connection.run_sync(lambda sync: MigrationContext.configure(sync).get_current_revision())

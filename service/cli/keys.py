@@ -1,5 +1,6 @@
 """`longtalk keys`."""
 
+import json
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -42,11 +43,11 @@ def list_keys(
     from service.cli.client import connect
 
     keys: list[dict[str, Any]] = []
-    page = {"has_more": True, "last_id": None}
+    page: dict[str, Any] = {"has_more": True, "last_id": None}
     with connect(admin=True) as client:
         while page["has_more"]:
-            page = listed = client.call("GET", "/admin/keys", params={"tenant": tenant, "after": page["last_id"]})
-            keys += listed["data"]
+            page = client.call("GET", "/admin/keys", params={"tenant": tenant, "after": page["last_id"]})
+            keys += page["data"]
     if as_json:
         print(_json(keys))
     elif keys:
@@ -73,6 +74,4 @@ def _cell(key: dict[str, Any], column: str) -> str:
 
 
 def _json(value: Any) -> str:
-    import json
-
     return inert(json.dumps(value, ensure_ascii=False, indent=2))

@@ -14,13 +14,7 @@ from pydantic import SecretStr
 from service.api.application import make_application
 from service.app import open_services
 from service.conversation.settings import Settings
-from service.storage.database import database_url
 from service.storage.keys import read_admin_key
-
-
-def store_name(settings: Settings) -> str:
-    url = database_url(settings)
-    return f"Postgres at {url.host}:{url.port or 5432}/{url.database}" if url.host else str(url.database)
 
 
 @contextmanager

@@ -24,6 +24,9 @@ Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f
 Speaker = Annotated[str, Field(max_length=256)]
 """Who wrote a message. Unlike the text, it is never clipped to fit."""
 
+RecordSeq = Annotated[int, Field(ge=0, le=10_000_000)]
+"""A message's place in an exported session."""
+
 TENANT_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 Tenant = Annotated[str, Field(pattern=TENANT_PATTERN)]
 

@@ -23,7 +23,7 @@ from service.providers.cache_markers import prefix_ends
 from service.tokens.counter import TokenCounter
 from service.turns.requests import TurnRequest
 from service.usage.ledger import CallKind
-from service.usage.report import Selection, UsageReport
+from service.usage.report import UsageFilter, UsageReport
 
 EVERYTHING = "send everything"
 EVERY_TURN = "summarise every turn"
@@ -114,7 +114,7 @@ async def replay(harness: Harness, planned: Plan, context: ContextOptions, advan
 
     async def newly_spent(kind: CallKind) -> dict[str, Any]:
         before = totals.get(kind, {})
-        totals[kind] = (await usage.totals(Selection(session=session.id, kind=kind)))["spent"]
+        totals[kind] = (await usage.totals(UsageFilter(session=session.id, kind=kind)))["spent"]
         return {name: total - before.get(name, 0) for name, total in totals[kind].items()}
 
     for each in planned.turns:

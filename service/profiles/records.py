@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from service.conversation.shapes import ClosedShape, ListOf, Name, Time
+from service.conversation.shapes import ClosedShape, ListOf, Name, RecordSeq, Time
 from service.profiles.entries import LONGEST_ENTRY, Entry, Topic
 
-_Seq = Annotated[int, Field(ge=0, le=10_000_000)]
 EntryText = Annotated[str, Field(min_length=1, max_length=LONGEST_ENTRY, pattern=r"\S")]
 
 
@@ -18,13 +17,13 @@ class EntryRecord(ClosedShape):
     topic: Topic = "other"
     said_at: Time
     by_hand: bool = False
-    seq: _Seq | None = Field(None, description="The message that it quotes. Null for an entry added by hand.")
+    seq: RecordSeq | None = Field(None, description="The message that it quotes. Null for an entry added by hand.")
     replaced_by: Name | None = None
 
 
 class ProfileRecord(ClosedShape):
     entries: ListOf[EntryRecord] = Field(default_factory=list)
-    read_through: _Seq = Field(0, description="The last message that has been read for the profile.")
+    read_through: RecordSeq = Field(0, description="The last message that has been read for the profile.")
 
 
 def profile_record(entries: Sequence[Entry], read_through: int) -> dict[str, Any]:

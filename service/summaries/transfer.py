@@ -5,35 +5,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from service.conversation.chapters import Chapter, joined
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Summary, new_id
-from service.conversation.shapes import ClosedShape, ListOf
+from service.conversation.shapes import ClosedShape, ListOf, RecordSeq
 from service.tokens.counter import TokenCounter
 
-_Seq = Annotated[int, Field(ge=0, le=10_000_000)]
 _LONGEST_TEXT = 1_000_000
 """Characters: ten corrections of the greatest length."""
 _MOST_ITEMS = 10_000
 
 
 class ChapterRecord(ClosedShape):
-    after_seq: _Seq = Field(description="It covers the messages after this one, up to `through_seq`.")
-    through_seq: _Seq
+    after_seq: RecordSeq = Field(description="It covers the messages after this one, up to `through_seq`.")
+    through_seq: RecordSeq
     text: str = Field(max_length=_LONGEST_TEXT)
     by_hand: bool = Field(False, description="An operator wrote it.")
-    left_out: ListOf[tuple[_Seq, _Seq]] = Field(
+    left_out: ListOf[tuple[RecordSeq, RecordSeq]] = Field(
         [], max_length=_MOST_ITEMS, description="The first and last seq of each run that the model refused to read."
     )
 
 
 class SummaryRecord(ClosedShape):
     text: str = Field(min_length=1, max_length=_LONGEST_TEXT)
-    through_seq: _Seq
+    through_seq: RecordSeq
     chapters: ListOf[ChapterRecord] = Field(
         [], max_length=_MOST_ITEMS, description="Ignored unless they add up to `text` and `through_seq`."
     )

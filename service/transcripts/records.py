@@ -1,6 +1,6 @@
 """The records that pass between a command and the service: a session's, then one for each of its messages."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import orjson
 from pydantic import Field, ValidationError, model_validator
@@ -10,13 +10,12 @@ from service.conversation.jsontext import check_containers, check_value_count, l
 from service.conversation.options import Options
 from service.conversation.sessions import Surface
 from service.conversation.settings.limits import LimitSettings
-from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata, Name, Time
+from service.conversation.shapes import ClosedShape, ListOf, MessageIn, Metadata, Name, RecordSeq, Time
 from service.conversation.validation import explain_invalid
 from service.profiles.records import ProfileRecord
 from service.summaries.transfer import SummaryRecord
 
 Fields = dict[str, Any]
-Seq = Annotated[int, Field(ge=0, le=10_000_000)]
 
 
 class BadLine(InvalidRequest):
@@ -29,7 +28,7 @@ class BadLine(InvalidRequest):
 
 
 class PinRecord(ClosedShape):
-    seq: Seq
+    seq: RecordSeq
     reason: Literal["manual", "keyword", "preference"] = "manual"
     topic: Name | None = None
 
@@ -44,7 +43,7 @@ class SessionRecord(Options):
     paused: bool = False
     metadata: Metadata = Field(default_factory=dict)
     created_at: Time | None = None
-    last_seq: Seq | None = Field(None, description="Marks an export: its messages keep their `seq` and `pins`.")
+    last_seq: RecordSeq | None = Field(None, description="Marks an export: its messages keep their `seq` and `pins`.")
     pins: ListOf[PinRecord] = Field(default_factory=list)
     summary: SummaryRecord | None = None
     profile: ProfileRecord | None = None

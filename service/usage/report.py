@@ -38,7 +38,7 @@ _TOKENS = func.sum(usage.c.input_tokens + usage.c.output_tokens)
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class UsageFilter:
     tenant: str | None = None
     session: str | None = None
     model: str | None = None
@@ -68,17 +68,17 @@ class UsageReport:
     database: Database
     models: Models
 
-    async def totals(self, selection: Selection) -> Statement:
-        return self._statement(await self.database.execute(_sums(selection)))
+    async def totals(self, where: UsageFilter) -> Statement:
+        return self._statement(await self.database.execute(_sums(where)))
 
-    async def page(self, selection: Selection, grouping: Grouping, sorting: Sorting, paging: Paging) -> list[Statement]:
+    async def page(self, where: UsageFilter, grouping: Grouping, sorting: Sorting, paging: Paging) -> list[Statement]:
         """The rows of one page of ids, and of one id more if more follow. A user's name has a row for each tenant."""
         key = usage.c["session_id" if grouping == "session" else grouping]
         cursor = _day(paging.after) if grouping == "day" and paging.after else paging.after
-        groups = select(key).where(key.is_not(None), *selection.conditions()).group_by(key)
+        groups = select(key).where(key.is_not(None), *where.conditions()).group_by(key)
         groups = paging.apply(groups, key, cursor) if sorting == "id" else _by_tokens(groups, key, cursor, paging)
         ids = [row[0] for row in await self.database.execute(groups)]
-        sums = _sums(selection).add_columns(key.label("id")).where(key.in_(ids)).group_by(key)
+        sums = _sums(where).add_columns(key.label("id")).where(key.in_(ids)).group_by(key)
         if grouping == "user":
             sums = sums.add_columns(usage.c.tenant).group_by(usage.c.tenant).order_by(usage.c.tenant)
         parts: dict[Any, defaultdict[str | None, list[AnyRow]]] = {each: defaultdict(list) for each in ids}
@@ -132,8 +132,8 @@ class UsageReport:
         }
 
 
-def _sums(selection: Selection) -> Select[*tuple[Any, ...]]:
-    return select(*_GROUPS, *_SUMS).where(*selection.conditions()).group_by(*_GROUPS)
+def _sums(where: UsageFilter) -> Select[*tuple[Any, ...]]:
+    return select(*_GROUPS, *_SUMS).where(*where.conditions()).group_by(*_GROUPS)
 
 
 def _by_tokens(groups: Select[Any], key: ColumnElement[Any], cursor: Any, paging: Paging) -> Select[Any]:

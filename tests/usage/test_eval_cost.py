@@ -14,7 +14,7 @@ from service.conversation.settings import Settings
 from service.evaluation.bills import Bill, Pricing
 from service.evaluation.cost import Transcript, plan, replay, send_everything
 from service.evaluation.harness import open_harness
-from service.usage.report import Selection, UsageReport
+from service.usage.report import UsageFilter, UsageReport
 from tests.support.model import MODEL, tool_call
 
 MESSAGES = [
@@ -42,7 +42,7 @@ async def test_a_replay_agrees_with_the_baseline_and_the_books(tmp_path):
         summarised = await replay(
             harness, planned, ContextOptions(strategy="summary", max_history_tokens=300), lambda: None
         )
-        spent = (await UsageReport(services.database, services.models).totals(Selection()))["spent"]
+        spent = (await UsageReport(services.database, services.models).totals(UsageFilter()))["spent"]
     assert len(untrimmed) == 32
     assert [bill.chat for bill in untrimmed] == [bill.chat for bill in send_everything(planned, counter)]
     assert max(bill.carried for bill in summarised) <= 300
