@@ -18,7 +18,7 @@ from service.context.landmarks import MAX_IDENTIFIERS, Landmarks, identifiers_in
 from service.context.ranges import Ranges, ranges_of
 from service.context.text_cache import TextCache
 from service.context.window import index_from
-from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of, text_of
+from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of, size_of, text_of
 from service.tokens.counter import TokenCounter
 
 _QUOTE_CHARS = (160, 80, 40)
@@ -31,8 +31,6 @@ _USED_WEIGHT = 3
 _HALF_WEIGHT_RANK = 16
 """An identifier this far down a result's list is worth half of its first, so that one listing does not take all."""
 _RANK_DIVISORS = [1 + rank / _HALF_WEIGHT_RANK for rank in range(MAX_IDENTIFIERS)]
-_MESSAGE_BYTES = 4000
-"""What the cache counts for the two messages that an entry keeps alive."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +46,7 @@ class StepRecord:
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    """What a record can say of a call with its result, or of a message that is neither."""
+    """What a record can say of one step."""
 
     seq: int
     lines: tuple[str, ...]
@@ -62,9 +60,9 @@ class _Entry:
         return 2 * sum(map(len, self.lines)) + 80 * sum([len(names) for _, names in self.identifiers])
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class _Step:
-    """A call with its result, or a message that is neither."""
+    """A call with its result, or a message that is neither. It is hashed only once its result is filled in."""
 
     seq: int
     label: str
@@ -77,7 +75,10 @@ class _Step:
 
 
 _ENTRIES: TextCache[_Entry] = TextCache(24, attrgetter("nbytes"))
-_RECORDS: TextCache[tuple[StepRecord, object]] = TextCache(16, lambda held: 8 * held[0].tokens + _MESSAGE_BYTES)
+_RECORDS: TextCache[StepRecord] = TextCache(8, lambda record: size_of(record.body))
+_RECORDS_BY_ENDS: TextCache[tuple[StepRecord, StoredMessage, StoredMessage]] = TextCache(
+    16, lambda held: sum(size_of(each.body) for each in held)
+)
 
 
 def record_steps(
@@ -85,15 +86,11 @@ def record_steps(
 ) -> StepRecord | None:
     """The record of `steps` within `cap` tokens, or None if not even its mark fits."""
 
-    def make() -> tuple[StepRecord, object]:
-        writer = _RecordWriter(steps, omitted_from)
-        fitted = fit_to_cap(writer.message, writer.longest, cap, counter)
-        return StepRecord(fitted.body, fitted.tokens, cap, ranges_of(each.seq for each in steps), omitted_from), ends
-
-    # A process holds a session's messages from turn to turn, so two objects identify the run without hashing all of it.
+    # A process holds a session's messages from turn to turn, so two objects identify the run without reading all of it.
     # The entry keeps them alive, or their ids could be used again.
-    ends = (steps[0], steps[-1])
-    record, _ = _RECORDS.get((id(ends[0]), id(ends[1]), len(steps), omitted_from, cap, counter.name), make)
+    first, last = steps[0], steps[-1]
+    key = (id(first), id(last), len(steps), omitted_from, cap, counter.name)
+    record = _RECORDS_BY_ENDS.get(key, lambda: (_record(steps, omitted_from, cap, counter), first, last))[0]
     return record if record.tokens <= cap else None
 
 
@@ -105,10 +102,22 @@ def with_record(messages: list[StoredMessage], record: StepRecord | None) -> Seq
     return [*messages[:index], record, *messages[index:]]
 
 
+def _record(messages: Sequence[StoredMessage], omitted_from: int | None, cap: int, counter: TokenCounter) -> StepRecord:
+    """Cached by content too, for a client that stores nothing and so sends new objects with every turn."""
+    steps, seqs = _steps(messages), tuple([each.seq for each in messages])
+
+    def write() -> StepRecord:
+        writer = _RecordWriter(steps, omitted_from or seqs[0], seqs[-1])
+        fitted = fit_to_cap(writer.message, writer.longest, cap, counter)
+        return StepRecord(fitted.body, fitted.tokens, cap, ranges_of(seqs), omitted_from)
+
+    return _RECORDS.get((hash((*steps, seqs)), omitted_from, cap, counter.name), write)
+
+
 class _RecordWriter:
-    def __init__(self, steps: Sequence[StoredMessage], omitted_from: int | None) -> None:
-        self._first, self._last = omitted_from or steps[0].seq, steps[-1].seq
-        self._entries = entries = list(map(_entry, _steps(steps)))
+    def __init__(self, steps: list[_Step], first_seq: int, last_seq: int) -> None:
+        self._first, self._last = first_seq, last_seq
+        self._entries = entries = list(map(_entry, steps))
         self._order = sorted(range(len(entries)), key=lambda at: (not entries[at].failed, -at))
         """The steps that failed, then the others, each from the newest: an agent must not repeat a failure."""
         self._identifiers, self._last_seen = _ranked_identifiers(entries)
@@ -135,10 +144,10 @@ class _RecordWriter:
     def _lines(self, chars: int) -> dict[int, str]:
         """By index of entry: all of them at the widest quote that fits, or else the first of `_order`."""
         lines: dict[int, str] = {}
-        for width in range(len(_QUOTE_CHARS)):
+        for version in range(len(_QUOTE_CHARS)):
             lines, room = {}, chars
             for index in self._order:
-                line = self._entries[index].lines[width]
+                line = self._entries[index].lines[version]
                 if (room := room - len(line) - 1) < -1:
                     break
                 lines[index] = line
@@ -167,8 +176,7 @@ def _steps(messages: Sequence[StoredMessage]) -> list[_Step]:
 
 def _entry(step: _Step) -> _Entry:
     """Cached, since a step stands in many records, one for each later fold."""
-    key = hash((step.seq, step.label, step.said, step.preamble, step.result_seq, step.returned))
-    return _ENTRIES.get(key, lambda: _read(step))
+    return _ENTRIES.get(hash(step), lambda: _read(step))
 
 
 def _read(step: _Step) -> _Entry:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _GENERATION_SECONDS = 300
-"""An unused entry lasts up to two of these: enough for many turns, and erased text does not linger in the process."""
+"""An unused entry goes after two or three of these: enough for many turns, and erased text does not linger."""
 _ENTRY_BYTES = 400
 
 

@@ -10,12 +10,15 @@ from dataclasses import replace
 from typing import Any
 
 from service.context.clipping import counted
+from service.context.text_cache import TextCache
 from service.conversation.errors import InvalidRequest
-from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, Message, StoredMessage, text_of
+from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, Message, StoredMessage, size_of, text_of
 from service.tokens.counter import TokenCounter
 
 CALL_EXTRAS = "call_extras"
 """Under a message's private field: the `extra_content` of its reply's calls, by call id."""
+
+_JOINED: TextCache[tuple[StoredMessage, list[StoredMessage]]] = TextCache(16, lambda held: 2 * size_of(held[0].body))
 
 
 def reply_runs(bodies: Sequence[Message]) -> Iterator[slice]:
@@ -60,16 +63,25 @@ def arranged(
     log = [*recent, *new]
     # Most logs have neither adjacent replies nor results, which the roles' initials show far more cheaply.
     initials = "".join([message.body["role"][0] for message in log])
-    for run in reversed(list(reply_runs([message.body for message in log]))) if "aa" in initials else ():
-        parts = log[run]
-        # Parallel calls have a framing of their own, so the whole can cost more than its parts.
-        joined = counted(join_reply([part.body for part in parts]), counter)
-        log[run] = [replace(parts[0], body=joined.body, tokens=joined.tokens)]
+    if "aa" in initials:
+        for run in reversed(list(reply_runs([message.body for message in log]))):
+            log[run] = [_joined(log[run], counter)]
     first_new = new[0].seq if new else None
     if "t" in initials:
         log = _with_calls_at_their_results(log, first_new, counter)
     cut = len(log) if first_new is None else bisect_left(log, first_new, key=lambda message: message.seq)
     return log[:cut], log[cut:]
+
+
+def _joined(parts: list[StoredMessage], counter: TokenCounter) -> StoredMessage:
+    """The same object on every turn, while the process holds the parts. The cache keeps them alive for their ids."""
+
+    def join() -> tuple[StoredMessage, list[StoredMessage]]:
+        # Parallel calls have a framing of their own, so the whole can cost more than its parts.
+        whole = counted(join_reply([part.body for part in parts]), counter)
+        return replace(parts[0], body=whole.body, tokens=whole.tokens), parts
+
+    return _JOINED.get((counter.name, *map(id, parts)), join)[0]
 
 
 def _with_calls_at_their_results(

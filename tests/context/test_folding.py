@@ -7,6 +7,7 @@ import pytest
 
 from service.context.builder import build, loop_folded_through
 from service.context.step_records import record_steps
+from service.context.tool_calls import arranged
 from tests.context.scenes import (
     COUNTER,
     STRATEGIES,
@@ -120,3 +121,20 @@ def test_no_window_reaches_across_steps_that_were_not_loaded():
     prompt = built([log[0], *log[301:]], strategy="memory", unread=[[2, 301]], history_tokens=9000)
     assert prompt.messages[1] == TASK
     assert prompt.report["verbatim"][0] == [1, 1]
+
+
+def test_equal_steps_share_a_record_and_a_changed_one_does_not():
+    def record(third_output):
+        steps = stored([*work(2, 5), *step(2, "make", third_output), *step(3, "ls", "done")])
+        return record_steps(steps, None, 500, COUNTER)
+
+    assert record("built in_the_end") is record("built in_the_end")
+    assert "in_the_end" in record("built in_the_end").body["content"]
+    assert "in_the_end" not in record("[erased]").body["content"]
+
+
+def test_a_reply_in_parts_is_joined_once():
+    log = stored([TASK, assistant("Let me look."), call("c1"), result("c1", "Here.")])
+    first, again = (arranged(log, [], COUNTER)[0][1] for _ in range(2))
+    assert first is again
+    assert first.body == call("c1") | {"content": "Let me look."}
