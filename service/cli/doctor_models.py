@@ -25,7 +25,7 @@ async def check_models(settings: Settings, of_sessions: Sequence[str], *, live: 
     """`of_sessions` are the models that stored sessions name."""
     async with aclosing(Models(settings.model_copy(update={"upstream_retries": 0}))) as models:
         findings = await _default_model(settings, models)
-        names = [*models.configured_names(), settings.summary_model, *of_sessions]
+        names = [*models.routing.configured_names(), settings.summary_model, *of_sessions]
         with suppress(LongtalkError):
             names.append(await models.name(None))
         await _add_retirements(findings, models, [name for name in dict.fromkeys(names) if name])

@@ -12,6 +12,7 @@ Message = dict[str, Any]
 
 Status = Literal["complete", "incomplete"]
 
+INSTRUCTION_ROLES = frozenset({"system", "developer"})
 RESULT_ROLES = frozenset({"tool", "function"})
 REPLY_ROLES = RESULT_ROLES | {"assistant"}
 

@@ -11,7 +11,7 @@ from service.conversation.messages import Message
 from service.conversation.prompt_parts import PARTS
 from service.conversation.replies import Call
 from service.conversation.settings.providers import PrefixCache
-from service.providers.sendable import CACHE_MARK, Part, is_blank
+from service.providers.parts import CACHE_MARK, Part, is_blank
 
 MARKERS: dict[PrefixCache, dict[str, Any]] = {
     "cache_control": {"cache_control": {"type": "ephemeral"}},

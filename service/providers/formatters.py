@@ -12,16 +12,9 @@ import orjson
 
 from service.conversation.messages import RESULT_ROLES, Message, calls_of
 from service.providers.adapters.anthropic_messages import anthropic_prompt
-from service.providers.sendable import (
-    merged,
-    opened_by_user,
-    parsed_arguments,
-    parts_of,
-    placeholder,
-    retold,
-    sendable,
-    split_instructions,
-)
+from service.providers.parts import parts_of, placeholder
+from service.providers.reshaping import merged, opened_by_user, retold, split_instructions
+from service.providers.sendable import parsed_arguments, sendable
 
 
 def _one_system(messages: list[Message]) -> list[Message]:

@@ -14,7 +14,7 @@ import orjson
 from cachetools import TTLCache
 
 from service.conversation.errors import LongtalkError, UpstreamFailed, UpstreamOverflow, UpstreamTimeout
-from service.conversation.messages import Message, text_of
+from service.conversation.messages import Message
 from service.conversation.replies import Call, Chunk, Reply, Usage
 from service.conversation.settings.providers import Profile
 from service.providers import repairs
@@ -25,6 +25,7 @@ from service.providers.adapters.registry import ADAPTERS
 from service.providers.assembly import ReplyAssembler, says_something
 from service.providers.cache_markers import cache_params, marked
 from service.providers.parameters import Omission, RefusedParameters, changed_profile, without_sampling
+from service.providers.parts import texts_of
 from service.providers.refusals import Refusal
 from service.providers.repairs import Repair
 from service.providers.retries import seconds_before_retry
@@ -310,7 +311,7 @@ class Model:
         # After a repair, or on an API that the provider lacks, a refusal would name a fault that is not the caller's.
         if attempt.first_refusal and error.is_about_request and (attempt.untried is not None or error.status == 404):
             error = attempt.first_refusal
-        explained = self._upstream.explain(error, [text_of(message) for message in attempt.call.messages])
+        explained = self._upstream.explain(error, texts_of(attempt.call.messages))
         return self._when_gone(explained) if explained.code == "model_not_found" else explained
 
     def _too_long(self, call: Call, verb: str) -> UpstreamOverflow:

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import orjson
 
-from service.conversation.messages import RESULT_ROLES, Message, calls_of, makes_calls, text_of
+from service.conversation.messages import INSTRUCTION_ROLES, RESULT_ROLES, Message
 from service.conversation.reasoning import REASONING_FIELDS, without_reasoning
 from service.conversation.replies import Call
+from service.providers.parts import Part, placeholder, text_part, texts_of
 from service.providers.refusals import Refusal
-from service.providers.sendable import INSTRUCTION_ROLES, Part, merged, placeholder, retold, text_part
+from service.providers.reshaping import merged, retold
 
 LEFT_OUT = "[left out]"
 _MOST_PROBES = 24
@@ -130,8 +131,7 @@ def _loop_start(call: Call) -> int:
 
 
 def _words(messages: list[Message]) -> str:
-    calls = (call.arguments for message in messages if makes_calls(message) for call in calls_of(message))
-    return "\n".join([*map(text_of, messages), *calls]) or "…"
+    return "\n".join(texts_of(messages)) or "…"
 
 
 def _address(part: Part) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import Any
 
-from service.conversation.messages import Message
+from service.conversation.messages import INSTRUCTION_ROLES, Message
 from service.conversation.replies import Call
 
 _SMALLEST_WINDOW = 256  # Tokens. No provider truncates to fewer.
@@ -58,7 +58,7 @@ class TruncationDetector:
 
     async def _test(self, call: Call, reported: int, count: Recount) -> Verdict:
         messages = call.messages
-        oldest = next((at for at, each in enumerate(messages) if each["role"] not in ("system", "developer")), 0)
+        oldest = next((at for at, each in enumerate(messages) if each["role"] not in INSTRUCTION_ROLES), 0)
         padded = await count([*messages[:oldest], _PADDING, *messages[oldest:]], call.params)
         if padded is None or padded > reported:
             return Verdict.WHOLE

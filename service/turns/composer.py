@@ -17,7 +17,7 @@ from service.context.pins import notice
 from service.context.tool_calls import arranged
 from service.context.values import Prompt, PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
-from service.conversation.messages import RESULT_ROLES, Message, NewMessage, StoredMessage, text_of
+from service.conversation.messages import INSTRUCTION_ROLES, RESULT_ROLES, Message, NewMessage, StoredMessage, text_of
 from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
 from service.conversation.sessions import MAX_PINS, Pin, Session, now
@@ -41,7 +41,6 @@ CACHED_SYSTEM_COUNTS = 4096
 """System prompts whose token count is remembered; about 100 bytes each."""
 CACHED_MESSAGE_COUNTS = 50_000
 """Resent messages whose token count is remembered: two of the longest histories in real use."""
-INSTRUCTION_ROLES = ("system", "developer")
 
 
 @dataclass(frozen=True, slots=True)

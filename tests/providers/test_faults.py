@@ -5,7 +5,7 @@ from aiohttp import web
 
 from service.conversation.errors import InvalidRequest, Misconfigured, RateLimited, UpstreamFailed, UpstreamTimeout
 from tests.providers.calls import assistant, call_for, delta, events, plain, serving, streamed, user
-from tests.support.model import Answer, Failure
+from tests.support.model import Answer, Failure, tool_call
 
 both_ways = pytest.mark.parametrize("ask", [plain, streamed])
 KEY = "key-of-the-operator"
@@ -142,3 +142,13 @@ async def test_a_strict_template_is_learnt_from_its_refusal(provider, chat, ask)
     provider.say(Failure(500, "Conversation roles must alternate user/assistant/user/assistant/..."))
     await ask(chat, call_for(chat, [user("Summary"), user("Question")]))
     assert provider.requests[1]["messages"] == [user("Summary\n\nQuestion")]
+
+
+async def test_an_error_that_quotes_a_calls_arguments_is_withheld(provider, chat):
+    called = assistant(None, tool_calls=[tool_call("pay", {"card": "4000 0566 5566 5556, Ada Lovelace"}, "c1")])
+    provider.say(Failure(400, "Cannot render 4000 0566 5566 5556, Ada Lovelace"))
+    with pytest.raises(InvalidRequest, match="is withheld") as refused:
+        await chat.complete(
+            call_for(chat, [user("Pay."), called, {"role": "tool", "tool_call_id": "c1", "content": "."}])
+        )
+    assert "4000" not in refused.value.message

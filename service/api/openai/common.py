@@ -11,9 +11,9 @@ from service.api.json_response import Json
 from service.api.shapes import Seq
 from service.api.turn_response import Presenter
 from service.conversation.errors import InvalidRequest
+from service.conversation.messages import INSTRUCTION_ROLES
 from service.conversation.options import Options
 from service.conversation.shapes import Name
-from service.turns.composer import INSTRUCTION_ROLES
 from service.turns.requests import Answer, Opening, TurnRequest
 
 T = TypeVar("T")

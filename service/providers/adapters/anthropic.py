@@ -11,10 +11,11 @@ from service.conversation.jsontext import loads
 from service.conversation.replies import Chunk, Usage
 from service.providers.adapters.anthropic_messages import anthropic_prompt
 from service.providers.adapters.anthropic_schemas import strict_schema
-from service.providers.adapters.history import ANTHROPIC_FORMAT, passed_through, position
+from service.providers.adapters.history import ANTHROPIC_FORMAT, position
+from service.providers.adapters.passthrough import passed_through
 from service.providers.adapters.protocol import Request
 from service.providers.adapters.reader import ReplyReader, expect, new_call_id, tokens_in
-from service.providers.sendable import text_part
+from service.providers.parts import text_part
 
 _VERSION = "2023-06-01"
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"

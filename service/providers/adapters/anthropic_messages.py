@@ -9,15 +9,8 @@ import orjson
 from service.conversation.messages import Message
 from service.providers.adapters.history import ANTHROPIC_FORMAT, for_native_api, in_written_order, tool_name
 from service.providers.cache_markers import MARKERS
-from service.providers.sendable import (
-    CACHE_MARK,
-    Part,
-    opened_by_user,
-    parts_of,
-    placeholder,
-    split_instructions,
-    text_part,
-)
+from service.providers.parts import CACHE_MARK, Part, parts_of, placeholder, text_part
+from service.providers.reshaping import opened_by_user, split_instructions
 
 _NO_MARKER = ("thinking", "redacted_thinking")
 

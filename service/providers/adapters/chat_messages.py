@@ -9,7 +9,8 @@ from service.conversation.settings.providers import Profile
 from service.providers.adapters.history import NATIVE_FORMATS, rename_calls
 from service.providers.cache_markers import MARKERS, unmarked
 from service.providers.formatters import ROLE_ORDERS
-from service.providers.sendable import CACHE_MARK, parts_of, sendable, text_part
+from service.providers.parts import CACHE_MARK, parts_of, text_part
+from service.providers.sendable import sendable
 from service.tokens.fields import CALL_FIELDS, MESSAGE_FIELDS
 
 _CALL_IDS = {"any": None, "up_to_40": re.compile(r".{1,40}"), "nine_characters": re.compile(r"[A-Za-z0-9]{9}")}

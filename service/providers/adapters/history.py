@@ -1,14 +1,15 @@
 """What the adapters share in replaying a tool loop, which any provider may have written."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-from service.conversation.errors import InvalidRequest
 from service.conversation.messages import Message
-from service.providers.sendable import Sendable, parts_of, sendable, without_name_or_legacy_call
+from service.providers.parts import parts_of
+from service.providers.reshaping import without_name_or_legacy_call
+from service.providers.sendable import Sendable, sendable
 
 ANTHROPIC_FORMAT, RESPONSES_FORMAT = NATIVE_FORMATS = ("anthropic-messages", "openai-responses")
 """The `format` of an entry in `reasoning_details`. No other API can read such an entry."""
@@ -84,21 +85,3 @@ def in_written_order(message: Message, reasoning_format: str) -> Iterator[tuple[
         text_done, calls_done = max(text_done, text_end), max(calls_done, calls_end)
         if detail:
             yield "reasoning", detail
-
-
-_CHAT_ONLY = frozenset({"functions", "function_call", "audio", "web_search_options"})
-_HINTS = frozenset(
-    {"frequency_penalty", "presence_penalty", "logit_bias", "seed", "prediction", "modalities", "store", "metadata"}
-)
-
-
-def passed_through(params: Mapping[str, Any], translated: frozenset[str], refused: frozenset[str]) -> dict[str, Any]:
-    """The parameters that an adapter does not translate. Tuning that only Chat Completions has is left out."""
-    if found := sorted((_CHAT_ONLY | refused) & params.keys()):
-        raise InvalidRequest(
-            f"`{found[0]}` is not supported on the API that this model is called through. The operator can set api = "
-            '"chat" for the model.',
-            code="unsupported_parameter",
-            param=found[0],
-        )
-    return {name: value for name, value in params.items() if name not in translated and name not in _HINTS}

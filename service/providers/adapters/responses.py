@@ -9,15 +9,15 @@ from service.providers.adapters.history import (
     RESPONSES_FORMAT,
     for_native_api,
     in_written_order,
-    passed_through,
     position,
     tool_name,
 )
+from service.providers.adapters.passthrough import passed_through
 from service.providers.adapters.protocol import Request
 from service.providers.adapters.reader import ReplyReader, expect, new_call_id, read_logprobs, read_openai_usage
 from service.providers.cache_markers import MARKERS
 from service.providers.formatters import ROLE_ORDERS
-from service.providers.sendable import CACHE_MARK, Part, placeholder
+from service.providers.parts import CACHE_MARK, Part, placeholder
 
 Item = dict[str, Any]
 
