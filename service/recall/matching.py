@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 
 SEEDS = 48
 """In a long history, the stretches around so many of the best plain matches are ranked, which keeps the work level."""
-_RANKED_WHOLE = 1000
+_RANKED_WHOLE = 4000
 """Passages. A history of no more is ranked whole, which is then no more work."""
 _STRETCH = np.arange(-3, 13)
 """Passages before and after a seed. What follows it counts for more: that is where a question is answered."""
