@@ -59,7 +59,9 @@ class TurnIn(Options):
     def to_request(self, idempotency: Idempotency | None = None) -> TurnRequest:
         new = [message.to_new() for message in self.messages or ()]
         if self.content is not None:
-            said = self.model_dump(include={"content", "name"}, exclude_unset=True, exclude_none=True)
+            said: dict[str, Any] = {"content": self.content}
+            if self.name is not None or not isinstance(self.content, str):
+                said = self.model_dump(include={"content", "name"}, exclude_unset=True, exclude_none=True)
             new = [NewMessage({"role": "user", **said})]
         params, output_cap = split_params((self.model_extra or {}) | {"tools": self.tools or None, "user": self.user})
         return TurnRequest(

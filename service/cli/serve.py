@@ -106,7 +106,8 @@ def _migrate_in_child(settings: Settings) -> None:
 def tune_interpreter() -> None:
     # Looking through the libraries' objects for cycles takes a tenth of a second each time, and finds none.
     gc.freeze()
-    gc.set_threshold(10_000, 5, 10)
+    # Above what the turns under way hold, so that their coming and going sets off no collection.
+    gc.set_threshold(50_000, 5, 10)
     atexit.register(gc.freeze)
     # While a thread works on a large message, the loop waits this long for the GIL after every read and write.
     sys.setswitchinterval(0.0005)

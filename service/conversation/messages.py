@@ -80,7 +80,7 @@ class Line(NamedTuple):
 class Passage:
     """Earlier words that recall offers for a prompt: `quotable_text(message.body)[start:end]`.
 
-    Turns share it, so that what follows from it is worked out once. Only `line` is ever assigned.
+    Turns share it, so that what follows from it is worked out once. Only `line` and `terms` are ever assigned.
     """
 
     message: StoredMessage
@@ -99,6 +99,8 @@ class Passage:
     words: str = field(init=False)
     line: Line | None = field(init=False, default=None, compare=False)
     """As it was last quoted, alone on its line."""
+    terms: tuple[int, ...] | None = field(init=False, default=None, compare=False)
+    """Its distinct search terms, once they have been needed."""
 
     def __post_init__(self) -> None:
         message = self.message

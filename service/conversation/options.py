@@ -68,7 +68,11 @@ class Options(_FrozenOptions):
 
     def layer(self) -> dict[str, Any]:
         """The keys that were set, to store or to lay over other layers."""
-        return self.model_dump(mode="json", exclude_unset=True, include=set(Options.model_fields))
+        given = self.model_fields_set & _GROUPS
+        return self.model_dump(mode="json", exclude_unset=True, include=given) if given else {}
+
+
+_GROUPS = frozenset(Options.model_fields)
 
 
 def overlay(*layers: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.concurrency.cohorts import next_stage
 from service.concurrency.offload import offload_if_large
 from service.context.preferences import find_preferences
 from service.context.quotes import KEPT, Quotes, pack
@@ -106,15 +107,20 @@ class Recollector:
     async def _recalled(self, index: Index, stored: int) -> list[Passage]:
         """Best first: what the turn refers to, its best matches, what the last turns referred to, and the rest."""
         turn = self._turn
+        await next_stage()
         query = turn.query(turn.at, index.speakers)
+        await next_stage()
         found = await self._searcher.match(self._corpus, index, stored, self._session, query)
+        await next_stage()
         ranked = rank(found[0], query, found[1]) if found else None
+        await next_stage()
         hits, own = (choose(ranked, turn.room), referents(found[0], ranked)) if found and ranked else ([], {})
         earlier = self._earlier_referents(index, own if not found or found[1] is None else None)
         if earlier:  # A turn that asks about the past has moved on, and needs the room for that.
             claimed = ranked.need * turn.room if ranked else 0
             at = bisect_right(list(accumulate([hit.tokens for hit in hits])), claimed)
             hits[at:at] = earlier
+        await next_stage()
         passages = await self._read([*own, *hits])
         wanted_whole = {self._id_of(hit): chance for hit, chance in (earlier | own).items()}
         longest = longest_passage(turn.room)
@@ -124,6 +130,7 @@ class Recollector:
                 passages[place] = self._whole(passage, chance) or self._within(passage, query, longest)
             elif passage.tokens > longest:
                 passages[place] = self._within(passage, query, longest)
+        await next_stage()
         return await self._with_updates(index, passages, len(own), turn.searched_through)
 
     async def _with_updates(self, index: Index, passages: list[Passage], first: int, through: int) -> list[Passage]:

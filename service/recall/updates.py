@@ -25,7 +25,7 @@ _RESTATED = 0.5
 def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
     """By place in `passages`: the newest statement that restates it, or shares a rare term and speaks of a change."""
     stated = {
-        place: set(terms_of(each.words))
+        place: _terms(each)
         for place, each in enumerate(passages)
         if each.tokens <= _LONGEST_FACT and each.message.body["role"] == "user"
     }
@@ -67,3 +67,9 @@ def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
             if tokens <= _LONGEST_FACT:
                 updates[place] = Hit(int(rows.owner[row]), int(rows.seq[row]), start, end, tokens)
     return updates
+
+
+def _terms(passage: Passage) -> tuple[int, ...]:
+    if passage.terms is None:
+        passage.terms = tuple(set(terms_of(passage.words)))
+    return passage.terms

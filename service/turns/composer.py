@@ -8,6 +8,7 @@ from itertools import takewhile
 import orjson
 from cachetools import LRUCache
 
+from service.concurrency.cohorts import Cohorts, next_stage
 from service.concurrency.offload import offload_if_large
 from service.context.budget import plan_budget
 from service.context.builder import build, loop_folded_through
@@ -81,10 +82,12 @@ class Composer:
         self._summaries = summaries
         self._memory = memory
         self._profiles = profiles
+        self._cohorts = Cohorts()
         self._system_tokens: LRUCache[tuple[str, int], int] = LRUCache(CACHED_SYSTEM_COUNTS)
         self._earlier_tokens: LRUCache[tuple[str, int], int] = LRUCache(CACHED_MESSAGE_COUNTS)
 
     async def compose(self, session: Session, request: TurnRequest) -> Draft:
+        await self._cohorts.join()
         options = self._settings.options_for(session.tenant, session.options, request.options)
         context = options.context
         model = await self._models.get(await self._models.name(request.model) if request.model else session.model)
@@ -97,8 +100,10 @@ class Composer:
         loaded = await self._recent.load(session, counter, history=wanted, prompt=max(ceiling, wanted))
 
         earlier = await self._earlier(session, request.earlier, counter) if request.earlier else []
+        await next_stage()
         new = await numbered(session.id, session.last_seq + len(earlier), request.messages, counter)
         arrived = earlier + new
+        await next_stage()
         recent, asked = arranged(loaded.messages + earlier, new, counter)
         pins = await pins_after(session, arrived, context, request.pin_instructions)
         known = loaded.pinned | {message.seq: message for message in earlier}
@@ -136,9 +141,12 @@ class Composer:
         work = len(request.background or "") + tokens_of(arrived) + sum(len(text_of(each.body)) for each in new) // 4
         if history_tokens > min(budget.history, budget.prompt):  # Clipping and folding may have to scan old results.
             work += loaded.result_tokens() + max(loaded.sizes, default=0) // 4
+        await next_stage()
         if context.summarises:
             inputs = await self._with_memory(inputs, session, pins, context, counter, work)
+        await next_stage()
         prompt = await offload_if_large(work, lambda: build(inputs, counter))
+        await next_stage()
         call = Call(
             prompt.messages,
             prompt.tokens,

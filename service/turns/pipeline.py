@@ -15,6 +15,7 @@ from typing import Any
 
 from service.cache.keys import CacheRequest
 from service.cache.responses import CacheOutcome, ResponseCache
+from service.concurrency.cohorts import next_stage
 from service.conversation.errors import Conflict, LongtalkError, Unavailable, UpstreamOverflow
 from service.conversation.messages import PRIVATE_FIELD, NewMessage, StoredMessage, body_of, text_of
 from service.conversation.replies import Usage
@@ -110,6 +111,7 @@ class Turns:
 
     async def commit(self, lease: Lease, turn: AnsweredTurn, *writes: Write) -> Answer:
         """The second half: store the turn, together with `writes`."""
+        await next_stage()
         session, draft = lease.session, turn.draft
         own = [
             insert_turn(session, turn.request, draft, turn.messages, turn.answer),
@@ -191,6 +193,7 @@ class Turns:
         session.check_user(request.user)
         draft, generation, outcome, fallbacks = await self._ask(caller, session, request, listener)
         upstream_seconds = time.perf_counter() - generation.made_at
+        await next_stage()
         reply, report, hit = outcome.reply, draft.prompt.report, outcome.report["hit"]
         is_cut = reply.finish_reason in (DROPPED, CANCELLED) or has_cut_call(reply)
         said = NewMessage(reply.message, status="incomplete" if is_cut else "complete")
