@@ -120,11 +120,17 @@ class IndexCache:
         texts.add_passages(_viewer(corpus, session), passages)
         self._held[corpus.generation] = texts
 
-    async def messages(self, corpus: Corpus, places: Collection[Place], session: Session) -> dict[Place, StoredMessage]:
+    def read_ahead_limit(self, corpus: Corpus) -> int:
+        """The seq through which a turn that starts now may read ahead."""
+        return self._texts(corpus).read_through + _READ_AHEAD
+
+    async def messages(
+        self, corpus: Corpus, places: Collection[Place], session: Session, ahead_through: int
+    ) -> dict[Place, StoredMessage]:
         """Those that have not been erased, with their words alone."""
         found = self._texts(corpus).find(places)
         if len(found) < len(places):
-            await self._read_ahead(corpus, session)
+            await self._read_ahead(corpus, session, min(ahead_through, session.last_seq))
             found |= self._texts(corpus).find(places)
         if len(found) < len(places):
             absent: dict[str, list[int]] = defaultdict(list)
@@ -142,14 +148,14 @@ class IndexCache:
         with suppress(ValueError):  # It is larger than the whole cache.
             self._held[corpus.generation, name] = _Memo(inputs, value, nbytes)
 
-    async def _read_ahead(self, corpus: Corpus, session: Session) -> None:
+    async def _read_ahead(self, corpus: Corpus, session: Session, through: int) -> None:
         """If all of a session's texts fit, its later turns should need no query."""
         texts = self._texts(corpus)
-        if texts.read_through < session.last_seq and estimated_bytes(session) <= texts.most_bytes * 3 // 4:
-            spans = corpus.spans(session, texts.read_through, texts.read_through + _READ_AHEAD)
+        if texts.read_through < through and estimated_bytes(session) <= texts.most_bytes * 3 // 4:
+            spans = corpus.spans(session, texts.read_through, through)
             read = [each async for pieces in self._store.messages_in(spans) for _, part in pieces for each in part]
             self._keep(corpus, read)
-            self._texts(corpus).read_through = min(texts.read_through + _READ_AHEAD, session.last_seq)
+            self._texts(corpus).read_through = through
 
     async def _catch_up(self, corpus: Corpus, recent: Sequence[StoredMessage], seconds: float) -> None:
         try:

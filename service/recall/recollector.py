@@ -58,6 +58,10 @@ class Recollector:
         """The last seq that the session shares of each writer's log."""
         return self._corpus.reach(self._session)
 
+    @cached_property
+    def _read_ahead_limit(self) -> int:
+        return self._cache.read_ahead_limit(self._corpus)
+
     async def recollect(self) -> Recollection:
         index = self._corpus.head(self._session, self._turn.searched_through)
         stored = index.size
@@ -195,7 +199,7 @@ class Recollector:
     async def _read_anew(self, hits: Sequence[Hit]) -> dict[Hit, Passage]:
         corpus, session = self._corpus, self._session
         places = {hit[:2] for hit in hits if hit.owner != _UNSTORED}
-        messages = await self._cache.messages(corpus, places, session) | self._unstored
+        messages = await self._cache.messages(corpus, places, session, self._read_ahead_limit) | self._unstored
         passages = {}
         for hit in hits:
             if message := messages.get(hit[:2]):

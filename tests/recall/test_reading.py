@@ -1,7 +1,8 @@
 """Terms, passages, the index and queries: the parts that need no service."""
 
 import random
-from datetime import UTC, date, datetime
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
 import numpy as np
@@ -86,6 +87,23 @@ def test_an_index_grown_in_steps_finds_what_a_scan_finds():
         assert found.repeats.tolist() == [texts[at].split().count(word) for at in found.passage]
         assert sorted(index.newest_postings(term, 40).passage) == holders[-40:]
         assert sorted(index.head(2900).newest_postings(term, 40).passage) == [at for at in holders if at < 2900][-40:]
+
+
+def test_priors_do_not_depend_on_how_an_index_grew():
+    chance, minutes, messages = random.Random(0), 0, []
+    for message in stored(
+        user(chance.choice(["Noted.", "Which parcel goes to Oslo?", "I moved to Oslo now."])) for _ in range(200)
+    ):
+        minutes += chance.choice([1] * 40 + [90])
+        messages.append(replace(message, created_at=message.created_at + timedelta(minutes=minutes)))
+    grown = Index()
+    for low, high in pairwise([0, 1, *sorted(chance.sample(range(2, 150), 30)), 150]):
+        grown = grown.extended(analyse(messages[low:high]))
+    grown = grown.cut(120).extended(analyse(messages[120:]))
+    whole = Index().extended(analyse(messages)).priors()
+    assert 32 < whole.since_pause.max() < 199
+    assert 0 < whole.is_bare.sum() < sum(each.body["content"] == "Noted." for each in messages)
+    np.testing.assert_allclose(grown.priors(), whole, atol=1e-5)
 
 
 def test_a_huge_turn_is_read_at_its_ends():

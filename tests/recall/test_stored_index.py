@@ -22,9 +22,10 @@ async def stored_rows(api, session):
     return await api.services.database.execute(select(segments).where(segments.c.session_id == session))
 
 
-async def test_cold_and_warm_replicas_build_the_same_prompt_from_a_long_history(start):
+@pytest.mark.parametrize("later", [1500, 4500], ids=["ranked whole", "ranked in stretches"])
+async def test_cold_and_warm_replicas_build_the_same_prompt_from_a_long_history(start, later):
     warm = await start()
-    session = await chat_with(warm, *FACT, before=200, after=1500)
+    session = await chat_with(warm, *FACT, before=200, after=later)
     for seed in range(8):
         await warm.append(session, *filler(18, seed))
         await warm.context(session, ASKED)
