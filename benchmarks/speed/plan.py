@@ -46,6 +46,7 @@ class Plan:
     systems: tuple[str, ...] = _some_of(("memory", RECALL, "window", "bare", *PEERS), "the systems to compare")
     sessions: int = _option(32, "sessions that take turns at once")
     messages: int = _option(200, "peers, streams: messages in each session at the start of a round")
+    stagger: int = _option(0, "peers: sessions then get from none to so many more, so that not all have just folded")
     turns: int = _option(32, "turns of each session in a round")
     asking: int = _option(25, "turns in a hundred that ask about an earlier message, and so recall the most")
     lengths: tuple[int, ...] = _option((800, 20_000, 200_000), "history: messages in the session")

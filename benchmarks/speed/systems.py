@@ -40,9 +40,12 @@ class System:
 
     async def open_session(self, writer: Writer, messages: int, **settings: Any) -> str:
         session: str = (await self.client.call("POST", "/v1/sessions", self.session_settings() | settings))["id"]
+        await self.append(writer, session, messages)
+        return session
+
+    async def append(self, writer: Writer, session: str, messages: int) -> None:
         for batch in batches(writer, messages, self.pasts.setdefault(session, [])):
             await self.client.send("POST", f"/v1/sessions/{session}/messages", {"messages": batch})
-        return session
 
     async def turn(self, session: str, content: str) -> Reply:
         return await self.client.send("POST", f"/v1/sessions/{session}/turns", {"content": content})
