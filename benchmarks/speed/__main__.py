@@ -15,7 +15,7 @@ import psutil
 import uvloop
 
 from benchmarks.speed.lab import open_lab
-from benchmarks.speed.parts import agent, detached, footprint, history, overheads, peers, routes, streams
+from benchmarks.speed.parts import agent, detached, flat, footprint, history, overheads, peers, routes, streams
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.report import note, progress
 
@@ -23,6 +23,7 @@ PARTS = {
     "peers": peers,
     "agent": agent,
     "history": history,
+    "flat": flat,
     "streams": streams,
     "detached": detached,
     "overheads": overheads,

@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -167,6 +168,16 @@ async def ask_postgres(system: System, query: str) -> Any:
         return await connection.fetchval(query)
     finally:
         await connection.close()
+
+
+async def database_bytes(longtalk: Longtalk) -> int:
+    """Tables and indexes, without the write-ahead log."""
+    if longtalk.database_url.startswith("postgresql"):
+        return int(await ask_postgres(longtalk, "SELECT pg_database_size(current_database())"))
+    with closing(sqlite3.connect(longtalk.folder / "longtalk.db")) as database:
+        return int(
+            database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+        )
 
 
 def _clean_environment() -> dict[str, str]:

@@ -32,15 +32,15 @@ def interleaved(items: Sequence[T], rounds: int) -> Iterator[T]:
 async def steady_sessions(lab: Lab, system: System, count: int) -> list[str]:
     """New sessions with their history stored, their summaries and indexes caught up, and their caches warm."""
     sessions = [await system.open_session(lab.writer, lab.plan.messages) for _ in range(count)]
-    await _warm_up(lab, system, sessions)
+    await warm_up(lab, system, sessions)
     if lab.plan.stagger:
         for place, session in enumerate(sessions):
             await system.append(lab.writer, session, lab.plan.stagger * place // count // 2 * 2)
-        await _warm_up(lab, system, sessions)
+        await warm_up(lab, system, sessions)
     return sessions
 
 
-async def _warm_up(lab: Lab, system: System, sessions: list[str]) -> None:
+async def warm_up(lab: Lab, system: System, sessions: list[str]) -> None:
     await system.settle()
     await converse(system.turn, system.script(lab.writer, sessions, WARM_UP_TURNS))
     await system.settle()

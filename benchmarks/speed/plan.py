@@ -51,13 +51,14 @@ class Plan:
     asking: int = _option(25, "turns in a hundred that ask about an earlier message, and so recall the most")
     lengths: tuple[int, ...] = _option((800, 20_000, 200_000), "history: messages in the session")
     cases: tuple[str, ...] = _some_of((*STRATEGIES, RECALL, *SURFACES), "history: strategies and surfaces")
+    scale: float = _option(1.0, "flat: multiplies every size")
     chunks: int = _option(400, "streams: chunks in a long reply")
     streams: int = _option(1000, "streams: how many are open at once")
     hold: float = _option(10.0, "streams, footprint: seconds of holding streams open, and of idling")
     soak: int = _option(100_000, "footprint: turns in the soak")
     stores: tuple[str, ...] = _some_of(("sqlite", "postgres"), "footprint, routes: where Longtalk keeps its data")
     stored: tuple[int, ...] = _option((10_000, 100_000), "routes: messages in the database")
-    only: str = _option("", "routes: time only those whose name matches this regular expression")
+    only: str = _option("", "flat, routes: time only those whose name matches this regular expression")
     profile: str = _option("", "a folder for py-spy profiles of Longtalk's timed work, which they slow")
 
     def asking_in(self, case: str) -> int:

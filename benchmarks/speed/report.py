@@ -37,6 +37,8 @@ def percentile(values: Sequence[float], share: float) -> float:
 def _cell(value: object) -> str:
     if value is None:
         return "–"
+    if isinstance(value, tuple):
+        return " → ".join(map(_cell, value))
     if isinstance(value, float):
         return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
     return f"{value:,}" if isinstance(value, int) else str(value)

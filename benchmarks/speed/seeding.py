@@ -62,8 +62,8 @@ async def seed(lab: Lab, longtalk: Longtalk, messages: int) -> Seeded:
     await longtalk.settle()
     await converse(longtalk.turn, longtalk.script(lab.writer, [long], 1))
     await longtalk.settle()
-    async with aclosing(Database(Settings.model_construct(database_url=longtalk.database_url))) as database:
-        await _copy_sessions(database, originals, count - len(originals))
+    async with aclosing(database_of(longtalk)) as database:
+        await copy_sessions(database, originals, count - len(originals))
         await _copy_turn(database, long)
         entries = [
             Entry(new_id("entry"), lab.writer.text(12), "other", now(), by_hand=True)
@@ -74,6 +74,10 @@ async def seed(lab: Lab, longtalk: Longtalk, messages: int) -> Seeded:
             # What autovacuum would have done in the time that such a store takes to grow.
             await database.execute(text("VACUUM ANALYZE"))
     return Seeded(long, long_messages, originals[0])
+
+
+def database_of(longtalk: Longtalk) -> Database:
+    return Database(Settings.model_construct(database_url=longtalk.database_url))
 
 
 async def _copy_turn(database: Database, session: str) -> None:
@@ -87,7 +91,8 @@ async def _copy_turn(database: Database, session: str) -> None:
     )
 
 
-async def _copy_sessions(database: Database, originals: list[str], count: int) -> None:
+async def copy_sessions(database: Database, originals: list[str], count: int) -> dict[str, str]:
+    """The id of each copy, with that of its original."""
     rows = [
         {
             "id": new_id("sess"),
@@ -107,3 +112,4 @@ async def _copy_sessions(database: Database, originals: list[str], count: int) -
                 copied = copied.where(owner == _copies.c.original).order_by(_copies.c.id)
                 await connection.execute(insert(table).from_select(list(table.c), copied))
             await connection.run_sync(_copies.drop)
+    return {row["id"]: row["original"] for row in rows}

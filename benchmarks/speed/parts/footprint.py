@@ -1,10 +1,8 @@
 """Time to ready, memory, idle CPU, and how memory and the database grow over a soak."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
 
-from benchmarks.speed.lab import Lab, ask_postgres
+from benchmarks.speed.lab import Lab, database_bytes
 from benchmarks.speed.load import converse, steady_sessions
 from benchmarks.speed.processes import resident_mb
 from benchmarks.speed.report import progress, spread, table
@@ -40,7 +38,7 @@ async def _on_store(lab: Lab, store: str) -> tuple[object, ...]:
 async def _soak(lab: Lab, longtalk: Longtalk, store: str) -> None:
     """Sessions keep arriving, so that whatever is kept for each of them shows."""
     plan, rows = lab.plan, []
-    empty, turns, text_bytes = await _database_bytes(longtalk), 0, 0
+    empty, turns, text_bytes = await database_bytes(longtalk), 0, 0
     while turns < plan.soak:
         goal, began_at = min(plan.soak, turns + max(plan.soak // _CHECKPOINTS, 1)), turns
         with lab.measuring(longtalk, f"soak-{store}") as spent:
@@ -54,19 +52,9 @@ async def _soak(lab: Lab, longtalk: Longtalk, store: str) -> None:
                 text_bytes += len("".join(texts).encode())
                 turns += len(replies)
             await longtalk.settle()
-        done, stored = turns - began_at, await _database_bytes(longtalk) - empty
+        done, stored = turns - began_at, await database_bytes(longtalk) - empty
         speed = (done / spent.seconds, 1000 * spent.cpu["server"] / done)
         rows.append((turns, *speed, resident_mb(longtalk.pid), text_bytes / 1e6, stored / 1e6, stored / text_bytes))
         progress(f"soak on {store}: {turns:,} turns, {resident_mb(longtalk.pid):.0f} MB")
     head = ("turns", "turns/s", "CPU ms a turn", "resident MB", "text MB", "database MB", "database over text")
     table(f"Soak on {store}: {plan.sessions} sessions at a time, of up to {_SESSION_TURNS} turns", head, rows)
-
-
-async def _database_bytes(longtalk: Longtalk) -> int:
-    """Tables and indexes, without the write-ahead log."""
-    if longtalk.database_url.startswith("postgresql"):
-        return int(await ask_postgres(longtalk, "SELECT pg_database_size(current_database())"))
-    with closing(sqlite3.connect(longtalk.folder / "longtalk.db")) as database:
-        return int(
-            database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
-        )
