@@ -12,6 +12,7 @@ from service.conversation.settings import Settings
 from service.erasure.family import Family
 from service.storage.activity import reset_activity
 from service.storage.database import Database
+from service.storage.log import to_message
 from service.storage.redis_client import RedisClient
 from service.storage.schema import messages, metadata, sessions, usage
 from service.storage.sessions import LIVE
@@ -93,4 +94,4 @@ class Eraser:
                 copy.where(sessions.c.id == session_id, messages.c.seq == seq)
             ):
                 async with self._family(root) as other:
-                    await other.erase_messages([StoredMessage(*row[1:])])
+                    await other.erase_messages([to_message(row)])

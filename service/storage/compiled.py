@@ -1,21 +1,22 @@
 """A SQLAlchemy statement compiled once, to be run on asyncpg directly.
 
-Every turn runs the same two statements, and SQLAlchemy's execution takes several times the driver's CPU for them.
+Turns run the same few statements, and SQLAlchemy's execution takes several times the driver's CPU for them.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Dialect, TypeDecorator, UpdateBase
+from sqlalchemy import Dialect, Select, TypeDecorator, UpdateBase
 from sqlalchemy.sql.compiler import SQLCompiler
 
+Statement = UpdateBase | Select[Any]
 Convert = Callable[[Any], Any]
 
 
 class CompiledStatement:
     """Its SQL, and the conversions that the columns' types make on the way in and out."""
 
-    def __init__(self, statement: UpdateBase, dialect: Dialect) -> None:
+    def __init__(self, statement: Statement, dialect: Dialect) -> None:
         compiled = statement.compile(dialect=dialect)
         assert isinstance(compiled, SQLCompiler)
         self.sql = compiled.string
@@ -29,8 +30,8 @@ class CompiledStatement:
         ]
         self._decoders: list[tuple[int, Convert]] = [
             (place, decode)
-            for place, column in enumerate(statement.returning_column_descriptions)
-            if isinstance(column["type"], TypeDecorator) and (decode := column["type"].result_processor(dialect, None))
+            for place, column in enumerate(statement.exported_columns)
+            if isinstance(column.type, TypeDecorator) and (decode := column.type.result_processor(dialect, None))
         ]
 
     def arguments(self, params: Mapping[str, Any]) -> list[Any]:

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import asyncpg
@@ -15,7 +15,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from service.conversation.errors import Misconfigured, Unavailable
 from service.conversation.settings import Settings
-from service.storage.postgres import Postgres, unavailable
+from service.storage.compiled import Statement
+from service.storage.postgres import MOST_STATEMENTS, Postgres, unavailable
 from service.storage.writes import Binder, Stale, Template, Write
 
 AnyRow = Row[*tuple[Any, ...]]
@@ -33,6 +34,9 @@ _CANNOT_WRITE = ("53100", _READ_ONLY, "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_
 _BROKEN = ("08", "57", "58", "25P03", "SQLITE_IOERR", "InternalClientError")
 _DRIVER_BROKE = (asyncpg.InterfaceError, asyncpg.InternalClientError, asyncpg.InvalidCachedStatementError)
 _FAILURES = (DBAPIError, OSError, PoolTimeout, asyncpg.PostgresError, *_DRIVER_BROKE)
+
+# Each connection has a page cache of its own, which any other's write empties. So 512 KB serves as well as 2 MB.
+_SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON", "cache_size=-512")
 
 # A process that is paused within a transaction would keep its rows locked. LOCAL also holds behind a pooler.
 _LIMIT_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = '5s'")
@@ -91,7 +95,7 @@ class Database:
         except _FAILURES as error:
             raise self._translate_error(error) from None
 
-    async def execute_prepared(self, statement: UpdateBase, params: dict[str, Any]) -> Sequence[Sequence[Any]]:
+    async def execute_prepared(self, statement: Statement, params: dict[str, Any]) -> Sequence[Sequence[Any]]:
         """As `execute`, but cheaper and with plain rows. Only for a statement that is built once and run often."""
         if not (self._postgres and self._postgres.can_prepare):
             return await self.execute(statement, **params)
@@ -183,7 +187,7 @@ def _open_sqlite(url: URL, **options: Any) -> AsyncEngine:
 
     @event.listens_for(engine.sync_engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+        for pragma in _SQLITE_PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
 
     return engine
@@ -194,7 +198,7 @@ def _statement(template: Template, place: int, postgres: bool) -> UpdateBase:
     return template(Binder(f"w{place}_", postgres))
 
 
-@cache
+@lru_cache(maxsize=MOST_STATEMENTS)
 def _as_one_statement(templates: tuple[Template, ...]) -> UpdateBase:
     """The writes as one statement of common table expressions, so that a commit is one round trip."""
     first, *others = (_statement(template, place, True) for place, template in enumerate(templates))

@@ -1,8 +1,9 @@
 """A session's ordered log of messages and turns, read across the ancestors that a fork shares it with."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import ColumnElement, Select, Table, Text, bindparam, func, select, type_coerce, update
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -15,6 +16,8 @@ from service.storage.lineage import in_log, log_range, spans_of
 from service.storage.paging import Paging
 from service.storage.schema import messages, turns
 from service.storage.writes import Write, insert_rows
+
+R = TypeVar("R")
 
 _WIDENING = 4
 """A read of a fork that finds too few rows in a range of seqs tries so many times that range next."""
@@ -49,9 +52,16 @@ _MAY_BE_USERS = _Query.of(messages, type_coerce(messages.c.body, Text).like('%"r
 _TOKENS = in_log(messages).with_only_columns(func.sum(messages.c.tokens))
 
 
-def to_message(row: AnyRow) -> StoredMessage:
-    """A message from a whole row of `messages`, whose columns after the tenant are in the fields' order."""
-    return StoredMessage(*row[1:])
+@lru_cache(maxsize=256)
+def _shared(text: Any) -> Any:
+    """One object for a value that many rows repeat, which saves a quarter of a short message's memory."""
+    return text
+
+
+def to_message(row: Sequence[Any]) -> StoredMessage:
+    """A message from a whole row of `messages`."""
+    _, owner, seq, body, tokens, counter, created_at, status = row
+    return StoredMessage(_shared(owner), seq, body, tokens, _shared(counter), created_at, _shared(status))
 
 
 def no_message() -> NotFound:
@@ -90,13 +100,16 @@ class MessageLog:
     async def read(
         self, session: Session, *, after: int = 0, through: int | None = None, limit: int, newest_first: bool = False
     ) -> list[StoredMessage]:
-        rows = await self._rows(_MESSAGES[newest_first], session, after, through, limit)
+        rows = await _read(self._database.execute_prepared, _MESSAGES[newest_first], session, after, through, limit)
         return [to_message(row) for row in rows]
 
     async def read_turns(
         self, session: Session, *, after: int = 0, through: int | None = None, limit: int, newest_first: bool = False
     ) -> list[AnyRow]:
-        return await self._rows(_TURNS[newest_first], session, after, through, limit)
+        def named_rows(statement: Select[Any], params: dict[str, Any]) -> Awaitable[Sequence[AnyRow]]:
+            return self._database.execute(statement, **params)
+
+        return await _read(named_rows, _TURNS[newest_first], session, after, through, limit)
 
     async def page(self, session: Session, paging: Paging, cursor: int | None) -> list[StoredMessage]:
         if paging.order == "asc":
@@ -128,7 +141,7 @@ class MessageLog:
 
     async def last_user_message(self, session: Session, *, through: int) -> StoredMessage | None:
         """The database looks for it, so that the steps of a long tool loop need not be read."""
-        while rows := await self._rows(_MAY_BE_USERS, session, 0, through, 1):
+        while rows := await _read(self._database.execute_prepared, _MAY_BE_USERS, session, 0, through, 1):
             if (message := to_message(rows[0])).role == "user":
                 return message
             through = message.seq - 1
@@ -150,16 +163,23 @@ class MessageLog:
             raise no_message()
         return replace(message, body=body)
 
-    async def _rows(self, query: _Query, session: Session, after: int, through: int | None, limit: int) -> list[AnyRow]:
-        """Inherited rows are sorted before the limit applies, so they are read in ranges that are about that long."""
-        rows: list[AnyRow] = []
-        through, width = log_range(session, after, through)["through"], limit
-        while after < through and len(rows) < limit:
-            low, high = after, through
-            if after < session.fork_seq:
-                low, high = (max(low, high - width), high) if query.newest_first else (low, min(high, low + width))
-            wanted = log_range(session, low, high)
-            rows += await self._database.execute(query.form(session, low), limit=limit - len(rows), **wanted)
-            after, through = (after, low) if query.newest_first else (high, through)
-            width *= _WIDENING
-        return rows
+
+async def _read(
+    execute: Callable[[Select[Any], dict[str, Any]], Awaitable[Sequence[R]]],
+    query: _Query,
+    session: Session,
+    after: int,
+    through: int | None,
+    limit: int,
+) -> list[R]:
+    """Inherited rows are sorted before the limit applies, so they are read in ranges that are about that long."""
+    rows: list[R] = []
+    through, width = log_range(session, after, through)["through"], limit
+    while after < through and len(rows) < limit:
+        low, high = after, through
+        if after < session.fork_seq:
+            low, high = (max(low, high - width), high) if query.newest_first else (low, min(high, low + width))
+        rows += await execute(query.form(session, low), log_range(session, low, high) | {"limit": limit - len(rows)})
+        after, through = (after, low) if query.newest_first else (high, through)
+        width *= _WIDENING
+    return rows

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import asyncpg
-from sqlalchemy import URL, UpdateBase, event
+from cachetools import LRUCache
+from sqlalchemy import URL, event
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from service.concurrency.timeouts import wait_for_peer
 from service.conversation.errors import Unavailable
-from service.storage.compiled import CompiledStatement
+from service.storage.compiled import CompiledStatement, Statement
 from service.storage.postgres_address import parse_address
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 0.25
 """How long no statement may be answered before the watchdog probes. Ordinary ones take milliseconds."""
+MOST_STATEMENTS = 128
+"""That are kept compiled, and prepared on a connection. Each mix of writes in a commit is a statement of its own."""
 
 _REFUSALS = {
     "28000": "refused the user",
@@ -50,7 +53,7 @@ class Postgres:
         self._address = parse_address(url)
         self._connections: WeakSet[Connection[Any]] = WeakSet()
         self._names = count()
-        self._compiled: dict[UpdateBase, CompiledStatement] = {}
+        self._compiled: LRUCache[Statement, CompiledStatement] = LRUCache(MOST_STATEMENTS)
         self._pooled: bool | None = None
         self._silent = False
         self._waiting = self._answered = 0
@@ -74,7 +77,7 @@ class Postgres:
         """Whether connections are known to go straight to the server, and so keep prepared statements."""
         return self._pooled is False
 
-    async def run_prepared(self, statement: UpdateBase, params: Mapping[str, Any]) -> list[list[Any]]:
+    async def run_prepared(self, statement: Statement, params: Mapping[str, Any]) -> list[list[Any]]:
         """Run a statement on the driver itself, past SQLAlchemy's execution. It raises asyncpg's errors."""
         if (compiled := self._compiled.get(statement)) is None:
             compiled = self._compiled[statement] = CompiledStatement(statement, self.engine.dialect)
@@ -82,10 +85,10 @@ class Postgres:
         pooled = await self.engine.raw_connection()
         connection: Any = pooled.driver_connection
         try:
-            if (prepared := pooled.info.get(compiled.sql)) is None:
-                prepared = pooled.info[compiled.sql] = await connection.prepare(
-                    compiled.sql, name=self._statement_name()
-                )
+            if (held := pooled.info.get("prepared")) is None:
+                held = pooled.info["prepared"] = LRUCache(MOST_STATEMENTS)  # asyncpg closes those that it drops.
+            if (prepared := held.get(compiled.sql)) is None:
+                prepared = held[compiled.sql] = await connection.prepare(compiled.sql, name=self._statement_name())
             return [compiled.row(record) for record in await prepared.fetch(*arguments)]
         except (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError):
             raise
