@@ -138,6 +138,7 @@ async def open_services(settings: Settings, *, worker: bool = False) -> AsyncIte
             memory=memory,
             profiles=profiles,
             cache=cache,
+            recent=recent,
             composer=composer,
             turns=turns,
             histories=Histories(database, sessions, log, eraser, branches),

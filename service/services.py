@@ -24,6 +24,7 @@ from service.summaries.store import SummaryStore
 from service.summaries.summariser import Summariser
 from service.turns.composer import Composer
 from service.turns.pipeline import Turns
+from service.turns.recent_messages import RecentMessageCache
 from service.usage.allowances import Allowances
 from service.usage.ledger import Ledger
 from service.usage.model_calls import ModelCalls
@@ -52,6 +53,7 @@ class Services:
     memory: Memory
     profiles: Profiles
     cache: ResponseCache
+    recent: RecentMessageCache
     composer: Composer
     turns: Turns
     histories: Histories

@@ -51,7 +51,7 @@ class Plan:
     asking: int = _option(25, "turns in a hundred that ask about an earlier message, and so recall the most")
     lengths: tuple[int, ...] = _option((800, 20_000, 200_000), "history: messages in the session")
     cases: tuple[str, ...] = _some_of((*STRATEGIES, RECALL, *SURFACES), "history: strategies and surfaces")
-    scale: float = _option(1.0, "flat: multiplies every size")
+    scale: float = _option(1.0, "flat, footprint: multiplies the size of each history")
     chunks: int = _option(400, "streams: chunks in a long reply")
     streams: int = _option(1000, "streams: how many are open at once")
     hold: float = _option(10.0, "streams, footprint: seconds of holding streams open, and of idling")

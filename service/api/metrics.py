@@ -12,8 +12,10 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from service.api.routing import ApiRequest, make_router
+from service.context.text_cache import TextCache
 from service.conversation.errors import Unavailable
 from service.jobs.store import Jobs, Kind
+from service.services import Services
 
 router = make_router("Health")
 
@@ -38,6 +40,23 @@ class _Backlog(Collector):
         return [self._owed, self._failed, self._gave_up, self._lag]
 
 
+class _Caches(Collector):
+    """How full this process's large caches are."""
+
+    def __init__(self, services: Services) -> None:
+        self._sizes = {
+            "session": services.recent.nbytes,
+            "recall": services.memory.nbytes,
+            "text": TextCache.total_bytes(),
+        }
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        gauge = GaugeMetricFamily("longtalk_memory_cache_bytes", "What a cache in memory holds.", labels=["cache"])
+        for name, size in self._sizes.items():
+            gauge.add_metric([name], size)
+        return [gauge]
+
+
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def read_metrics(request: ApiRequest) -> Response:
     """This replica's turns, and the whole install's backlog of jobs."""
@@ -47,4 +66,4 @@ async def read_metrics(request: ApiRequest) -> Response:
         await backlog.read(services.jobs)
     shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
     turns: Collector = MultiProcessCollector(None) if shared else services.turns.metrics.registry  # type: ignore[no-untyped-call]
-    return Response(generate_latest(turns) + generate_latest(backlog), media_type=CONTENT_TYPE_LATEST)
+    return Response(b"".join(map(generate_latest, (turns, _Caches(services), backlog))), media_type=CONTENT_TYPE_LATEST)

@@ -22,7 +22,7 @@ _TOKEN_CHARS = 4
 _FIT_TRIES = 6
 _FIT_AIM, _FIT_TOLERANCE = 0.985, 0.97
 """`fit_to_cap` aims at the first part of the cap, and stops once it has filled the second."""
-_CACHED_TOKEN_BYTES = 8
+_CACHED_TOKEN_BYTES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +45,8 @@ class Clipped(StoredMessage):
     shown: Spans = ()
 
 
-_COUNTS: TextCache[int] = TextCache(4, lambda _: 0)
-_CLIPPED: TextCache[Counted] = TextCache(24, lambda short: short.tokens * _CACHED_TOKEN_BYTES + _media_bytes(short))
+_COUNTS: TextCache[int] = TextCache(lambda _: 0)
+_CLIPPED: TextCache[Counted] = TextCache(lambda short: short.tokens * _CACHED_TOKEN_BYTES + _media_bytes(short))
 
 
 def counted(body: Message, counter: TokenCounter) -> Counted:

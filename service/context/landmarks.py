@@ -52,7 +52,7 @@ class Landmarks:
 
 
 _CACHE: TextCache[Landmarks] = TextCache(
-    24, lambda found: 80 * (len(found.identifiers) + len(found.errors + found.outliers))
+    lambda found: 80 * (len(found.identifiers) + len(found.errors + found.outliers))
 )
 
 

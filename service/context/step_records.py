@@ -18,7 +18,7 @@ from service.context.landmarks import MAX_IDENTIFIERS, Landmarks, identifiers_in
 from service.context.ranges import Ranges, ranges_of
 from service.context.text_cache import TextCache
 from service.context.window import index_from
-from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of, size_of, text_of
+from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, bytes_in_memory, calls_of, text_of
 from service.tokens.counter import TokenCounter
 
 _QUOTE_CHARS = (160, 80, 40)
@@ -74,10 +74,10 @@ class _Step:
     returned: str = ""
 
 
-_ENTRIES: TextCache[_Entry] = TextCache(24, attrgetter("nbytes"))
-_RECORDS: TextCache[StepRecord] = TextCache(8, lambda record: size_of(record.body))
+_ENTRIES: TextCache[_Entry] = TextCache(attrgetter("nbytes"))
+_RECORDS: TextCache[StepRecord] = TextCache(lambda record: bytes_in_memory(record.body))
 _RECORDS_BY_ENDS: TextCache[tuple[StepRecord, StoredMessage, StoredMessage]] = TextCache(
-    16, lambda held: sum(size_of(each.body) for each in held)
+    lambda held: sum(bytes_in_memory(each.body) for each in held)
 )
 
 

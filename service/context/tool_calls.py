@@ -12,13 +12,15 @@ from typing import Any
 from service.context.clipping import counted
 from service.context.text_cache import TextCache
 from service.conversation.errors import InvalidRequest
-from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, Message, StoredMessage, size_of, text_of
+from service.conversation.messages import PRIVATE_FIELD, RESULT_ROLES, Message, StoredMessage, bytes_in_memory, text_of
 from service.tokens.counter import TokenCounter
 
 CALL_EXTRAS = "call_extras"
 """Under a message's private field: the `extra_content` of its reply's calls, by call id."""
 
-_JOINED: TextCache[tuple[StoredMessage, list[StoredMessage]]] = TextCache(16, lambda held: 2 * size_of(held[0].body))
+_JOINED: TextCache[tuple[StoredMessage, list[StoredMessage]]] = TextCache(
+    lambda held: 2 * bytes_in_memory(held[0].body)
+)
 
 
 def reply_runs(bodies: Sequence[Message]) -> Iterator[slice]:

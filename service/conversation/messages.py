@@ -161,6 +161,15 @@ def size_of(message: Message) -> int:
     return len(content) if isinstance(content, str) and len(message) == 2 else len(orjson.dumps(message))
 
 
+def bytes_in_memory(value: object) -> int:
+    """What a JSON value takes. Text that is not ASCII has wide characters, and keeps a UTF-8 copy once it is sent."""
+    if isinstance(value, str):
+        return 64 + len(value) * (1 if value.isascii() else 5)
+    if isinstance(value, dict):
+        return 192 + sum(map(bytes_in_memory, value.values()))
+    return 80 + sum(map(bytes_in_memory, value)) if isinstance(value, list) else 16
+
+
 def text_of(message: Message) -> str:
     """The words of a message, without its images, audio, files or tool calls."""
     content = message.get("content")

@@ -25,8 +25,8 @@ LARGEST_FAMILY = 200
 """Forks. An erase locks and reads a whole family, so past this a history is copied."""
 MOST_MATCHES = 16
 """Rows read for one digest. A dialogue that has this many is a common one."""
-REMEMBERED_ENDS = 20_000
-"""Conversations whose newest checkpoint a process keeps; about 400 bytes each."""
+REMEMBERED_ENDS = 10_000
+"""Conversations whose newest checkpoint a process keeps; about 600 bytes each."""
 
 _MATCHES = (
     select(*checkpoints.c["session_id", "seq", "system", "written", "unseen"])

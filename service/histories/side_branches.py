@@ -6,6 +6,7 @@ afterwards without, each leave a branch one exchange long. Those are not listed,
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -37,7 +38,8 @@ SEARCHED_CHARACTERS = 16_000
 # A side call follows its exchange within seconds. Clients that name no user are all one sender, so it needs more room.
 EXCHANGES_A_USER = 4
 EXCHANGES_WITHOUT_USER = 128
-REMEMBERED_SENDERS = 2000
+REMEMBERED_EXCHANGES = 4096
+"""Of all senders together; up to 2 KB each."""
 
 
 def _is_resent(session: FromClause) -> ColumnElement[bool]:
@@ -97,7 +99,9 @@ class RecentExchanges:
     """The exchanges that this process has lately served, to tell a request that repeats one from a new conversation."""
 
     def __init__(self) -> None:
-        self._held: LRUCache[tuple[str, str | None], deque[_Exchange]] = LRUCache(REMEMBERED_SENDERS)
+        self._held: LRUCache[tuple[str, str | None], deque[_Exchange]] = LRUCache(
+            REMEMBERED_EXCHANGES, attrgetter("maxlen")
+        )
 
     def add(self, sender: Sender, session_id: str, new: Sequence[StoredMessage]) -> None:
         question, reply = text_of(new[-2].body).strip(), visible_text(new[-1].body)[:QUOTED_CHARACTERS]

@@ -3,16 +3,15 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from sys import getsizeof
 
-from service.conversation.messages import UNSENT_FIELDS, Passage, StoredMessage, quotable_text
+from service.conversation.messages import UNSENT_FIELDS, Passage, StoredMessage, bytes_in_memory, quotable_text
 from service.conversation.sessions import Session
 from service.recall.passages import Hit
 
 Place = tuple[int, int]
 """A source's number in its corpus, and a seq."""
 
-_MESSAGE_BYTES, _PASSAGE_BYTES = 750, 650
+_MESSAGE_BYTES, _PASSAGE_BYTES = 620, 650
 """What their objects take beside their text."""
 _BYTES_A_TOKEN = 5
 _SHOWN = frozenset({"role", "content", "name"})
@@ -85,9 +84,11 @@ def words_alone(message: StoredMessage) -> StoredMessage:
 
 
 def _size(message: StoredMessage) -> int:
-    return _MESSAGE_BYTES + getsizeof(message.body["content"])
+    return _MESSAGE_BYTES + bytes_in_memory(message.body["content"])
 
 
 def _passage_size(passage: Passage) -> int:
     """Its line is a copy of its words, and those are a copy unless they are the whole message."""
-    return _PASSAGE_BYTES + getsizeof(passage.words) * (1 + (passage.words is not passage.message.body["content"]))
+    return _PASSAGE_BYTES + bytes_in_memory(passage.words) * (
+        1 + (passage.words is not passage.message.body["content"])
+    )

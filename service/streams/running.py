@@ -36,8 +36,8 @@ CANCEL_SECONDS = 5.0
 """How long a cancel waits for its turn to be stored."""
 FAILURE_SECONDS = 24 * 3600
 """How long a session remembers that its latest detached turn failed: as long as a page is likely to stay open."""
-FINISHED_BYTES = 32 * 2**20
-"""Memory for the events of turns that have ended: about a thousand replies. The oldest go first."""
+FINISHED_BYTES = 16 * 2**20
+"""Memory for the events of turns that have ended: about 500 replies. The oldest go first."""
 
 
 class StreamLost(Conflict):

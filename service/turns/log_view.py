@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from service.context.ranges import Ranges, union
 from service.context.window import index_from
-from service.conversation.messages import RESULT_ROLES, StoredMessage, size_of
+from service.conversation.messages import RESULT_ROLES, StoredMessage, bytes_in_memory
 
 T = TypeVar("T")
 
@@ -16,8 +16,8 @@ _USER, _RESULT, _OTHER = "ur-"
 _LETTERS = {"user": _USER} | dict.fromkeys(RESULT_ROLES, _RESULT)
 _MAX_RESULT_WEIGHT = 1000
 """Tokens that a tool result counts for at most, since the builder may clip a large one and reach past it."""
-_OBJECT_BYTES = 600
-"""What a message costs in memory beside its text."""
+_VIEW_BYTES, _MESSAGE_BYTES = 1200, 240
+"""What their objects take beside the messages' bodies."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class LogView:
         return [[older[1] + 1, newer[0] - 1] for older, newer in zip(self.ranges, self.ranges[1:], strict=False)]
 
     def nbytes(self) -> int:
-        return _OBJECT_BYTES + sum(self.sizes) + sum(map(_size, self.pinned.values()))
+        return _VIEW_BYTES + sum(self.sizes) + sum(map(_size, self.pinned.values()))
 
     def result_tokens(self) -> int:
         if _RESULT not in self.roles:
@@ -122,4 +122,4 @@ def _weight(message: StoredMessage) -> int:
 
 
 def _size(message: StoredMessage) -> int:
-    return _OBJECT_BYTES + 2 * size_of(message.body)
+    return _MESSAGE_BYTES + bytes_in_memory(message.body)

@@ -36,6 +36,10 @@ class RecentMessageCache:
         self.log = log
         self._held: LRUCache[str, LogView] = LRUCache(settings.session_cache_mb * 2**20, getsizeof=LogView.nbytes)
 
+    @property
+    def nbytes(self) -> int:
+        return int(self._held.currsize)
+
     async def load(self, session: Session, counter: TokenCounter, *, history: int, prompt: int) -> LogView:
         """The last exchange up to `prompt` tokens, `history` tokens before it, and the pinned messages.
 
@@ -43,6 +47,7 @@ class RecentMessageCache:
         warm and cold replicas build the same prompt.
         """
         reader = _Reader(self.log, session, counter, await self._caught_up(session, counter))
+        await reader.read_if_all_fits(history)
         wanted = await reader.ranges_ending_at(session.last_seq, prompt, one_exchange=True)
         if wanted[0][0] > 1:
             wanted += await reader.ranges_ending_at(wanted[0][0] - 1, history, one_exchange=False)
@@ -98,6 +103,12 @@ class _Reader:
     def __init__(self, log: MessageLog, session: Session, counter: TokenCounter, view: LogView) -> None:
         self._log, self._session, self._counter = log, session, counter
         self.view = view
+
+    async def read_if_all_fits(self, tokens: int) -> None:
+        """A history that will be wanted whole takes one read."""
+        session = self._session
+        if not self.view.messages and session.history_tokens <= tokens and 0 < session.last_seq <= _MAX_READ_ROWS:
+            await self._read_before(session.last_seq + 1, session.last_seq, tokens)
 
     async def ranges_ending_at(self, last: int, tokens: int, *, one_exchange: bool) -> Ranges:
         """Messages through `last` that fill `tokens`, and the user message before them if they hold none."""

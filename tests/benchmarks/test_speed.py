@@ -10,7 +10,7 @@ import pytest
 from benchmarks.speed.client import Failed
 from benchmarks.speed.lab import open_lab
 from benchmarks.speed.load import checking_stored
-from benchmarks.speed.parts import agent, detached, footprint, history, overheads, peers, routes, streams
+from benchmarks.speed.parts import agent, detached, flat, footprint, history, overheads, peers, routes, streams
 from benchmarks.speed.plan import Plan, describe
 from benchmarks.speed.text import MESSAGE_TOKENS, Writer
 from service.tokens.vocabulary import O200K
@@ -98,8 +98,16 @@ async def test_overheads_are_set_against_a_plain_turn(lab_with, capsys):
 
 
 async def test_footprint_finishes_its_soak(lab_with, capsys):
-    await footprint.run(lab_with(stores=("sqlite",), messages=10))
-    assert [len(cells) for cells in rows(capsys, "8|sqlite")] == [6, 6]
+    await footprint.run(lab_with(stores=("sqlite",), messages=10, scale=0.05))
+    last_checkpoint, starting = rows(capsys, "8|sqlite")
+    assert (len(last_checkpoint), len(starting)) == (7, 6)
+    assert float(last_checkpoint[3]) > 0, "The session cache's size was read."
+
+
+async def test_flat_compares_each_direction_at_two_sizes(lab_with, capsys):
+    await flat.run(lab_with(scale=0.01))
+    sizes = [cells[0] for cells in rows(capsys, "(steps|photos|fork|sessions|active) .*")]
+    assert sizes == ["2 → 20", "1 → 10", "1 → 10", "1 → 10", "1 → 10", "5 → 50"]
 
 
 async def test_routes_all_answer(lab_with, capsys):

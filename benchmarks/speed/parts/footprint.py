@@ -1,15 +1,23 @@
 """Time to ready, memory, idle CPU, and how memory and the database grow over a soak."""
 
 import asyncio
+import re
+from contextlib import aclosing
 
 from benchmarks.speed.lab import Lab, database_bytes
 from benchmarks.speed.load import converse, steady_sessions
 from benchmarks.speed.processes import resident_mb
+from benchmarks.speed.provider import MODEL, Pace
+from benchmarks.speed.recording import written_run
 from benchmarks.speed.report import progress, spread, table
+from benchmarks.speed.seeding import copy_sessions, database_of
 from benchmarks.speed.systems import Longtalk
 
 _SESSION_TURNS = 100
 _CHECKPOINTS = 10
+_LONG_MESSAGES, _LOOP_STEPS, _LONG_REPLY_CHUNKS = 1200, 100, 2000
+"""Both histories are past the default budget."""
+_CACHES = ("session", "recall", "text")
 
 
 async def run(lab: Lab) -> None:
@@ -38,23 +46,56 @@ async def _on_store(lab: Lab, store: str) -> tuple[object, ...]:
 async def _soak(lab: Lab, longtalk: Longtalk, store: str) -> None:
     """Sessions keep arriving, so that whatever is kept for each of them shows."""
     plan, rows = lab.plan, []
-    empty, turns, text_bytes = await database_bytes(longtalk), 0, 0
+    long = await longtalk.open_session(lab.writer, round(plan.scale * _LONG_MESSAGES), context={})
+    turns = text_bytes = stored = 0
     while turns < plan.soak:
-        goal, began_at = min(plan.soak, turns + max(plan.soak // _CHECKPOINTS, 1)), turns
+        await _fill_caches(lab, longtalk, long)
+        before = await database_bytes(longtalk)
         with lab.measuring(longtalk, f"soak-{store}") as spent:
-            while turns < goal:
-                each = min(_SESSION_TURNS, -((turns - goal) // plan.sessions))
-                sessions = [await longtalk.open_session(lab.writer, 0) for _ in range(plan.sessions)]
-                lines = longtalk.script(lab.writer, sessions, each)
-                replies = await converse(longtalk.turn, lines)
-                texts = [line for said in lines.values() for line in said]
-                texts += [reply.json()["message"]["content"] for reply in replies]
-                text_bytes += len("".join(texts).encode())
-                turns += len(replies)
-            await longtalk.settle()
-        done, stored = turns - began_at, await database_bytes(longtalk) - empty
+            texts = await _chat(lab, longtalk, min(plan.soak - turns, max(plan.soak // _CHECKPOINTS, 1)))
+        done = len(texts) // 2
+        turns, text_bytes = turns + done, text_bytes + len("".join(texts).encode())
+        stored += await database_bytes(longtalk) - before
         speed = (done / spent.seconds, 1000 * spent.cpu["server"] / done)
-        rows.append((turns, *speed, resident_mb(longtalk.pid), text_bytes / 1e6, stored / 1e6, stored / text_bytes))
-        progress(f"soak on {store}: {turns:,} turns, {resident_mb(longtalk.pid):.0f} MB")
-    head = ("turns", "turns/s", "CPU ms a turn", "resident MB", "text MB", "database MB", "database over text")
-    table(f"Soak on {store}: {plan.sessions} sessions at a time, of up to {_SESSION_TURNS} turns", head, rows)
+        memory = (resident_mb(longtalk.pid), *await _cached_mb(longtalk))
+        rows.append((turns, *speed, *memory, stored / text_bytes))
+        progress(f"soak on {store}: {turns:,} turns, {memory[0]:.0f} MB")
+    head = ("turns", "turns/s", "CPU ms a turn", "resident MB", *(f"{each} cache MB" for each in _CACHES))
+    title = f"Soak on {store}: {plan.sessions} sessions at a time, of up to {_SESSION_TURNS} turns"
+    table(title, (*head, "database over text"), rows)
+
+
+async def _chat(lab: Lab, longtalk: Longtalk, turns: int) -> list[str]:
+    """At least so many turns in new sessions. Gives the text of each message."""
+    texts: list[str] = []
+    while (left := turns - len(texts) // 2) > 0:
+        sessions = [await longtalk.open_session(lab.writer, 0) for _ in range(lab.plan.sessions)]
+        lines = longtalk.script(lab.writer, sessions, min(_SESSION_TURNS, -(-left // len(sessions))))
+        texts += [line for said in lines.values() for line in said]
+        texts += [reply.json()["message"]["content"] for reply in await converse(longtalk.turn, lines)]
+    await longtalk.settle()
+    return texts
+
+
+async def _fill_caches(lab: Lab, longtalk: Longtalk, long: str) -> None:
+    """Short chats would take hours to. So long chats, tool loops and resent histories each come for one turn."""
+    count, writer = lab.plan.sessions, lab.writer
+    await longtalk.settle()
+    async with aclosing(database_of(longtalk)) as database:
+        copies = await copy_sessions(database, [long], count)
+    await lab.pace(Pace(chunks=round(lab.plan.scale * _LONG_REPLY_CHUNKS)))
+    await converse(longtalk.detach, {each: writer.lines(1, longtalk.pasts[long], 100) for each in copies})
+    await lab.pace(Pace())
+    for user in copies:
+        loop = await longtalk.open_session(writer, 0, context={})
+        _, steps = written_run(writer, round(lab.plan.scale * _LOOP_STEPS))
+        await longtalk.client.send("POST", f"/v1/sessions/{loop}/turns", {"messages": steps})
+        resent = {"model": MODEL, "user": user, "messages": writer.dialogue(lab.plan.messages + 1)}
+        await longtalk.client.send("POST", "/v1/chat/completions", resent)
+    await longtalk.settle()
+
+
+async def _cached_mb(longtalk: Longtalk) -> list[float]:
+    metrics = (await longtalk.admin.send("GET", "/metrics")).body.decode()
+    sizes = dict(re.findall(r'longtalk_memory_cache_bytes{cache="(\w+)"} (\S+)', metrics))
+    return [float(sizes[each]) / 1e6 for each in _CACHES]
