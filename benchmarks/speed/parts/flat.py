@@ -148,28 +148,28 @@ async def run(lab: Lab) -> None:
     chosen = {name: each for name, each in _DIRECTIONS.items() if re.search(lab.plan.only, name)}
     if not chosen:
         raise Failed(f"`--only` matches none of: {'; '.join(_DIRECTIONS)}.")
-    rows = [
-        (name, *await _compare(lab, rounds, max(round(size * lab.plan.scale), 1)))
-        for name, (rounds, size) in chosen.items()
-    ]
+    # Each size has a server and a database of its own, so that neither evicts the other from a cache.
+    async with lab.longtalk() as small, lab.longtalk() as large:
+        rows = []
+        for name, (rounds, usual) in chosen.items():
+            size = max(round(usual * lab.plan.scale), 1)
+            rows.append((name, *await _compare(lab, rounds, {size: small, 10 * size: large})))
     pairs = ("CPU ms a turn", "Postgres CPU ms", "prompt tokens", "MB stored")
     title = f"A size and ten times that; means of {lab.plan.rounds} rounds, the worker's CPU included"
     table(title, ("what grows", "sizes", "times the CPU", *pairs), rows)
 
 
-async def _compare(lab: Lab, rounds: Rounds, size: int) -> tuple[object, ...]:
-    """Each size has a server and a database of its own, so that neither evicts the other from a cache."""
-    sizes = (size, 10 * size)
+async def _compare(lab: Lab, rounds: Rounds, servers: dict[int, Longtalk]) -> tuple[object, ...]:
+    sizes = tuple(servers)
+    before = {each: await database_bytes(servers[each]) for each in sizes}
     done: dict[int, list[Round]] = {each: [] for each in sizes}
     stored_mb: dict[int, float] = {}
     async with AsyncExitStack() as stack:
-        servers = {each: await stack.enter_async_context(lab.longtalk()) for each in sizes}
-        empty = await database_bytes(servers[size])
         works = {each: await stack.enter_async_context(aclosing(rounds(lab, servers[each], each))) for each in sizes}
         for each in interleaved(sizes, lab.plan.rounds):
             longtalk, work = servers[each], await anext(works[each])
             await longtalk.settle()
-            stored_mb.setdefault(each, (await database_bytes(longtalk) - empty) / 1e6)
+            stored_mb.setdefault(each, (await database_bytes(longtalk) - before[each]) / 1e6)
             label = f"flat-{rounds.__name__.strip('_')}-{each}"
             done[each].append(await timed_round(lab, longtalk, label, work.take, work.turns, 2 * work.turns))
     await lab.provider.send("POST", "/recording", {})
