@@ -101,14 +101,14 @@ async def copy_sessions(database: Database, originals: list[str], count: int) ->
         }
         for n in range(count)
     ]
-    replaced = {"id": _copies.c.id, "root_id": _copies.c.id, "session_id": _copies.c.id, "user": _copies.c.user}
+    replaced = {"root_id": _copies.c.id, "user": _copies.c.user}
     for start in range(0, count, _COPIES_A_COMMIT):
         async with database.transaction() as connection:
             await connection.run_sync(_copies.create)
             await connection.execute(insert(_copies), rows[start : start + _COPIES_A_COMMIT])
             for table in _COPIED:
                 owner = table.c.id if table is schema.sessions else table.c.session_id
-                copied = select(*(replaced.get(column.name, column) for column in table.c))
+                copied = select(*(_copies.c.id if each is owner else replaced.get(each.name, each) for each in table.c))
                 copied = copied.where(owner == _copies.c.original).order_by(_copies.c.id)
                 await connection.execute(insert(table).from_select(list(table.c), copied))
             await connection.run_sync(_copies.drop)
