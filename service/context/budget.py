@@ -77,7 +77,7 @@ def plan_budget(
 
 def _usual_reply(recent: Sequence[StoredMessage]) -> int:
     """The 95th percentile of the latest replies, with a tenth to spare."""
-    lengths = sorted([each.tokens for each in recent[-OBSERVED_MESSAGES:] if each.body["role"] == "assistant"])
+    lengths = sorted([each.tokens for each in recent[-OBSERVED_MESSAGES:] if each.role == "assistant"])
     return _rounded_up(lengths[(len(lengths) * 95 - 1) // 100] * 11 // 10) if lengths else 0
 
 

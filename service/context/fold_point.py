@@ -69,7 +69,7 @@ def steady_start(messages: list[StoredMessage], room: int, openers: Collection[s
         message = messages[index]
         if tokens <= room // 2:
             latest = min(index + 1, latest)
-        tokens += min(message.tokens, _OLD_RESULT_TOKENS) if message.body["role"] in RESULT_ROLES else message.tokens
+        tokens += min(message.tokens, _OLD_RESULT_TOKENS) if message.role in RESULT_ROLES else message.tokens
         if tokens > room:
             earliest = min(index + 1, latest)
             start = index_from(messages, roundest(messages[earliest].seq, messages[latest].seq))

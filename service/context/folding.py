@@ -12,7 +12,7 @@ from service.context.open_turn import OpenTurn
 from service.context.pairing import pair
 from service.context.step_records import StepRecord, record_steps
 from service.context.window import STEP_ROLES, ClipRules, Window, index_from, last_index_of
-from service.conversation.messages import RESULT_ROLES, StoredMessage, makes_calls
+from service.conversation.messages import StoredMessage
 from service.tokens.counter import TokenCounter
 
 _RECORD_SHARE = 4
@@ -105,13 +105,13 @@ def steps_left_out(before: list[StoredMessage], window: Window, cap: int) -> lis
     if start == 0 and before and before[0].seq > 1:
         # The loaded messages begin later on every turn. A record that began with them would change as often.
         start = index_from(before, -(-before[0].seq // _MIN_RECORDED_MESSAGES) * _MIN_RECORDED_MESSAGES)
-    return [each for each in before[start:end] if each.body["role"] in RESULT_ROLES or makes_calls(each.body)]
+    return [each for each in before[start:end] if each.is_step]
 
 
 def _reach(messages: list[StoredMessage], end: int, cap: int) -> int:
     """The index at which the record of the messages before `end` starts."""
     start = max(end - messages_recorded(cap), 0)
-    while start < end and messages[start].body["role"] not in STEP_ROLES:
+    while start < end and messages[start].role not in STEP_ROLES:
         start += 1
     return start if start < end else last_index_of(messages, end - 1, STEP_ROLES)
 

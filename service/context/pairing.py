@@ -1,12 +1,14 @@
 """Every call in a prompt is followed by its results, and every tool result follows its call."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from service.context.clipping import counted
 from service.conversation.messages import RESULT_ROLES, Message, StoredMessage
 from service.tokens.counter import TokenCounter
 
 INTERRUPTED = "[interrupted: no result]"
+_IS_STEP = attrgetter("is_step")
 
 
 def pair(messages: Sequence[StoredMessage], counter: TokenCounter) -> tuple[list[StoredMessage], list[int]]:
@@ -14,6 +16,8 @@ def pair(messages: Sequence[StoredMessage], counter: TokenCounter) -> tuple[list
 
     A stand-in takes the seq of the message before it. A legacy `function` result needs no call, so it is never dropped.
     """
+    if not any(map(_IS_STEP, messages)):
+        return list(messages), []
     paired: list[StoredMessage] = []
     orphans: list[int] = []
     awaited: list[str | None] = []

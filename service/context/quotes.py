@@ -1,5 +1,6 @@
 """The messages of kept words and of recalled passages: verbatim, dated, and in the order that they were said."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -21,7 +22,7 @@ _FRAME_TOKENS, _DATE_TOKENS, _LINE_TOKENS = 12, 7, 1
 _SHORTEST_REPEAT = 30
 """Characters. Longer words that were said twice on one day are quoted once; shorter ones may answer two things."""
 
-_SEQ, _MESSAGE_ID = attrgetter("seq"), attrgetter("message_id")
+_SEQ, _MESSAGE_ID, _IS_EXACT = map(attrgetter, ("seq", "message_id", "is_exact"))
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,12 @@ class Quotes:
 
     def lacking(self, passages: Sequence[Passage]) -> list[Passage]:
         """Those whose words it does not hold."""
-        quoted = self._spans
+        quoted, same = self._by_message, self._identities
         return [
             each
             for each in passages
-            if each.message_id not in quoted
-            or not any(start <= each.start and each.end <= end for start, end in quoted[each.message_id])
+            if id(each) not in same
+            and not (each.message_id in quoted and any(_contains(held, each) for held in quoted[each.message_id]))
         ]
 
     @cached_property
@@ -60,11 +61,16 @@ class Quotes:
         return len(self.own_seqs) < len(self.passages)
 
     @cached_property
-    def _spans(self) -> dict[str, list[tuple[int, int]]]:
-        spans: dict[str, list[tuple[int, int]]] = {}
+    def _identities(self) -> set[int]:
+        """Recall mostly offers the very objects that it holds."""
+        return set(map(id, self.passages))
+
+    @cached_property
+    def _by_message(self) -> dict[str, list[Passage]]:
+        passages: dict[str, list[Passage]] = {}
         for each in self.passages:
-            spans.setdefault(each.message_id, []).append((each.start, each.end))
-        return spans
+            passages.setdefault(each.message_id, []).append(each)
+        return passages
 
 
 def rough_tokens(passages: Sequence[Passage]) -> int:
@@ -97,32 +103,30 @@ def render(tag: str, passages: Sequence[Passage], counter: TokenCounter) -> Mess
 
 def _fitting(passages: Sequence[Passage], room: int, counter: TokenCounter) -> list[Passage]:
     """A passage that contains earlier ones costs only what it adds to them."""
-    chosen = []
+    chosen, name = [], counter.name
     by_message: dict[str, Sequence[Passage]] = {}
-    said_by_day: dict[date, set[str]] = {}
+    said_by_day: defaultdict[date, set[str]] = defaultdict(set)
     for passage in passages:
-        said = said_by_day.get(passage.day)
+        said = said_by_day[passage.day]
         left = room if said else room - _DATE_TOKENS
-        apart: Sequence[Passage] = ()
-        if quoted := by_message.get(passage.message_id):
-            apart = [each for each in quoted if not _contains(passage, each)]
+        together: Sequence[Passage] = (passage,)
+        if passage.message_id in by_message:
+            quoted = by_message[passage.message_id]
+            apart = [each for each in quoted if _contains(each, passage) or not _contains(passage, each)]
             if any(each.start < passage.end and passage.start < each.end for each in apart):
                 continue
-            left += sum([_cost(each, counter) for each in quoted if _contains(passage, each)])
-        if passage.tokens >= left or (said and passage.words in said and len(passage.words) >= _SHORTEST_REPEAT):
+            left += sum([_line_of(each, counter).tokens_apart for each in quoted if _contains(passage, each)])
+            together = (*apart, passage)
+        if passage.tokens >= left or (passage.words in said and len(passage.words) >= _SHORTEST_REPEAT):
             continue
-        if (left := left - _cost(passage, counter)) >= 0:
+        line = passage.line
+        left -= (line if line and line.counter == name else _line_of(passage, counter)).tokens_apart
+        if left >= 0:
             room = left
-            said_by_day.setdefault(passage.day, set()).add(passage.words)
-            by_message[passage.message_id] = (*apart, passage)
+            said.add(passage.words)
+            by_message[passage.message_id] = together
             chosen.append(passage)
     return chosen
-
-
-def _cost(passage: Passage, counter: TokenCounter) -> int:
-    """Of its line: exact where the counts of lines add up."""
-    tokens = _line_of(passage, counter).tokens
-    return tokens[1] if tokens else passage.tokens + _LINE_TOKENS
 
 
 def _contains(outer: Passage, inner: Passage) -> bool:
@@ -150,32 +154,34 @@ def _in_order(passages: Sequence[Passage]) -> list[Passage]:
 
 def _quote(tag: str, ordered: Sequence[Passage], counter: TokenCounter) -> tuple[Message, int]:
     """The message and its count. A date heads each day, and an empty line marks messages left out."""
-    parts: list[str] = []
-    tokens, adds_up = 0, True
-    last, ends = None, (0, 0)
-    for _, (passage, *more) in groupby(ordered, _MESSAGE_ID):
-        line = _line((passage, *more), counter) if more else _line_of(passage, counter)
-        if last is None or passage.day != last.day:
-            heading = f"{passage.day}\n"
-            parts += "\n", heading
-            tokens += ends[0] + fixed_tokens(counter, heading)
-        elif passage.seq == last.seq + 1 and passage.message.owner == last.message.owner:
-            parts.append("\n")
-            tokens += ends[0]
+    firsts, lines = _lines(ordered, counter)
+    heading = f"{firsts[0].day}\n"
+    parts, tokens = [heading], fixed_tokens(counter, heading) + lines[-1].tokens
+    for passage, line, following in zip(firsts, lines, firsts[1:], strict=False):
+        if following.day != passage.day:
+            heading = f"{following.day}\n"
+            parts += line.text, "\n", heading
+            tokens += line.tokens + fixed_tokens(counter, heading)
+        elif following.seq == passage.seq + 1 and following.message.owner == passage.message.owner:
+            parts += line.text, "\n"
+            tokens += line.tokens
         else:
-            parts.append("\n\n")
-            tokens += ends[1]
-        parts.append(line.text)
-        if line.tokens:
-            ends = line.tokens
-        else:
-            adds_up = False
-        last = passage
-    content = frame(tag, "".join(parts[1:]))
+            parts += line.text, "\n\n"
+            tokens += line.tokens_apart
+    content = frame(tag, "".join([*parts, lines[-1].text]))
     message = {"role": "user", "content": content}
-    if not adds_up or "&lt;" in content:  # The frame has escaped some of the words.
+    if not all(map(_IS_EXACT, lines)) or "&lt;" in content:  # The frame has escaped some of the words.
         return message, counter.message(message)
-    return message, tokens + ends[0] + framing_tokens(counter, "user") + fixed_tokens(counter, f"<{tag}>\n</{tag}>")
+    return message, tokens + framing_tokens(counter, "user") + fixed_tokens(counter, f"<{tag}>\n</{tag}>")
+
+
+def _lines(ordered: Sequence[Passage], counter: TokenCounter) -> tuple[Sequence[Passage], list[Line]]:
+    """Each message's first passage, and the line of all its passages."""
+    if len(set(map(_MESSAGE_ID, ordered))) == len(ordered):
+        return ordered, [_line_of(each, counter) for each in ordered]
+    groups = [list(passages) for _, passages in groupby(ordered, _MESSAGE_ID)]
+    lines = [_line(each, counter) if len(each) > 1 else _line_of(each[0], counter) for each in groups]
+    return [each[0] for each in groups], lines
 
 
 def _line_of(passage: Passage, counter: TokenCounter) -> Line:
@@ -193,9 +199,11 @@ def _line(passages: Sequence[Passage], counter: TokenCounter) -> Line:
     is_cut = end < len(quotable_text(message.body))
     is_whole = not (is_cut or passages[0].start) and len(passages) == 1
     label, words = f"{_speaker(message.body)}: ", f"{words}…" if is_cut else words
-    adds_up = has_seams(counter) and not label.startswith("/")
-    tokens = line_tokens(label, words, message if is_whole else None, counter) if adds_up else None
-    return Line(label + words, counter.name, tokens)
+    if has_seams(counter) and not label.startswith("/"):
+        tokens, apart = line_tokens(label, words, message if is_whole else None, counter)
+        return Line(label + words, counter.name, tokens, apart, is_exact=True)
+    estimate = sum([each.tokens for each in passages]) + _LINE_TOKENS
+    return Line(label + words, counter.name, estimate, estimate, is_exact=False)
 
 
 def _speaker(body: Message) -> str:

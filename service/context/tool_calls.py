@@ -64,7 +64,7 @@ def arranged(
     """`recent` and `new` for a prompt. A new result that answers no open call is refused, rather than left out."""
     log = [*recent, *new]
     # Most logs have neither adjacent replies nor results, which the roles' initials show far more cheaply.
-    initials = "".join([message.body["role"][0] for message in log])
+    initials = "".join([message.role[0] for message in log])
     if "aa" in initials:
         for run in reversed(list(reply_runs([message.body for message in log]))):
             log[run] = [_joined(log[run], counter)]

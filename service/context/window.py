@@ -30,7 +30,7 @@ def index_from(messages: Sequence[StoredMessage], seq: int) -> int:
 
 def last_index_of(messages: list[StoredMessage], index: int, openers: Collection[str]) -> int:
     """The last index up to `index` where one of these roles speaks; 0 if there is none."""
-    while index > 0 and messages[index].body["role"] not in openers:
+    while index > 0 and messages[index].role not in openers:
         index -= 1
     return max(index, 0)
 
@@ -166,7 +166,7 @@ class Run:
             room -= size
             if cap < size < _NEVER_FITS:
                 message = self.messages[index]
-                if message.body["role"] in RESULT_ROLES and message.seq not in self._rules.prepaid:
+                if message.role in RESULT_ROLES and message.seq not in self._rules.prepaid:
                     stubs[index] = clip(message, cap, self._rules.counter)
                     room += size - stubs[index].tokens
             if room < 0:
@@ -194,7 +194,7 @@ class Run:
             latest = last_index_of(messages, len(messages) - bisect_left(newest, room - slack), self._openers)
             if latest > earliest:
                 earliest = index_from(messages, roundest(messages[earliest].seq, messages[latest].seq))
-        while earliest < len(messages) and messages[earliest].body["role"] not in self._openers:
+        while earliest < len(messages) and messages[earliest].role not in self._openers:
             earliest += 1
         return earliest
 

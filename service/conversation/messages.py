@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from sys import intern
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -46,15 +47,17 @@ class StoredMessage:
     """The name of the counter that gave `tokens`."""
     created_at: datetime
     status: Status = "complete"
+    role: str = field(init=False)
+    is_step: bool = field(init=False)
+    """It is a call or a result. Both stand here, so that a pass over a long log need not reach into each body."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "role", role := intern(self.body["role"]))
+        object.__setattr__(self, "is_step", role in RESULT_ROLES or makes_calls(self.body))
 
     @property
     def id(self) -> str:
         return message_id(self.owner, self.seq)
-
-    @property
-    def role(self) -> str:
-        role: str = self.body["role"]
-        return role
 
     def view(self) -> dict[str, Any]:
         """The message as clients read it."""
@@ -67,13 +70,18 @@ class StoredMessage:
         }
 
 
-class Line(NamedTuple):
+@dataclass(slots=True)
+class Line:
     """A message's passages as a prompt quotes them, after their speaker's name."""
 
     text: str
     counter: str
-    tokens: tuple[int, int] | None
-    """With one line break after it, and with two. None unless the counts of lines add up for that counter."""
+    tokens: int
+    """With a line break after it."""
+    tokens_apart: int
+    """With an empty line after it."""
+    is_exact: bool
+    """Whether the counts of such lines add up to that of the whole. If not, these are estimates."""
 
 
 @dataclass(slots=True)

@@ -92,7 +92,7 @@ class Turn:
         return read_query("\n".join(texts), log[at].created_at.date(), speakers, earlier)
 
     def _user_messages_before(self, end: int) -> Iterator[int]:
-        return (at for at in range(end - 1, -1, -1) if self._log[at].body["role"] == "user")
+        return (at for at in range(end - 1, -1, -1) if self._log[at].role == "user")
 
     def _is_new_question(self, message: StoredMessage) -> bool:
         return message.role == "user" and message.seq > self.session.last_seq

@@ -27,7 +27,7 @@ def find_updates(index: Index, passages: Sequence[Passage]) -> dict[int, Hit]:
     stated = {
         place: _terms(each)
         for place, each in enumerate(passages)
-        if each.tokens <= _LONGEST_FACT and each.message.body["role"] == "user"
+        if each.tokens <= _LONGEST_FACT and each.message.role == "user"
     }
     if not stated:
         return {}

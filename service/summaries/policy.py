@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from service.context.budget import plan_budget
 from service.context.fold_point import PROTECTED_EXCHANGES, protected_start
 from service.context.shares import Shares, plan_shares
-from service.conversation.messages import RESULT_ROLES, StoredMessage, makes_calls
+from service.conversation.messages import StoredMessage, makes_calls
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
@@ -66,8 +66,7 @@ def is_due(settings: Settings, session: Session, recent_share: int, room: int = 
 
 def can_wait(session: Session, newest: StoredMessage, room: int) -> bool:
     """Whether a tool loop is under way, and what is not summarised could still be a short loop and the turns before."""
-    is_in_loop = newest.role in RESULT_ROLES or makes_calls(newest.body)
-    return is_in_loop and session.history_tokens - session.summary_covered_tokens <= (_LONG_LOOP_ROOMS + 1) * room
+    return newest.is_step and session.history_tokens - session.summary_covered_tokens <= (_LONG_LOOP_ROOMS + 1) * room
 
 
 def room_of(shares: Shares) -> int:
