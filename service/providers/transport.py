@@ -3,6 +3,7 @@
 import ssl
 import time
 from collections.abc import Mapping
+from functools import cache
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -11,6 +12,13 @@ import aiohttp
 _KEEP_ALIVE_SECONDS = 30
 # A kept connection that the provider has closed fails within a round trip. A later failure may have been billed.
 _STALE_SECONDS = 0.5
+
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json",
+    "User-Agent": "longtalk",
+    "x-longtalk-hop": "1",  # Lets a Longtalk that is its own provider notice.
+}
 
 ERRORS = (aiohttp.ClientError, TimeoutError)
 UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
@@ -39,10 +47,11 @@ class Transport:
             # 0 is no limit. Longtalk's own limit on open streams bounds the connections.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=self._ssl),
             cookie_jar=aiohttp.DummyCookieJar(),
+            headers=_HEADERS,
             proxy=self._proxy,
         )
         method = "GET" if payload is None else "POST"
-        timeout = aiohttp.ClientTimeout(connect=self._connect_seconds, sock_read=silence)
+        timeout = _timeout(self._connect_seconds, silence)
         may_be_stale, started = self._has_answered, time.monotonic()
         while True:
             try:
@@ -61,6 +70,11 @@ class Transport:
         if session := self._session:
             self._session = None
             await session.close()
+
+
+@cache
+def _timeout(connect: float, silence: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=connect, sock_read=silence)
 
 
 def _system_trust() -> ssl.SSLContext:

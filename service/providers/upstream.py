@@ -21,12 +21,6 @@ NO_PROVIDER = (
     "No provider is configured. Set OPENAI_API_KEY, and OPENAI_BASE_URL for any provider but OpenAI; "
     "or start with `longtalk serve --local-model NAME`."
 )
-_HEADERS = {
-    "Content-Type": "application/json",
-    "Accept": "application/json",
-    "User-Agent": "longtalk",
-    "x-longtalk-hop": "1",  # Lets a Longtalk that is its own provider notice.
-}
 
 
 class Unreachable(UpstreamFailed):
@@ -58,7 +52,7 @@ class Upstream:
         self._url_setting = f"providers.{name}.base_url" if name else "OPENAI_BASE_URL"
         # A user and password in the address are sent in place of the key.
         bearer = {} if urlsplit(base_url or "").username else {"Authorization": f"Bearer {self.key or 'none'}"}
-        self._headers = {**_HEADERS, **bearer, **(_openai_headers() if self.kind.name == "openai" else {})}
+        self._credentials = {**bearer, **(_openai_headers() if self.kind.name == "openai" else {})}
         self._transport: Transport | None = None
 
     async def connect(self) -> "Transport":
@@ -118,9 +112,9 @@ class Upstream:
 
     def _with(self, more: Headers | None) -> Headers:
         if not more:
-            return self._headers
+            return self._credentials
         # Anthropic takes a bearer token for an OAuth token. Gateways with its API may read either header.
-        return {**(_HEADERS if self.kind.name == "anthropic" else self._headers), **more}
+        return more if self.kind.name == "anthropic" else {**self._credentials, **more}
 
     def _url(self, path: str) -> str:
         return f"{self.base_url}{path}" if path.startswith("/") else path

@@ -1,5 +1,6 @@
 """What a native adapter, a user token and a detached stream add to the CPU of a plain turn under `memory`."""
 
+import asyncio
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -8,11 +9,13 @@ from typing import Literal
 from benchmarks.speed.client import Client, Reply
 from benchmarks.speed.lab import Lab
 from benchmarks.speed.load import WARM_UP_TURNS, checking_stored, converse, interleaved
+from benchmarks.speed.plan import Plan
 from benchmarks.speed.processes import Spent
 from benchmarks.speed.provider import MODEL, Pace
 from benchmarks.speed.report import progress, ratio, spread, table
 from benchmarks.speed.systems import Longtalk
 from benchmarks.speed.text import Writer, writer_for
+from service.storage.keys import TRUST_SECONDS
 
 # One model under three names, so that each API gets the same prompt, with the cache markers that it takes.
 _CONFIG = f"""
@@ -22,6 +25,8 @@ anthropic = {{ upstream_name = "{MODEL}", api = "anthropic", prefix_cache = "cac
 """
 _BUDGET_A_MESSAGE = 25
 """A session starts with a message for every so many tokens of its budget: nearly twice what fits."""
+_PAUSE_SECONDS = 1.1 * TRUST_SECONDS
+_MOST_PAUSES = 4
 _HIGH_LIMITS = {"requests_per_minute": 10**6, "tokens_per_day": 10**12}
 """Counted and checked as a token's default limits are, but never reached."""
 
@@ -32,9 +37,18 @@ class Way:
     send: Literal["turn", "stream", "detach"] = "turn"
     model: str = MODEL
     has_token: bool = False
+    pauses: bool = False
+    """Before each turn, as a person does. A token and its user's spending are then read anew each time."""
+
+    @property
+    def baseline(self) -> "Way":
+        return PAUSED if self.pauses else PLAIN if self.send == "turn" else STREAMED
+
+    def turns(self, plan: Plan) -> int:
+        return min(plan.turns, _MOST_PAUSES) if self.pauses else plan.turns
 
 
-PLAIN, STREAMED = Way("plain"), Way("streamed", "stream")
+PLAIN, STREAMED, PAUSED = Way("plain"), Way("streamed", "stream"), Way("after a pause", pauses=True)
 WAYS = (
     PLAIN,
     Way("Responses", model="responses"),
@@ -44,6 +58,8 @@ WAYS = (
     Way("streamed, Responses", "stream", "responses"),
     Way("streamed, Anthropic", "stream", "anthropic"),
     Way("streamed, detached", "detach"),
+    PAUSED,
+    Way("after a pause, user token", has_token=True, pauses=True),
 )
 
 
@@ -56,6 +72,8 @@ class _Talks:
     callers: dict[str, Longtalk]
 
     async def say(self, session: str, content: str) -> Reply:
+        if self.way.pauses:
+            await asyncio.sleep(_PAUSE_SECONDS)
         return await getattr(self.callers[session], self.way.send)(session, content)
 
 
@@ -67,14 +85,14 @@ async def run(lab: Lab) -> None:
             longtalk.budget = budget
             spent = await _rounds(lab, longtalk)
         for way, own in spent.items():
-            paired = list(zip(own, spent[PLAIN if way.send == "turn" else STREAMED], strict=True))
-            cpu_ms = [1000 * each.cpu["server"] / (plan.sessions * plan.turns) for each in own]
+            paired = list(zip(own, spent[way.baseline], strict=True))
+            cpu_ms = [1000 * each.cpu["server"] / (plan.sessions * way.turns(plan)) for each in own]
             alone = [ratio(mine.cpu["server"], plain.cpu["server"]) for mine, plain in paired]
             with_stores = [ratio(mine.with_stores, plain.with_stores) for mine, plain in paired]
             rows.append((budget, way.name, spread(cpu_ms), spread(alone), spread(with_stores)))
     table(
-        f"{plan.sessions} sessions, {plan.turns} turns each, against a plain or a streamed turn on Chat Completions "
-        f"with a tenant's key; median (range) of {plan.rounds} rounds",
+        f"{plan.sessions} sessions, against the same turn on Chat Completions with a "
+        f"tenant's key; median (range) of {plan.rounds} rounds",
         ("budget", "turn", "CPU ms", "ratio", "ratio with Postgres and Redis"),
         rows,
     )
@@ -85,10 +103,10 @@ async def _rounds(lab: Lab, longtalk: Longtalk) -> dict[Way, list[Spent]]:
     with ExitStack() as clients:
         for talks in interleaved([await _open(lab, longtalk, way, clients) for way in WAYS], plan.rounds):
             sessions = list(talks.callers)
-            await converse(talks.say, longtalk.script(talks.writer, sessions, WARM_UP_TURNS))
+            await converse(longtalk.turn, longtalk.script(talks.writer, sessions, WARM_UP_TURNS))
             await longtalk.settle()
-            lines = longtalk.script(talks.writer, sessions, plan.turns)
-            async with checking_stored(longtalk, plan.sessions * plan.turns):
+            lines = longtalk.script(talks.writer, sessions, turns := talks.way.turns(plan))
+            async with checking_stored(longtalk, plan.sessions * turns):
                 with lab.measuring(longtalk, f"overheads-{longtalk.budget}-{talks.way.name}") as measured:
                     await converse(talks.say, lines)
                     await longtalk.settle()
