@@ -25,6 +25,8 @@ from service.storage.writes import Binder
 
 TOKEN_PREFIX = "ltu-"
 _ALGORITHM = "HS256"
+_SIGNED_SECONDS = 600
+"""How long a good signature is not checked again, while the key that it was made with stays the same."""
 
 _THIS = (token_secrets.c.tenant == bindparam("tenant"), token_secrets.c.user == bindparam("user"))
 _LIVE_KEY = (api_keys.c.id == bindparam("key_id")) & api_keys.c.revoked_at.is_(None)
@@ -50,6 +52,7 @@ class UserTokens:
         self._database = database
         self._keys = keys
         self._trusted: TTLCache[str, tuple[Grant, int]] = TTLCache(maxsize=10_000, ttl=TRUST_SECONDS)
+        self._signed: TTLCache[str, tuple[_Signer, str, Any]] = TTLCache(maxsize=10_000, ttl=_SIGNED_SECONDS)
 
     async def create(self, caller: Caller, user: UserGrant, seconds: int) -> tuple[str, datetime]:
         """A token, and when it expires."""
@@ -93,24 +96,27 @@ class UserTokens:
         await self._database.execute(delete(token_secrets).where(row.expires_at <= now(), ~has_sessions))
 
     async def _verify(self, token: str) -> tuple[Grant, int]:
+        signer, signed_with, claims = self._signed.get(token) or (None, None, {})
         try:
-            signer = _Signer.model_validate(jwt.decode(token, options={"verify_signature": False}))
-            signing_key, key = await self._find(signer)
-            # The caller checks the expiry, also when it has the grant from the cache.
-            claims = jwt.decode(token, signing_key, [_ALGORITHM], options={"verify_exp": False})
+            signer = signer or _Signer.model_validate(jwt.decode(token, options={"verify_signature": False}))
+            signing_key, limits = await self._find(signer)
+            if signing_key != signed_with:
+                # The caller checks the expiry, also when it has the grant from the cache.
+                claims = jwt.decode(token, signing_key, [_ALGORITHM], options={"verify_exp": False})
+                self._signed[token] = signer, signing_key, claims
         except (jwt.InvalidTokenError, ValidationError):
             raise _invalid() from None
         user = UserGrant(**claims["grant"] | {"permissions": tuple(claims["grant"]["permissions"])})
         caller = Caller(signer.tenant, signer.key_id)
-        return Grant(caller, key.requests_per_minute, key.tokens_per_day, user), claims["exp"]
+        return Grant(caller, limits[0], limits[1], user), claims["exp"]
 
     async def _find(self, signer: _Signer) -> tuple[str, Any]:
-        """The signing key, and a row with the limits of the key that made the token."""
-        rows = await self._database.execute(_FIND, tenant=signer.tenant, user=signer.sub, key_id=signer.key_id)
-        by_admin = Caller(key_id=signer.key_id).is_admin
-        if not rows or not (digest := self._keys.admin_digest if by_admin else rows[0].digest):
-            raise _invalid()
-        return rows[0].secret + digest, rows[0]
+        """The signing key, and the rate limit and quota of the key that made the token."""
+        named = {"tenant": signer.tenant, "user": signer.sub, "key_id": signer.key_id}
+        for secret, key_digest, *limits in await self._database.execute_prepared(_FIND, named):
+            if digest := self._keys.admin_digest if Caller(key_id=signer.key_id).is_admin else key_digest:
+                return secret + digest, limits
+        raise _invalid()
 
 
 def _invalid() -> Unauthenticated:

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from cachetools import TTLCache
-from sqlalchemy import Executable, bindparam, func, select
+from sqlalchemy import Executable, Select, bindparam, func, select
 
 from service.conversation.errors import QuotaExceeded, RateLimited
 from service.conversation.sessions import Session, now
@@ -33,7 +33,7 @@ class _Kind:
     """How the accounts of one kind are read."""
 
     noun: str
-    spent: Executable
+    spent: Select[Any]
     quota: Executable
     ample_tokens: int
     """With this much left, more than a second can spend, usage is added up once a second and not for each call."""
@@ -137,7 +137,8 @@ class Allowances:
         today = moment.date()
         if (account, quota, today) in self._ample:
             return kind.ample_tokens
-        rows = await self._database.execute(kind.spent, day=today, tenant=account.tenant, name=account.name)
+        named = {"day": today, "tenant": account.tenant, "name": account.name}
+        rows = await self._database.execute_prepared(kind.spent, named)
         left = quota - int(rows[0][0])
         if left <= 0:
             midnight = datetime.combine(today + timedelta(days=1), datetime.min.time(), UTC)
