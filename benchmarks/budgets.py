@@ -55,7 +55,7 @@ def main(
     replayed: Annotated[int, typer.Option(help="Conversations that are replayed turn by turn for the bill.")] = 3,
     plot: Path | None = None,
 ) -> None:
-    asyncio.run(run(file, budget or [1000, 2000, 4000, 8000, 16_000, 32_000, 64_000], scored, replayed, plot))
+    asyncio.run(run(file, budget or [2000, 4000, 8000, 16_000, 32_000, 64_000], scored, replayed, plot))
 
 
 if __name__ == "__main__":
