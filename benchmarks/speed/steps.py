@@ -30,6 +30,7 @@ class Step:
     interrupts: "Step | None" = None
     """Starts a turn first, whose reply the provider holds open."""
     is_refused: bool = False
+    """The tour has nothing for it to act on, so a 4xx is what is timed."""
 
     @property
     def name(self) -> str:
