@@ -60,7 +60,9 @@ async def fill(api, model):
     await api.ok("POST", f"/v1/sessions/{main}/turns", REPLAYED[0], headers=REPLAYED[1])
     await worker.drain()
     await api.ok("PUT", f"/admin/sessions/{main}/summary", {"text": "Corrected by hand."})
-    await api.ok("POST", f"/v1/sessions/{main}/fork", {"through_seq": 4})
+    fork = (await api.ok("POST", f"/v1/sessions/{main}/fork", {"through_seq": 4}))["id"]
+    await api.append(fork, "Said in a fork.", "And shared with another.")
+    await api.ok("POST", f"/v1/sessions/{fork}/fork", {})
 
     tombstone = await api.session()
     await api.append(tombstone, "Shared with a fork.", "Yes.")

@@ -3,12 +3,15 @@
 import gzip
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import aclosing, closing
 from pathlib import Path
 
 import asyncpg
 import pytest
+from sqlalchemy import MetaData
 
+from service.conversation.sessions import new_id
+from service.storage.database import Database
 from tests.stored.make import DEFAULTS, EMBEDDER, REPLAYED, row_counts
 from tests.support.service import Client
 
@@ -57,3 +60,21 @@ async def test_a_released_store_opens_whole_and_goes_on(store, start, model, fol
     assert (cached["cache"]["hit"], model.requests) == (True, [])
     await api.turn(kept["session"], "What was my order number?")
     assert all(words in str(model.requests) for words in ("48213", "nut allergy", "请用表格回答", "Corrected by hand."))
+
+
+async def test_a_fork_of_a_fork_that_listed_its_ancestors_keeps_its_log(store, start, settings_for):
+    main, deep = (await restore(store, Path(__file__).with_name("0013")))["session"], new_id("sess")
+    async with aclosing(Database(settings_for())) as database, database.transaction() as connection:
+        await connection.run_sync((old := MetaData()).reflect)
+        sessions, messages, run = old.tables["sessions"], old.tables["messages"], connection.execute
+        fork = (await run(sessions.select().where(sessions.c.parent_id == main))).one()._asdict()
+        message = (await run(messages.select().limit(1))).one()._asdict()
+        await run(messages.insert(), message | {"session_id": fork["id"], "seq": 5})
+        await run(sessions.update().where(sessions.c.id == fork["id"]), {"last_seq": 5})
+        inherited = [*json.loads(fork["inherited"]), {"owner": fork["id"], "after": 4, "through": 5}]
+        own = {"id": deep, "parent_id": fork["id"], "fork_seq": 5, "last_seq": 5, "inherited": json.dumps(inherited)}
+        await run(sessions.insert(), fork | own)
+    api = await start(worker=False)
+    log = await api.messages(deep)
+    assert [message["seq"] for message in log] == [1, 2, 3, 4, 5]
+    assert log == await api.messages(fork["id"])

@@ -93,6 +93,7 @@ async def _new_forks(lab: Lab, longtalk: Longtalk, depth: int) -> AsyncGenerator
         for line in lines:
             session = await _fork(longtalk, session)
             replies.append(await longtalk.turn(session, line))
+            await longtalk.settle()  # A person takes longer to edit a message than the worker does to summarise.
         return replies
 
     while True:
@@ -190,31 +191,26 @@ def _turns_in(lab: Lab, longtalk: Longtalk, session: str) -> Work:
 async def _session_with(lab: Lab, longtalk: Longtalk, log: list[Message]) -> str:
     session = await longtalk.open_session(lab.writer, 0)
     for start in range(0, len(log), _MESSAGES_A_REQUEST):
-        await _append(longtalk, session, log[start : start + _MESSAGES_A_REQUEST])
+        some = log[start : start + _MESSAGES_A_REQUEST]
+        await longtalk.client.send("POST", f"/v1/sessions/{session}/messages", {"messages": some})
     return session
 
 
 async def _chain_of_forks(lab: Lab, longtalk: Longtalk, depth: int) -> str:
     """The last of them. Each has added one exchange."""
-    session, past = await longtalk.open_session(lab.writer, 0), []
+    session = await longtalk.open_session(lab.writer, 0)
     for done in range(depth):
-        exchange = lab.writer.dialogue(2)
-        await _append(longtalk, session, exchange)
-        past.append(exchange[0]["content"])
+        await longtalk.append(lab.writer, session, 2)
         if not done % _FORKS_A_SUMMARY:
             await longtalk.settle()
         session = await _fork(longtalk, session)
-    longtalk.pasts[session] = past
     await warm_up(lab, longtalk, [session])
     return session
 
 
-async def _append(longtalk: Longtalk, session: str, messages: list[Message]) -> None:
-    await longtalk.client.send("POST", f"/v1/sessions/{session}/messages", {"messages": messages})
-
-
 async def _fork(longtalk: Longtalk, session: str) -> str:
     fork: str = (await longtalk.client.call("POST", f"/v1/sessions/{session}/fork", {}))["id"]
+    longtalk.pasts[fork] = longtalk.pasts[session]
     return fork
 
 

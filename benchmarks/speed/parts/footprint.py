@@ -59,7 +59,7 @@ async def _soak(lab: Lab, longtalk: Longtalk, store: str) -> None:
         speed = (done / spent.seconds, 1000 * spent.cpu["server"] / done)
         memory = (resident_mb(longtalk.pid), *await _cached_mb(longtalk))
         rows.append((turns, *speed, *memory, stored / text_bytes))
-        progress(f"soak on {store}: {turns:,} turns, {memory[0]:.0f} MB")
+        progress(f"soak on {store}: {turns:,} turns, {memory[0]:.0f} MB, of which {sum(memory[1:]):.0f} in caches")
     head = ("turns", "turns/s", "CPU ms a turn", "resident MB", *(f"{each} cache MB" for each in _CACHES))
     title = f"Soak on {store}: {plan.sessions} sessions at a time, of up to {_SESSION_TURNS} turns"
     table(title, (*head, "database over text"), rows)
