@@ -96,7 +96,7 @@ async def fill(api, model):
     await api.turn(returning, messages=[{"role": "user", "content": "I live in Leeds.", "metadata": {"liked": True}}])
     await api.ok("POST", "/v1/users/ann/profile", {"text": "Prefers green tea."})
     await api.ok("POST", "/v1/users/ann/tokens", {})
-    await Drafts(api.services.database, await api.services.sessions.get(None, returning), "summary").keep("given", "A")
+    await Drafts(api.services.database, await api.services.sessions.get(None, returning), "summary").save("given", "A")
 
     paths = [
         "/v1/users/ann/profile",
