@@ -33,6 +33,8 @@ def now() -> datetime:
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """The tenant and key that a request acts as."""
+
     tenant: str = DEFAULT_TENANT
     key_id: str = "admin"
 
@@ -43,6 +45,8 @@ class Caller:
 
 @dataclass(frozen=True, slots=True)
 class Pin:
+    """A message that stays in every prompt."""
+
     seq: int
     reason: Literal["manual", "keyword", "preference"]
     topic: str | None = None
@@ -60,6 +64,8 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Summary:
+    """One version of what stands for a session's older messages."""
+
     text: str
     through_seq: int
     version: int
@@ -80,6 +86,8 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Session:
+    """One conversation's settings, and where its log and summary stand."""
+
     id: str
     tenant: str
     model: str

@@ -73,8 +73,7 @@ class Family:
             seqs = {message.seq for message in own}
             await self._forget_carried(self.members[owner], seqs)
             await self._forget_answers(owner, own)
-            rows = await run(select(copies).where(copies.c.source_id == owner))
-            self.copies += [(row.session_id, row.seq) for row in rows if row.source_seq in seqs]
+            await self._find_copies(owner, seqs)
             gone = [each for each in own if (await run(_DELETE_MESSAGE, {"owner": owner, "at": each.seq})).rowcount]
             for holder, through in self._holders(owner).items():
                 lost[holder] += [message for message in gone if message.seq <= through]
@@ -109,11 +108,15 @@ class Family:
         for heir, ancestors in heirs:
             await self._forget_settings(heir, ancestors)
         for owner in owned:
-            rows = await run(select(copies).where(copies.c.source_id == owner))
-            self.copies += [(row.session_id, row.seq) for row in rows]
+            await self._find_copies(owner)
         await self.erase_sessions(owned)
         await run(update(sessions).where(sessions.c.root_id == self._root_id, sessions.c.user == user), {"user": None})
         return len(owned - self.tombstones)
+
+    async def _find_copies(self, owner: str, seqs: Collection[int] | None = None) -> None:
+        """Of the owner's messages with these seqs, or of all."""
+        rows = await self._connection.execute(select(copies).where(copies.c.source_id == owner))
+        self.copies += [(row.session_id, row.seq) for row in rows if seqs is None or row.source_seq in seqs]
 
     def _holders(self, owner: str) -> dict[str, int]:
         """The members that hold any of the owner's messages, each with the last seq of those."""

@@ -81,7 +81,7 @@ class _Pending:
 
 
 class Corpus:
-    """Hold `lock` to change it or to use `vectors`. `index` is a value, and can be kept."""
+    """An index with its sources. Hold `lock` to change it or to use `vectors`. `index` is a value, and can be kept."""
 
     def __init__(self, key: Key) -> None:
         self.key = key

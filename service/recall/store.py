@@ -33,6 +33,8 @@ def vectors_of(model: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """The stored terms or vectors of a range of the messages that one session wrote."""
+
     session_id: str
     after_seq: int
     through_seq: int
@@ -59,6 +61,8 @@ def _dropping_other_kinds(bind: Binder) -> UpdateBase:
 
 
 class Store:
+    """Reads and writes segments, and reads the messages and sessions that are indexed."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

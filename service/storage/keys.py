@@ -73,6 +73,8 @@ def make_admin_key(settings: Settings) -> None:
 
 
 class Keys:
+    """Makes, checks and revokes keys."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
         admin_key = read_admin_key(settings)
         self.admin_digest = _digest(admin_key) if admin_key else None

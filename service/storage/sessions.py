@@ -57,7 +57,7 @@ async def lock_family(connection: AsyncConnection, root_id: str) -> None:
 
 
 class Sessions:
-    """Where a method takes a tenant, None is the admin's view of all tenants."""
+    """The store of sessions. Where a method takes a tenant, None is the admin's view of all tenants."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
