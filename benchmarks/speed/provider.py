@@ -152,6 +152,7 @@ class Provider:
 
     def _native(self, path: bytes, body: bytes) -> bytes:
         """The same replies in as many deltas, as the tests' stand-in for that API writes them."""
+        # Anthropic's body has the instructions after the messages.
         if asked := _SUMMARY_LENGTH.search(body, 0, 1000) or _SUMMARY_LENGTH.search(body, len(body) - 2000):
             pieces = [self._writer.summary(body.decode(), int(asked[1]))]
         elif _STREAM.search(body):

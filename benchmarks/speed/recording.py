@@ -82,10 +82,7 @@ class Recording:
         ids: dict[str, str] = {}
         for is_reply, group in groupby(messages, lambda message: message["role"] == "assistant"):
             if not is_reply:
-                asked = [
-                    each | {"tool_call_id": ids[each["tool_call_id"]]} if "tool_call_id" in each else each
-                    for each in group
-                ]
+                asked = [_with_id(each, ids) for each in group]
             elif asked:
                 *_, reply = group
                 place = len(self._replies)
@@ -96,6 +93,10 @@ class Recording:
                 renamed = {"tool_calls": [call | {"id": ids[call["id"]]} for call in calls]} if calls else {}
                 self._replies.append(reply | renamed)
                 yield Step(orjson.dumps({"messages": asked, "tools": self._tools}), len(asked) + 1, list(ids.values()))
+
+
+def _with_id(message: Message, ids: dict[str, str]) -> Message:
+    return message | {"tool_call_id": ids[message["tool_call_id"]]} if "tool_call_id" in message else message
 
 
 def _declared(messages: list[Message]) -> list[dict[str, Any]]:

@@ -27,7 +27,9 @@ async def run(lab: Lab) -> None:
         recorded = [written_run(lab.writer, plan.turns) for _ in range(plan.sessions)]
     if not (fitting := [each for each in recorded if can_start(each, plan.budget)]):
         raise Failed(f"No run has a task that fits {plan.budget:,} tokens.")
-    recording = Recording([written_run(lab.writer, _WARM_UP_STEPS), *fitting])
+    # The warm-up takes a real system prompt, so that LangChain builds its agent before the clock starts.
+    (system_prompt, _), (_, loop) = fitting[0], written_run(lab.writer, _WARM_UP_STEPS)
+    recording = Recording([(system_prompt, loop), *fitting])
     warm_up, *runs = recording.runs
     count = min(plan.rounds, len(runs))
     await lab.provider.send("POST", "/recording", recording.for_provider())
