@@ -6,10 +6,12 @@ import hashlib
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Annotated, Any, Generic, Literal, TypeVar, cast
+from inspect import iscoroutinefunction
+from typing import Annotated, Any, Generic, Literal, TypeVar, cast, get_type_hints
 
 import orjson
 from fastapi import APIRouter, Depends, Query, Request, Response, params
+from fastapi.dependencies.models import Dependant
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter
@@ -41,7 +43,7 @@ class ApiRequest(Request):
     """A request with its authenticated caller, the services, and a body that was read within the limits."""
 
     _raw = b""
-    _validated: BaseModel | None = None
+    validated: BaseModel | None = None
     parsed: Any = None
     """The body as plain JSON values."""
 
@@ -71,7 +73,7 @@ class ApiRequest(Request):
 
     async def json(self) -> Any:
         """What FastAPI validates. It takes a model that is already validated as it is."""
-        return self._validated or self.parsed
+        return self.validated or self.parsed
 
     async def offload(self, work: Callable[[], T]) -> T:
         """Run `work`, whose cost grows with the body, in a thread if the body is large."""
@@ -121,7 +123,7 @@ class ApiRequest(Request):
         self._raw = raw.removeprefix(codecs.BOM_UTF8)
         self.parsed = await self.offload(lambda: parse_body(self._raw, settings))
         if len(self._raw) > _INLINE_JSON_BYTES:
-            self._validated = await self.offload(lambda: validate_body(shape, self.parsed))
+            self.validated = await self.offload(lambda: validate_body(shape, self.parsed))
 
 
 def session_id_of(given: str) -> str:
@@ -147,6 +149,8 @@ class Route(APIRoute):
         query += [f"{each['name']}[KEY]" for each in extra.get("parameters", ()) if each.get("style") == "deepObject"]
         token_rule = extra.get(permissions.OPENAPI_KEY)
 
+        takes_plain_values = _takes_plain_values(self.dependant)
+
         async def handler(plain: Request) -> Response:
             if shape:  # It is JSON whatever its Content-Type says, since `curl -d` says something else.
                 plain.scope["headers"] = [_JSON, *plain.scope["headers"]]
@@ -162,9 +166,27 @@ class Route(APIRoute):
                 await request.read_json(shape)
                 if user and token_rule:
                     await request.offload(partial(permissions.check_body, user, token_rule, request.parsed))
+                # FastAPI would make the same call, at the cost of a fifteenth of a `window` turn.
+                if takes_plain_values and isinstance(request.parsed, dict):
+                    body = request.validated or validate_body(shape, request.parsed)
+                    return cast(Response, await self.endpoint(request=request, body=body, **request.path_params))
             return await handle(request)
 
         return handler
+
+
+def _takes_plain_values(route: Dependant) -> bool:
+    """Whether a handler takes only `request`, `body` and plain strings from its path, and makes its own response."""
+    assert route.call
+    taken = get_type_hints(route.call, include_extras=True)
+    others = {name: taken[name] for name in taken.keys() - {"request", "body", "return"}}
+    return (
+        iscoroutinefunction(route.call)
+        and {"request", "body"} <= taken.keys()
+        and others == {each.name: str for each in route.path_params}
+        and isinstance(made := taken["return"], type)
+        and issubclass(made, Response)
+    )
 
 
 class ErrorDetail(BaseModel):

@@ -3,7 +3,7 @@
 Turns run the same few statements, and SQLAlchemy's execution takes several times the driver's CPU for them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Dialect, Select, TypeDecorator, UpdateBase
@@ -37,7 +37,7 @@ class CompiledStatement:
     def arguments(self, params: Mapping[str, Any]) -> list[Any]:
         return _converted(list(map({**self._constants, **params}.__getitem__, self._names)), self._encoders)
 
-    def row(self, record: Sequence[Any]) -> list[Any]:
+    def row(self, record: Iterable[Any]) -> list[Any]:
         return _converted(list(record), self._decoders)
 
 

@@ -100,8 +100,7 @@ class Database:
         if not (self._postgres and self._postgres.can_prepare):
             return await self.execute(statement, **params)
         try:
-            with self._postgres:
-                return await self._postgres.run_prepared(statement, params)
+            return await self._postgres.run_prepared(statement, params)
         except _FAILURES as error:
             raise self._translate_error(error) from None
 

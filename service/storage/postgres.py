@@ -54,6 +54,9 @@ class Postgres:
         self._connections: WeakSet[Connection[Any]] = WeakSet()
         self._names = count()
         self._compiled: LRUCache[Statement, CompiledStatement] = LRUCache(MOST_STATEMENTS)
+        self._pool_size: int = engine_options["pool_size"]
+        self._spare: list[Any] = []
+        """Idle, but not yet back in the pool, whose checkout costs as much as a statement. Never while others wait."""
         self._pooled: bool | None = None
         self._silent = False
         self._waiting = self._answered = 0
@@ -65,6 +68,8 @@ class Postgres:
 
     def __enter__(self) -> None:
         self._waiting += 1
+        if self._spare and self._waiting + len(self._spare) > self._pool_size:
+            self._spare.pop().close()
         if self._watching is None:
             self._watching = asyncio.create_task(self._watch())
 
@@ -82,21 +87,39 @@ class Postgres:
         if (compiled := self._compiled.get(statement)) is None:
             compiled = self._compiled[statement] = CompiledStatement(statement, self.engine.dialect)
         arguments = compiled.arguments(params)
-        pooled = await self.engine.raw_connection()
-        connection: Any = pooled.driver_connection
+        spare = self._take_spare()
+        with self:
+            pooled = spare or await self.engine.raw_connection()
+            try:
+                return [compiled.row(record) for record in await self._fetch(pooled, compiled.sql, arguments)]
+            finally:
+                if self._waiting + len(self._spare) <= self._pool_size:
+                    self._spare.append(pooled)
+                else:
+                    pooled.close()
+
+    def _take_spare(self) -> Any:
+        while self._spare:
+            pooled = self._spare.pop()
+            if not pooled.driver_connection.is_closed():
+                return pooled
+            pooled.close()
+        return None
+
+    async def _fetch(self, pooled: Any, sql: str, arguments: list[Any]) -> list[asyncpg.Record]:
+        connection: Connection[Any] = pooled.driver_connection
         try:
             if (held := pooled.info.get("prepared")) is None:
                 held = pooled.info["prepared"] = LRUCache(MOST_STATEMENTS)  # asyncpg closes those that it drops.
-            if (prepared := held.get(compiled.sql)) is None:
-                prepared = held[compiled.sql] = await connection.prepare(compiled.sql, name=self._statement_name())
-            return [compiled.row(record) for record in await prepared.fetch(*arguments)]
+            if (prepared := held.get(sql)) is None:
+                prepared = held[sql] = await connection.prepare(sql, name=self._statement_name())
+            records: list[asyncpg.Record] = await prepared.fetch(*arguments)
         except (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError):
             raise
         except BaseException:
             connection.terminate()  # Its state is unknown, or a migration has outdated what it prepared.
             raise
-        finally:
-            pooled.close()
+        return records
 
     def drop_connections(self) -> None:
         for connection in list(self._connections):
@@ -108,6 +131,8 @@ class Postgres:
             if watching := self._watching:
                 watching.cancel()
                 await asyncio.wait([watching])
+        while self._spare:
+            self._spare.pop().close()
         self.drop_connections()
 
     def _statement_name(self) -> str | None:

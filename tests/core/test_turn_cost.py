@@ -1,6 +1,9 @@
 """A turn's work in the database: two statements when warm, and no more rows from a longer history when cold."""
 
+import asyncio
+
 import pytest
+from sqlalchemy import text
 
 from tests.support.service import Client
 
@@ -74,3 +77,12 @@ async def test_a_cold_turn_reads_no_more_rows_from_a_longer_history(start, monke
         rows.append(sum(seen))
     # The search index is stored in one row for several hundred messages.
     assert rows[1] <= rows[0] * 1.25 + 20, rows
+
+
+async def test_connections_that_turns_keep_at_hand_go_to_whoever_else_needs_them(start):
+    api = await start(worker=False, database_pool_size=2)
+    sessions = [await api.session() for _ in range(6)]
+    await asyncio.gather(*(api.turn(session, "Hello.") for session in sessions))
+    database = api.services.database
+    async with asyncio.timeout(3), database.transaction() as first, database.transaction() as second:
+        assert len({await each.scalar(text("SELECT pg_backend_pid()")) for each in (first, second)}) == 2
