@@ -13,7 +13,8 @@ Message = dict[str, Any]
 
 Status = Literal["complete", "incomplete"]
 
-INSTRUCTION_ROLES = frozenset({"system", "developer"})
+INSTRUCTION_ROLES = ("system", "developer")
+"""A tuple, since roles that are not yet validated, and may be lists, are looked up in it."""
 RESULT_ROLES = frozenset({"tool", "function"})
 REPLY_ROLES = RESULT_ROLES | {"assistant"}
 

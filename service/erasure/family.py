@@ -1,4 +1,4 @@
-"""The steps of an erase, on one family of forks within one transaction.
+"""The steps of an erase, on whole families of forks within one transaction.
 
 A table needs no code here. What becomes of its rows follows from how it is declared:
 
@@ -38,15 +38,16 @@ _TOMBSTONE: dict[str, Any] = {
     "pins": [],
 }
 """It keeps its `user`, so that erasing that user still finds the messages that its forks share."""
+_IDS_A_STATEMENT = 500
 _SHARED_WITH_FORKS = frozenset({"messages", "turns", "item_ids", "message_copies"})
 _DELETE_MESSAGE = delete(messages).where(messages.c.session_id == bindparam("owner"), messages.c.seq == bindparam("at"))
 
 
-class Family:
-    """A session and all its forks, locked. Only the members that held erased text are changed."""
+class Families:
+    """Sessions with all their forks, locked. Only the members that held erased text are changed."""
 
-    def __init__(self, database: Database, connection: AsyncConnection, root_id: str) -> None:
-        self._database, self._connection, self._root_id = database, connection, root_id
+    def __init__(self, database: Database, connection: AsyncConnection, root_ids: Collection[str]) -> None:
+        self._database, self._connection, self._root_ids = database, connection, root_ids
         self.members: dict[str, Session] = {}
         """In the order of their `fork_seq`, so that each comes after its base."""
         self.tombstones: set[str] = set()
@@ -56,8 +57,8 @@ class Family:
         """The session and seq of each copy of an erased message. They may be in other families."""
 
     async def lock(self) -> Self:
-        await lock_family(self._connection, self._root_id)
-        query = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.root_id == self._root_id)
+        await lock_family(self._connection, *self._root_ids)
+        query = select(*SESSION_COLUMNS, sessions.c.deleted).where(sessions.c.root_id.in_(self._root_ids))
         rows = (await self._connection.execute(query.order_by(sessions.c.id).with_for_update())).all()
         self.members = {row.id: to_session(row) for row in sorted(rows, key=lambda row: row.fork_seq)}
         self.tombstones = {row.id for row in rows if row.deleted}
@@ -73,7 +74,7 @@ class Family:
             seqs = {message.seq for message in own}
             await self._forget_carried(self.members[owner], seqs)
             await self._forget_answers(owner, own)
-            await self._find_copies(owner, seqs)
+            await self._find_copies([owner], seqs)
             gone = [each for each in own if (await run(_DELETE_MESSAGE, {"owner": owner, "at": each.seq})).rowcount]
             for holder, through in self._holders(owner).items():
                 lost[holder] += [message for message in gone if message.seq <= through]
@@ -85,14 +86,15 @@ class Family:
         """One whose messages a living fork shares becomes a tombstone, until the last such fork is erased too."""
         dead = self.tombstones | set(doomed)
         living = self.members.keys() - dead
-        # The root stays while anyone lives, since its row is the family's lock.
-        shared_through = ({self._root_id: 0} if living else {}) | self._inherited_by(living)
-        for member in (member for member in self.members.values() if member.id in dead):
-            if member.id not in shared_through:
-                await self._connection.execute(delete(sessions).where(sessions.c.id == member.id))
-                self.changed.add(member.id)
-            elif member.id not in self.tombstones or member.last_seq > shared_through[member.id]:
+        # A root stays while any of its family lives, since its row is the family's lock.
+        shared_through = {self.members[each].root_id: 0 for each in living} | self._inherited_by(living)
+        for member in (member for member in self.members.values() if member.id in dead and member.id in shared_through):
+            if member.id not in self.tombstones or member.last_seq > shared_through[member.id]:
                 await self._tombstone(member, shared_through[member.id])
+        gone = sorted(self.members.keys() & dead - shared_through.keys())
+        for some in _in_chunks(gone):
+            await self._connection.execute(delete(sessions).where(sessions.c.id.in_(some)))
+        self.changed.update(gone)
 
     async def erase_user(self, user: str) -> int:
         """The user's sessions, and what others' forks took from them. Gives the number of living sessions erased."""
@@ -107,15 +109,16 @@ class Family:
         await self.erase_messages(inherited)
         for heir, ancestors in heirs:
             await self._forget_settings(heir, ancestors)
-        for owner in owned:
-            await self._find_copies(owner)
+        for some in _in_chunks(sorted(owned)):
+            await self._find_copies(some)
         await self.erase_sessions(owned)
-        await run(update(sessions).where(sessions.c.root_id == self._root_id, sessions.c.user == user), {"user": None})
+        left = update(sessions).where(sessions.c.root_id.in_(self._root_ids), sessions.c.user == user)
+        await run(left, {"user": None})
         return len(owned - self.tombstones)
 
-    async def _find_copies(self, owner: str, seqs: Collection[int] | None = None) -> None:
-        """Of the owner's messages with these seqs, or of all."""
-        rows = await self._connection.execute(select(copies).where(copies.c.source_id == owner))
+    async def _find_copies(self, owners: Sequence[str], seqs: Collection[int] | None = None) -> None:
+        """Of the owners' messages with these seqs, or of all."""
+        rows = await self._connection.execute(select(copies).where(copies.c.source_id.in_(owners)))
         self.copies += [(row.session_id, row.seq) for row in rows if seqs is None or row.source_seq in seqs]
 
     def _holders(self, owner: str) -> dict[str, int]:
@@ -212,6 +215,10 @@ class Family:
         await self._connection.execute(restart_after_erase([member.id]))
         await self._database.write_in(self._connection, enqueue(member, "index"))
         self.changed.add(member.id)
+
+
+def _in_chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[at : at + _IDS_A_STATEMENT] for at in range(0, len(ids), _IDS_A_STATEMENT))
 
 
 def _by_owner(found: Sequence[StoredMessage]) -> dict[str, list[StoredMessage]]:

@@ -51,9 +51,11 @@ def insert_session(session: Session) -> Write:
     return insert_row(sessions, **session_row(session))
 
 
-async def lock_family(connection: AsyncConnection, root_id: str) -> None:
+async def lock_family(connection: AsyncConnection, *root_ids: str) -> None:
     """Forking and erasing both take the root's row first, so that a new fork cannot slip past an erase."""
-    await connection.execute(update(sessions).where(sessions.c.id == root_id).values(epoch=sessions.c.epoch))
+    in_order = select(sessions.c.id).where(sessions.c.id.in_(root_ids)).order_by(sessions.c.id)
+    roots = update(sessions).where(sessions.c.id.in_(in_order.with_for_update(key_share=True)))
+    await connection.execute(roots.values(epoch=sessions.c.epoch))
 
 
 class Sessions:
