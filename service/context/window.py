@@ -44,10 +44,8 @@ class Window:
     """Less what pins have already paid for."""
     is_cut: bool = False
     clipped: Sequence[StoredMessage] = ()
-    is_abridged: bool = False
-    """It is only a part of the last exchange."""
     gap: Sequence[list[int]] = ()
-    """The range of seqs, if any, that is missing between that exchange's user message and its newest steps."""
+    """The range of seqs, if any, that is missing between a user's message and its newest steps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +143,7 @@ class Run:
         has_gap = asked and len(kept) > 1 and kept[1].seq > kept[0].seq + 1
         gap = [[kept[0].seq + 1, kept[1].seq - 1]] if has_gap else []
         clipped = [each for each in kept if isinstance(each, Clipped)]
-        return Window(kept, tokens + steps.tokens, True, clipped, True, gap)
+        return Window(kept, tokens + steps.tokens, True, clipped, gap)
 
     def _part(self, messages: list[StoredMessage]) -> "Run":
         return Run(messages, STEP_ROLES, replace(self._rules, unread=[]), steady=False)

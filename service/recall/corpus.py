@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from service.context.window import index_from
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
 from service.recall.index import Index, extend_offloaded
@@ -30,7 +31,7 @@ _INLINE_BYTES = 2**18
 """More vectors than this are loaded in a thread."""
 _CORPUS_BYTES, _SOURCE_BYTES = 2500, 900
 """What the objects take beside their arrays."""
-_SEQ, _AFTER = attrgetter("seq"), attrgetter("after")
+_AFTER = attrgetter("after")
 
 
 @dataclass(slots=True)
@@ -278,6 +279,6 @@ class Corpus:
 
 def _part_of(recent: Sequence[StoredMessage], span: Span) -> Sequence[StoredMessage]:
     """The span's messages, if `recent` is sure to hold them all."""
-    part = recent[bisect_right(recent, span.after, key=_SEQ) : bisect_right(recent, span.through, key=_SEQ)]
+    part = recent[index_from(recent, span.after + 1) : index_from(recent, span.through + 1)]
     is_whole = len(part) == span.through - span.after and all(message.owner == span.owner for message in part)
     return part if is_whole else ()

@@ -91,7 +91,7 @@ class Recollector:
         passages = [
             each
             for each in await self._with_updates(index, await self._read(hits), len(hits), turn.folded_through)
-            if (each.foreign or each.message.seq not in pinned) and not (topics and _is_preference_on(topics, each))
+            if (each.foreign or each.seq not in pinned) and not (topics and _is_preference_on(topics, each))
         ]
         kept = await offload_if_large(room, lambda: pack(KEPT, passages, room, self._counter))
         if not self._unstored and corpus.is_complete:
@@ -146,7 +146,7 @@ class Recollector:
         for place, passage in enumerate(passages):
             hit = updates.get(place)
             update = hit and read.get(self._id_of(hit))
-            ranked += [update, passage] if update and (update.foreign or update.message.seq <= through) else [passage]
+            ranked += [update, passage] if update and (update.foreign or update.seq <= through) else [passage]
         return ranked
 
     def _earlier_referents(self, index: Index, own: dict[Hit, float] | None) -> dict[Hit, float]:

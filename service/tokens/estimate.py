@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 
 from service.conversation.messages import Message
 from service.tokens.counter import TokenCounter
-from service.tokens.fields import CountCache, as_text, calls_of, extra_tokens, side_text, spaced_json, split_content
+from service.tokens.fields import (
+    CountCache,
+    as_text,
+    extra_tokens,
+    names_and_arguments,
+    side_text,
+    spaced_json,
+    split_content,
+)
 from service.tokens.media import MOVED_MEDIA_TOKENS, OPEN_MODEL_IMAGES, media_tokens
 from service.tokens.splitter import Splitter
 from service.tokens.vocabulary import CL100K
@@ -57,7 +65,7 @@ class _TypicalCounter(TokenCounter):
         text, media = split_content(message.get("content"))
         tokens = _FRAME + self.text(as_text(message.get("name")) + text + side_text(message))
         if len(message) > 2 or "content" not in message:
-            tokens += sum(_CALL_FRAME + self.text(name + arguments) for name, arguments in calls_of(message))
+            tokens += sum(_CALL_FRAME + self.text(name + arguments) for name, arguments in names_and_arguments(message))
             tokens += self.text(as_text(message.get("function_call")))
             tokens += (_RESULT_FRAME + MOVED_MEDIA_TOKENS * bool(media)) * ("tool_call_id" in message)
             tokens += extra_tokens(message, self.text)

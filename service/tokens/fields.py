@@ -121,7 +121,7 @@ def speaker_name(name: Any) -> str:
     return _NOT_IN_A_NAME.sub("_", as_text(name))[:64]
 
 
-def calls_of(message: Message) -> list[tuple[str, str]]:
+def names_and_arguments(message: Message) -> list[tuple[str, str]]:
     """The name and arguments of each tool call."""
     bodies = [_body(call) for call in as_list(message.get("tool_calls"))]
     return [(as_text(body.get("name")), as_text(body.get("arguments", body.get("input")))) for body in bodies]

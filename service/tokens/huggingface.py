@@ -18,9 +18,9 @@ from service.tokens.fields import (
     as_dict,
     as_list,
     as_text,
-    calls_of,
     extra_tokens,
     functions_of,
+    names_and_arguments,
     side_text,
     spaced_json,
     split_content,
@@ -146,7 +146,7 @@ class HuggingFaceCounter(TokenCounter):
         text, _ = split_content(message.get("content"))
         # Leading whitespace can split the line break that the template puts before it.
         tokens = self._frame + self.text(text + side_text(message)) + text[:1].isspace() + self._unrendered(message)
-        for name, arguments in calls_of(message):
+        for name, arguments in names_and_arguments(message):
             tokens += self._call_frame + self.text(name) + self.text(arguments)
             tokens += self._argument_frame * arguments.count('":')
         return tokens + self.text(as_text(message.get("function_call")))

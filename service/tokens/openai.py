@@ -19,10 +19,10 @@ from service.tokens.fields import (
     as_dict,
     as_list,
     as_text,
-    calls_of,
     compact,
     extra_tokens,
     functions_of,
+    names_and_arguments,
     side_text,
     speaker_name,
     split_content,
@@ -141,7 +141,7 @@ class OpenAICounter(TokenCounter):
         tokens = 0
         if legacy := as_dict(message.get("function_call")):
             tokens += self._call(as_text(legacy.get("name")), as_text(legacy.get("arguments")))
-        calls = calls_of(message)
+        calls = names_and_arguments(message)
         if len(calls) == 1 or self._family.reasons:
             tokens += sum(self._call(name, _minified(arguments)) for name, arguments in calls)
         elif calls:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import orjson
 
 from service.conversation.messages import UNSENT_FIELDS, Message
-from service.tokens.fields import as_dict, as_list, as_text, calls_of, functions_of, split_content
+from service.tokens.fields import as_dict, as_list, as_text, functions_of, names_and_arguments, split_content
 
 _TRAINING_MARK = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")
 
@@ -53,7 +53,7 @@ def _shaped(message: Message, parse_arguments: bool) -> Message:
                 "type": "function",
                 "function": {"name": name, "arguments": _parsed(arguments) if parse_arguments else arguments},
             }
-            for call, (name, arguments) in zip(calls, calls_of(message), strict=True)
+            for call, (name, arguments) in zip(calls, names_and_arguments(message), strict=True)
         ]
     return shaped
 

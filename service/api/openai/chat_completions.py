@@ -19,12 +19,12 @@ from service.api.openai.common import (
     count_instructions,
     report_of,
     role_of,
+    unknown_model_as_404,
     written_at,
 )
 from service.api.routing import ApiRequest, make_router, session_id_of
 from service.api.shapes import examples
 from service.api.turn_response import TurnResponse, sse
-from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.messages import NewMessage, body_of, text_of
 from service.conversation.replies import Chunk
 from service.conversation.shapes import ListOf, MessageIn, Name, OpenShape
@@ -219,12 +219,8 @@ async def create_chat_completion(request: ApiRequest, body: ChatIn) -> TurnRespo
     """Send the whole history, and it is fitted to the budget; or send `X-Session-Id` and only the new messages."""
 
     async def run(listener: Listener) -> Answer:
-        try:
+        with unknown_model_as_404():
             return await _answer(request, body, listener)
-        except InvalidRequest as error:
-            if error.code == "model_not_found":  # OpenAI's status on this route
-                raise NotFound(error.message, code=error.code, param=error.param) from None
-            raise
 
     presenter = _Chat(include_usage=bool(body.stream_options and body.stream_options.include_usage), stored=body.stores)
     return TurnResponse(request, run, presenter, stream=bool(body.stream))

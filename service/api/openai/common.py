@@ -1,6 +1,7 @@
 """What Chat Completions and Responses share: the `longtalk` field both ways, and the report's headers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from service.api.json_response import Json
 from service.api.shapes import Seq
 from service.api.turn_response import Presenter
-from service.conversation.errors import InvalidRequest
+from service.conversation.errors import InvalidRequest, NotFound
 from service.conversation.messages import INSTRUCTION_ROLES
 from service.conversation.options import Options
 from service.conversation.shapes import Name
@@ -137,3 +138,14 @@ def role_of(entry: Any) -> Any:
 def count_instructions(entries: Sequence[Any]) -> int:
     """How many system and developer messages come first. The last entry is left to be answered."""
     return next((at for at in range(len(entries)) if role_of(entries[at]) not in INSTRUCTION_ROLES), len(entries) - 1)
+
+
+@contextmanager
+def unknown_model_as_404() -> Iterator[None]:
+    """OpenAI's status on Chat Completions and Embeddings, though not on Responses."""
+    try:
+        yield
+    except InvalidRequest as error:
+        if error.code == "model_not_found":
+            raise NotFound(error.message, code=error.code, param=error.param) from None
+        raise

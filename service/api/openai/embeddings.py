@@ -8,10 +8,11 @@ import orjson
 from pydantic import BaseModel, Field, StrictInt, field_validator
 from starlette.responses import Response
 
+from service.api.openai.common import unknown_model_as_404
 from service.api.routing import ApiRequest, make_router
 from service.api.shapes import examples
 from service.concurrency.offload import offload_if_large
-from service.conversation.errors import InvalidRequest, NotFound, UpstreamTimeout
+from service.conversation.errors import UpstreamTimeout
 from service.conversation.shapes import ListOf, Name, OpenShape
 from service.providers.embeddings import Batch, Input, estimated_usage
 from service.turns.requests import split_params
@@ -79,17 +80,14 @@ async def create_embeddings(request: ApiRequest, body: EmbeddingsIn) -> Response
     params, _ = split_params(body.model_extra or {})
     batches: list[Batch] = []
     try:
-        async for batch in services.models.embed_batches(body.model, inputs, params):
-            await services.ledger.record_embeddings(caller, body.model, batch.usage)
-            batches.append(batch)
+        with unknown_model_as_404():
+            async for batch in services.models.embed_batches(body.model, inputs, params):
+                await services.ledger.record_embeddings(caller, body.model, batch.usage)
+                batches.append(batch)
     except UpstreamTimeout:  # The provider finishes a call that nobody waits for, and bills it.
         done = sum(len(batch.vectors) for batch in batches)
         abandoned = inputs[done : done + services.models.embedding_batch(body.model)]
         await services.ledger.record_embeddings(caller, body.model, estimated_usage(abandoned))
-        raise
-    except InvalidRequest as error:
-        if error.code == "model_not_found":  # OpenAI's status on this route
-            raise NotFound(error.message, code=error.code, param=error.param) from None
         raise
     size = sum(batch.vectors.size for batch in batches)
     return Response(await offload_if_large(size, lambda: _encoded(body, batches)), media_type="application/json")
