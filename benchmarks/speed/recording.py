@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import orjson
@@ -71,7 +72,8 @@ class Recording:
         self._replies: list[Message] = []
         everything = [message for _, messages in recorded for message in messages]
         self._tools = _declared(everything)
-        self._tokens_a_byte = sum(map(_COUNTER.message, everything)) / len(orjson.dumps(everything))
+        # The median run's, since a few huge results, which no prompt holds whole, would skew the mean.
+        self._tokens_a_byte = median(sum(map(_COUNTER.message, run)) / len(orjson.dumps(run)) for _, run in recorded)
         self.runs = [Run(system, list(self._steps(messages))) for system, messages in recorded]
 
     def for_provider(self) -> dict[str, Any]:
