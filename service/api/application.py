@@ -45,8 +45,8 @@ from service.concurrency.body_budget import BodyBudget
 from service.services import Services
 from service.streams.running import open_running_turns
 
-_REMEMBERED_OWNERS = 20_000
-"""Sessions whose user is kept in memory, at about 300 bytes each, so that a token's turn need not read it."""
+_REMEMBERED_OWNERS = 10_000
+"""Sessions whose user is kept in memory, at about 400 bytes each, so that a token's turn need not read it."""
 
 # Routes are matched in this order, so the busiest come first.
 _ROUTES = (

@@ -1,9 +1,11 @@
 """`longtalk serve`: runs the HTTP server, by default with the worker in the same process."""
 
 import atexit
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import signal
 import socket
 import sys
@@ -23,6 +25,9 @@ from service.conversation.errors import LongtalkError, Misconfigured
 from service.conversation.settings import Settings, load_settings
 from service.providers.local import local_model
 from service.storage.keys import admin_key_file, make_admin_key, read_admin_key
+
+_M_ARENA_MAX = -8
+"""From glibc's malloc.h."""
 
 
 def run_server(host: str, port: int, workers: int, *, worker: bool, local_model_name: str | None) -> None:
@@ -111,6 +116,9 @@ def tune_interpreter() -> None:
     atexit.register(gc.freeze)
     # While a thread works on a large message, the loop waits this long for the GIL after every read and write.
     sys.setswitchinterval(0.0005)
+    if platform.libc_ver()[0] == "glibc":
+        # Each thread would get a heap of its own, whose freed memory no other can use.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def require_redis(settings: Settings, what: str) -> None:

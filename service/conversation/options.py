@@ -88,6 +88,6 @@ def resolve(*layers: dict[str, Any]) -> Options:
     return _resolve(orjson.dumps(layers))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _resolve(layers: bytes) -> Options:
     return Options.model_validate(overlay(*orjson.loads(layers)))

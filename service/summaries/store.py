@@ -157,6 +157,8 @@ class SummaryStore:
 
     async def _publish(self, session: Session, summary: Summary) -> None:
         self._cached[session.id] = (session.epoch, summary)
+        if self._redis.is_embedded:  # It would hold a day's summaries in this process, without a limit.
+            return
         fields = {name: getattr(summary, name) for name in ("version", "covered_tokens", "chapters")}
         key, copy = self._redis.key(session.id, "summary"), orjson.dumps(fields | {"epoch": session.epoch})
         await self._redis.try_call(lambda redis: redis.set(key, copy, ex=REDIS_LIFETIME))

@@ -133,6 +133,14 @@ async def test_history_that_outgrows_its_share_is_folded_sooner_but_not_on_every
     assert versions == [1, 1, 2, 2, 3, 3, 4]
 
 
+@pytest.mark.on("embedded")
+async def test_the_embedded_queue_holds_no_summary(api):
+    session, summary = await summarised(api)
+    assert await api.summary(session) == summary
+    assert not await api.services.redis.try_call(lambda redis: redis.get(api.services.redis.key(session, "summary")))
+
+
+@pytest.mark.on("postgres")
 async def test_a_summary_lives_in_redis_and_outlives_it(api):
     session, summary = await summarised(api)
     redis_client = api.services.redis

@@ -16,7 +16,9 @@ from benchmarks.speed.systems import Longtalk
 _SESSION_TURNS = 100
 _CHECKPOINTS = 10
 _LONG_MESSAGES, _LOOP_STEPS, _LONG_REPLY_CHUNKS = 1200, 100, 2000
-"""Both histories are past the default budget."""
+"""The chat is past the default budget."""
+_LOOP_BUDGET = 16_000
+"""Tokens: so few that a loop is clipped and folded, which is what the text caches are for."""
 _CACHES = ("session", "recall", "text")
 
 
@@ -87,7 +89,7 @@ async def _fill_caches(lab: Lab, longtalk: Longtalk, long: str) -> None:
     await converse(longtalk.detach, {each: writer.lines(1, longtalk.pasts[long], 100) for each in copies})
     await lab.pace(Pace())
     for user in copies:
-        loop = await longtalk.open_session(writer, 0, context={})
+        loop = await longtalk.open_session(writer, 0, context={"max_prompt_tokens": _LOOP_BUDGET})
         _, steps = written_run(writer, round(lab.plan.scale * _LOOP_STEPS))
         await longtalk.client.send("POST", f"/v1/sessions/{loop}/turns", {"messages": steps})
         resent = {"model": MODEL, "user": user, "messages": writer.dialogue(lab.plan.messages + 1)}

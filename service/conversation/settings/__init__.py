@@ -61,7 +61,7 @@ class Settings(BaseSettings, LimitSettings, CacheSettings, RecallSettings, Summa
         22, ge=1, description="Jobs that one worker runs at once. One tenant gets about three quarters of them."
     )
     job_max_attempts: int = Field(6, ge=1, description="Paid or refused attempts after which a job gives up.")
-    session_cache_mb: int = Field(48, ge=1, description="Memory in one process for sessions' recent messages.")
+    session_cache_mb: int = Field(40, ge=1, description="Memory in one process for sessions' recent messages.")
     implicit_session_days: float = Field(
         30, gt=0, description="Sessions that the OpenAI routes made by themselves are erased after this long unused."
     )
