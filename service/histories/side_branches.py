@@ -38,7 +38,7 @@ SEARCHED_CHARACTERS = 16_000
 # A side call follows its exchange within seconds. Clients that name no user are all one sender, so it needs more room.
 EXCHANGES_A_USER = 4
 EXCHANGES_WITHOUT_USER = 128
-REMEMBERED_EXCHANGES = 4096
+REMEMBERED_EXCHANGES = 2048
 """Of all senders together; up to 2 KB each."""
 
 

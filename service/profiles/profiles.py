@@ -25,7 +25,7 @@ _SHARE = 8
 """The profile takes at most an eighth of the room for history."""
 _LEAST_SHARE, _MOST_SHARE = 100, 1500
 """Tokens. Under a small budget it gets room for three entries, if that is at most half; the most is about 60."""
-_PARTS_CACHED = 1000
+_PARTS_CACHED = 500
 
 
 @dataclass(frozen=True, slots=True)
