@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import CTE, ColumnElement, Integer, Select, Table, bindparam, case, cast, select
 
 from service.conversation.sessions import Session, Span
-from service.storage.database import AnyRow, Database
+from service.storage.database import Database
 from service.storage.schema import sessions
 
 _AFTER = bindparam("after", type_=Integer)
@@ -59,7 +59,16 @@ async def spans_of(database: Database, session: Session, after: int = 0, through
     return [Span(owner, max(first, after), last) for owner, first, last in await database.execute(SPANS, **wanted)]
 
 
-async def bases_of(database: Database, forks: Collection[str]) -> dict[str, AnyRow]:
-    """By id, the `base_id` and `fork_seq` of these sessions and of all that they inherit from."""
-    rows = await database.execute(_BASES, owners=list(forks), after=0, through=_LAST_SEQ) if forks else ()
-    return {row.id: row for row in rows}
+async def owners_of(database: Database, listed: Collection[Session]) -> dict[str, list[tuple[str, int]]]:
+    """For each session, those that wrote its log, oldest first, with the last seq from each. It takes one query."""
+    bases = list({session.base_id for session in listed if session.base_id})
+    rows = await database.execute(_BASES, owners=bases, after=0, through=_LAST_SEQ) if bases else ()
+    links = {owner: (base, fork_seq) for owner, base, fork_seq, _ in rows}
+    found = {}
+    for session in listed:
+        owners, link = [(session.id, session.last_seq)], (session.base_id, session.fork_seq)
+        while (base := link[0]) and base in links:
+            owners.append((base, link[1]))
+            link = links[base]
+        found[session.id] = owners[::-1]
+    return found

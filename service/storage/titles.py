@@ -11,8 +11,8 @@ from sqlalchemy import ColumnElement, Text, bindparam, cast, exists, func, selec
 
 from service.conversation.sessions import Session
 from service.storage.columns import JsonText
-from service.storage.database import AnyRow, Database
-from service.storage.lineage import bases_of
+from service.storage.database import Database
+from service.storage.lineage import owners_of
 from service.storage.schema import messages, sessions
 from service.storage.text_search import contains
 
@@ -53,9 +53,20 @@ def opening_holds(text: str) -> ColumnElement[bool]:
 
 
 async def titles_of(database: Database, listed: Sequence[Session]) -> list[str | None]:
-    untitled = [session for session in listed if not session.title]
-    bases = await bases_of(database, {session.base_id for session in untitled if session.base_id})
-    owners = list({*bases, *(session.id for session in untitled)})
+    untitled, found = await owners_of(database, [session for session in listed if not session.title]), {}
+    # The opening nearly always lies with a log's first owner, and a fork may have a thousand more.
+    for part in (slice(1), slice(1, None)):
+        openings = await _openings(database, list({owner for each in untitled.values() for owner, _ in each[part]}))
+        for session_id, owners in list(untitled.items()):
+            held = ((*openings[owner], through) for owner, through in owners[part] if owner in openings)
+            if opening := next((words for seq, words, through in held if words and seq <= through), None):
+                found[session_id] = opening
+                del untitled[session_id]
+    return [session.title or found.get(session.id) for session in listed]
+
+
+async def _openings(database: Database, owners: Sequence[str]) -> dict[str, tuple[int, str]]:
+    """The seq and the opening words of the first user message that each wrote."""
     openings: dict[str, tuple[int, str]] = {}
     for at in range(0, len(owners), _OWNERS_A_QUERY):
         for owner, seq, start in await database.execute(_OPENINGS, owners=owners[at : at + _OWNERS_A_QUERY]):
@@ -67,20 +78,7 @@ async def titles_of(database: Database, listed: Sequence[Session]) -> list[str |
                     _opening_words(row.body) for row in await database.execute(_WHOLE, owner=owner, seq=seq)
                 )
             openings[owner] = seq, words
-
-    def opening(session: Session) -> str | None:
-        """From the session back through its bases, so the last that is found is the oldest."""
-        found: str | None = None
-        link: Session | AnyRow | None = session
-        through = session.last_seq
-        while link:
-            seq, words = openings.get(link.id, (0, ""))
-            found = words if words and seq <= through else found
-            through = link.fork_seq
-            link = bases.get(link.base_id or "")
-        return found
-
-    return [session.title or opening(session) for session in listed]
+    return openings
 
 
 def _opening_words(message: dict[str, object]) -> str:

@@ -99,3 +99,13 @@ async def test_forks_at_random_places_get_the_prompts_that_a_cold_replica_builds
             own = {message["id"] for message in await cold.messages(session)}
             assert prompt["context"]["recalled"]
             assert all((each["id"] not in own) == each.get("foreign", False) for each in prompt["context"]["recalled"])
+
+
+async def test_a_forks_title_is_the_first_user_message_that_it_holds(api):
+    parent = await api.session()
+    await api.append(parent, {"role": "assistant", "content": "Welcome."}, {"role": "user", "content": "Tea?"})
+    child = await fork(api, parent, 1)
+    await api.append(child, "Coffee?")
+    await fork(api, child)
+    listed = (await api.ok("GET", "/v1/sessions", params={"order": "asc"}))["data"]
+    assert [session["title"] for session in listed] == ["Tea?", "Coffee?", "Coffee?"]
