@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
+from functools import cache
+from itertools import cycle
 from typing import Any
 
-from sqlalchemy import Row, UpdateBase, bindparam, delete, exists, or_, select
+from sqlalchemy import Row, Select, UpdateBase, bindparam, delete, exists, or_, select
 
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
@@ -22,7 +24,7 @@ from service.usage.payer import mark_progress
 
 TERMS = f"terms/{FORMAT}"
 
-_SPANS_A_QUERY = 100
+_SPANS_A_QUERY = 128
 _MESSAGES_A_QUERY = 500
 """Bounds on one query, so that no read holds up other requests."""
 
@@ -48,6 +50,17 @@ _LAST = _SEGMENTS.where(segments.c.session_id == bindparam("owner")).order_by(se
 _USERS = (sessions.c.tenant == bindparam("tenant"), sessions.c.user == bindparam("user"), LIVE)
 _OF_USER = select(*SESSION_COLUMNS).where(*_USERS).order_by(sessions.c.id)
 _WITH_IDS = select(*SESSION_COLUMNS).where(sessions.c.id.in_(bindparam("ids", expanding=True)), LIVE)
+
+
+@cache
+def _in_spans(count: int) -> Select[Any]:
+    """The messages in so many spans. Building this costs more than running it."""
+    owner, seq = messages.c.session_id, messages.c.seq
+    within = (
+        (owner == bindparam(f"owner{n}")) & (seq > bindparam(f"after{n}")) & (seq <= bindparam(f"through{n}"))
+        for n in range(count)
+    )
+    return select(messages).where(or_(*within)).order_by(seq)
 
 
 def _dropping_segment(bind: Binder) -> UpdateBase:
@@ -107,13 +120,13 @@ class Store:
     async def messages_in(self, spans: Sequence[Span]) -> AsyncIterator[list[tuple[Span, list[StoredMessage]]]]:
         """The spans in bounded pieces, a query's worth at a time."""
         for pieces in _in_pieces(spans):
-            within = (
-                (messages.c.session_id == piece.owner) & messages.c.seq.between(piece.after + 1, piece.through)
-                for piece in pieces
-            )
+            count = 1 << (len(pieces) - 1).bit_length()  # Repeats fill it up, so that a few statements serve all.
+            params: dict[str, Any] = {}
+            for n, piece in zip(range(count), cycle(pieces)):
+                params |= {f"owner{n}": piece.owner, f"after{n}": piece.after, f"through{n}": piece.through}
             found: dict[str, list[StoredMessage]] = {piece.owner: [] for piece in pieces}
-            for row in await self._database.execute(select(messages).where(or_(*within)).order_by(messages.c.seq)):
-                found[row.session_id].append(to_message(row))
+            for message in map(to_message, await self._database.execute_prepared(_in_spans(count), params)):
+                found[message.owner].append(message)
             yield [(piece, found[piece.owner]) for piece in pieces]
 
     async def messages_at(self, seqs: Mapping[str, Collection[int]]) -> list[StoredMessage]:
