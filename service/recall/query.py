@@ -20,21 +20,32 @@ _FOLLOW_UP_MESSAGES = 6
 _BORROWED_WEIGHT = 0.6
 """Of a term taken from those messages, against 1 for the turn's own."""
 
-_PAST_TALK = re.compile(
-    r"\b(?:remind me|remember|recall|earlier|previous(?:ly)?|last time|so far|(?:i|you|we) (?:said|told|mentioned))\b"
-    r"|之前|以前|刚才|上次|前面|记得|记住|忘了|说过|提到|提过|聊过"
+
+class _Wording:
+    """Whole words, or phrases of scripts that set no words apart. Two patterns are several times as quick as one."""
+
+    def __init__(self, words: str, phrases: str) -> None:
+        self._words, self._phrases = re.compile(rf"\W(?:{words})\b"), re.compile(phrases)
+
+    def is_in(self, lower: str) -> bool:
+        return bool(self._words.search(f" {lower}") or (not lower.isascii() and self._phrases.search(lower)))
+
+
+_PAST_TALK = _Wording(
+    r"remind me|remember|recall|earlier|previous(?:ly)?|last time|so far|(?:i|you|we) (?:said|told|mentioned)",
+    r"之前|以前|刚才|上次|前面|记得|记住|忘了|说过|提到|提过|聊过",
 )
-_ASKS_FACT = re.compile(
-    r"\b(?:did|was(?! wonder| think)|were|ago|had|(?:have|has|am) (?:i|we|he|she)|(?<!how )do i)\b|当时|那[次天]"
+_ASKS_FACT = _Wording(
+    r"did|was(?! wonder| think)|were|ago|had|(?:have|has|am) (?:i|we|he|she)|(?<!how )do i", r"当时|那[次天]"
 )
-_WHEN = re.compile(r"\b(?:when|how long|ago|(?:day|week|month|year|date)s?)\b|什么时候|哪[天年]|多久")
-_POINTS_BACK = re.compile(
-    r"^\W*(?:and|also|what about|how about|und|et|y|e|а|и)\b"
-    r"|\b(?:it|its|that|this|they|them|their|those|there|he|him|his|she|her)\b|[它他她这那该呢]|そ[れのこ]|그[것거곳 ]"
+_WHEN = _Wording(r"when|how long|ago|(?:day|week|month|year|date)s?", r"什么时候|哪[天年]|多久")
+_PRONOUNS = _Wording(
+    r"it|its|that|this|they|them|their|those|there|he|him|his|she|her", r"[它他她这那该呢]|そ[れのこ]|그[것거곳 ]"
 )
-_ASSISTANTS_WORDS = re.compile(
-    r"\byou (?:had |have )?(?:(?!need)\w{2,}ed|said|told|gave|wrote|made|sent)\b|\bdid you\b"
-    r"|[你您].{0,3}(?:说|提到|给的|写的)"
+_GOES_ON = re.compile(r"\W*(?:and|also|what about|how about|und|et|y|e|а|и)\b")
+_ASSISTANTS_WORDS = _Wording(
+    r"you (?:had |have )?(?:(?!need)\w{2,}ed|said|told|gave|wrote|made|sent)|did you",
+    r"[你您].{0,3}(?:说|提到|给的|写的)",
 )
 
 
@@ -69,7 +80,7 @@ def read_query(text: str, today: date, speakers: Collection[int], earlier: Itera
     named = frozenset(terms.keys() & speakers)
     if named and len(named) < len(terms):  # In the history a name is mostly a greeting, and says nothing of the topic.
         terms = {term: weight for term, weight in terms.items() if term not in named}
-    asks_fact, past_talk = bool(_ASKS_FACT.search(lower)), bool(_PAST_TALK.search(lower))
+    asks_fact, past_talk = _ASKS_FACT.is_in(lower), _PAST_TALK.is_in(lower)
     is_follow_up = not named and _is_follow_up(lower, len(terms), asks_fact or past_talk)
     if is_follow_up:
         subject = _subject(earlier) if terms else ""
@@ -83,16 +94,20 @@ def read_query(text: str, today: date, speakers: Collection[int], earlier: Itera
         is_question=bool(cues & Cue.QUESTION),
         is_request=bool(cues & Cue.REQUEST),
         is_about_self=bool(cues & Cue.SELF),
-        is_about_assistant=_ASSISTANTS_WORDS.search(lower) is not None,
-        asks_when=_WHEN.search(lower) is not None,
+        is_about_assistant=_ASSISTANTS_WORDS.is_in(lower),
+        asks_when=_WHEN.is_in(lower),
         asks_fact=asks_fact,
         cites_past_talk=past_talk,
-        points_back=is_follow_up or _POINTS_BACK.search(lower) is not None,
+        points_back=is_follow_up or _points_back(lower),
     )
 
 
 def _is_follow_up(lower: str, terms: int, looks_back: bool) -> bool:
-    return (terms <= 1 and not looks_back) or (terms <= _FOLLOW_UP_TERMS and _POINTS_BACK.search(lower) is not None)
+    return (terms <= 1 and not looks_back) or (terms <= _FOLLOW_UP_TERMS and _points_back(lower))
+
+
+def _points_back(lower: str) -> bool:
+    return _GOES_ON.match(lower) is not None or _PRONOUNS.is_in(lower)
 
 
 def _subject(earlier: Iterable[StoredMessage]) -> str:
