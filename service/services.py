@@ -1,8 +1,7 @@
 """The running parts of Longtalk, as `service.app` wires them."""
 
-from dataclasses import dataclass
-
 from service.cache.responses import ResponseCache
+from service.conversation.frozen import frozen
 from service.conversation.settings import Settings
 from service.erasure.eraser import Eraser
 from service.histories.histories import Histories
@@ -30,7 +29,7 @@ from service.usage.ledger import Ledger
 from service.usage.model_calls import ModelCalls
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Services:
     settings: Settings
     database: Database

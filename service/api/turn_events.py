@@ -1,12 +1,12 @@
 """A native turn's answer and stream events, and the ids that a detached turn's events carry."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from service.api.json_response import Json
 from service.api.turn_response import Presenter, sse
 from service.conversation.errors import InvalidRequest
+from service.conversation.frozen import frozen
 from service.conversation.replies import Chunk
 from service.streams.running import StreamRef
 from service.turns.requests import Answer, Opening
@@ -16,7 +16,7 @@ END_ID = "end"
 _EVENT_ID = re.compile(r"([0-9a-f]{24})\.([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Cursor:
     """How much of a detached turn a client has, as its last event's id says."""
 

@@ -6,11 +6,12 @@ boilerplate and ticket numbers do not, so they weigh nothing, whatever the langu
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from service.cache.analysis import TERM, Terms, term_matrix
+from service.conversation.frozen import frozen
 from service.search.vectors import Vectors, nearest_among
 
 # Tuned together with the numbers in `decision`.
@@ -32,7 +33,7 @@ AGREEMENT_BEGINS = 0.75
 """Similarity at which agreement begins. It is full at 1."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Agreement:
     """The learnt weight of each word, by which answers are compared."""
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from zlib import crc32
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from service.cache import lexicon
 from service.cache.normal_form import fold_width, loose_form
+from service.conversation.frozen import frozen
 from service.search.terms import HAN, stem
 
 TERM = np.dtype("<u4")
@@ -39,7 +39,7 @@ _NAME_TAGS = ("nr", "ns", "nt")
 _SYNONYM = {stem(word): stem(group[0]) for group in lexicon.SYNONYMS for word in group}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Analysis:
     """A question's words, sorted by the part that they play."""
 

@@ -15,6 +15,7 @@ import numpy as np
 from service.cache.agreement import Agreement
 from service.cache.analysis import Analysis, Terms, analyse, hash_terms, term_matrix
 from service.cache.guards import conflict, fillers_differ
+from service.conversation.frozen import frozen
 from service.search.vectors import Vectors
 
 # The weights and widths here were tuned together on the first 5,000 BANKING77 questions: see docs/cache.md.
@@ -59,7 +60,7 @@ class Neighbour:
         return analyse(self.question)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Limits:
     """The least similarity of a hit, and the least lead of its answer."""
 
@@ -71,7 +72,7 @@ class Limits:
         return Limits(self.threshold + (1 - self.threshold) * by, self.margin + (1 - self.margin) * by)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Decision:
     """A hit or a miss, with its reason and the best candidate."""
 

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from service.cache.keys import CacheKey, question_digest
 from service.cache.normal_form import normalise
 from service.cache.tables import entries
 from service.conversation.errors import NotFound
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message, text_of
 from service.conversation.replies import Reply, Usage
 from service.conversation.sessions import Session, new_id, now
@@ -45,7 +46,7 @@ _VIEW = select(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     """A cached answer."""
 
@@ -55,7 +56,7 @@ class Entry:
     wrong: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class EntryFilter:
     """Which entries an operator lists or purges."""
 

@@ -1,6 +1,5 @@
 """Each tenant's error rate, as audits measured it, and how much stricter that makes its limits."""
 
-from dataclasses import dataclass
 from datetime import date, timedelta
 from math import sqrt
 from typing import Literal
@@ -9,6 +8,7 @@ from cachetools import TTLCache
 from sqlalchemy import UpdateBase, delete, func, select
 
 from service.cache.tables import VERDICTS, verdicts
+from service.conversation.frozen import frozen
 from service.conversation.sessions import now
 from service.storage.database import Database
 from service.storage.writes import Binder, Write
@@ -23,7 +23,7 @@ _STEP, _STRICTEST = 0.1, 0.8
 """Shares of the way to limits that nothing passes. Some hits remain, so that their audits can loosen them again."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tally:
     """Counts of audit verdicts."""
 

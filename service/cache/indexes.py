@@ -7,7 +7,6 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -21,6 +20,7 @@ from service.cache.decision import NEIGHBOURS, Neighbour
 from service.cache.entries import ANSWERS, UNEXPIRED
 from service.cache.tables import entries
 from service.concurrency.single_flight import SingleFlight
+from service.conversation.frozen import frozen
 from service.conversation.sessions import now
 from service.search.vectors import STORED_AS, VectorIndex, Vectors, unpack
 from service.storage.database import Database
@@ -107,7 +107,7 @@ class PartitionIndex:
         return dict(zip(map(self._ids.__getitem__, numbers), self.vectors.vectors(numbers), strict=True))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Nearby:
     """The nearest entries that still exist, and how to compare their answers."""
 

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
 
 from service.cache.eligibility import bears_on, is_self_contained, message_exclusion
 from service.cache.normal_form import loose_form, normalise
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage, text_of
 from service.conversation.options import CacheOptions
 from service.conversation.prompt_parts import PartName
@@ -20,7 +20,7 @@ Scope = Literal["tenant", "user", "session"]
 _NO_EFFECT_ON_ANSWER = {"user", "metadata", "store", "safety_identifier", "prompt_cache_key", "service_tier"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CacheRequest:
     """A turn, as the pipeline hands it to the cache."""
 
@@ -49,7 +49,7 @@ class CacheRequest:
         return self.follows_messages or can_look_up or not set(self.parts) <= {"system", "new"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CacheKey:
     """A question with all that its answer depends on, but for history."""
 
@@ -67,7 +67,7 @@ class CacheKey:
         return question_digest(self.text)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TurnKeys:
     """The keys under which one turn looks for an answer."""
 

@@ -4,7 +4,7 @@ An answer is served only from a row that is read during the lookup, and that com
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from service.cache.audits import Auditor
@@ -17,6 +17,7 @@ from service.cache.keys import CacheRequest, TurnKeys, keys_for
 from service.cache.normal_form import is_verbatim
 from service.cache.semantic import Lookup, SemanticSearch
 from service.cache.verifier import Verifier
+from service.conversation.frozen import frozen
 from service.conversation.replies import Reply
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
@@ -31,7 +32,7 @@ Generate = Callable[[], Awaitable[Reply]]
 _NO_EMBEDDER = {"mode": "exact", "notice": "There is no embedder (LONGTALK_EMBEDDER), so semantic behaves as exact."}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CacheOutcome:
     """A turn's reply, with what the cache reports and writes for it."""
 

@@ -11,6 +11,7 @@ from service.cache.indexes import PartitionIndexes
 from service.cache.keys import CacheKey
 from service.cache.verifier import SAME_QUESTION, Verifier
 from service.conversation.errors import LongtalkError
+from service.conversation.frozen import frozen
 from service.conversation.messages import text_of
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
@@ -29,7 +30,7 @@ _WORTH_VERIFYING = 0.85
 _VERIFIABLE_MISSES = ("too_little_evidence", "different_word")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Lookup:
     """The result of looking a question up."""
 

@@ -1,10 +1,11 @@
 """One line of `longtalk doctor`'s output."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from service.conversation.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Finding:
     verdict: Literal["ok", "note", "skip", "FAIL"]
     seen: str

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from service.context.preferences import message_ends
 from service.conversation.errors import OverBudget
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 
@@ -25,7 +26,7 @@ _LONG_ANSWER = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Budget:
     """The token limits of one turn."""
 

@@ -12,8 +12,6 @@ Room is given out in this order: the system prompt and manual pins, the user's m
 the profile, automatic pins, the loop's earlier steps, the past. A long loop leaves the past up to half of the room.
 """
 
-from dataclasses import dataclass
-
 from service.context.budget import Budget
 from service.context.clipping import MIN_CLIP_TOKENS, Counted, overhead_beside, tokens_of
 from service.context.folding import (
@@ -35,6 +33,7 @@ from service.context.step_records import StepRecord, record_steps
 from service.context.values import Prompt, PromptInputs
 from service.context.window import ClipRules
 from service.conversation.errors import OverBudget
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 from service.conversation.prompt_parts import ProfilePart, join_parts
 from service.tokens.counter import TokenCounter
@@ -80,7 +79,7 @@ def loop_folded_through(inputs: PromptInputs, counter: TokenCounter) -> int:
     return folded_through(builder.turn, room.loop - builder.for_past(room, is_folded=True), room.newest, room.rules)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Room:
     """What a prompt must hold, and the room that this leaves."""
 

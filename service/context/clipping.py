@@ -1,7 +1,6 @@
 """Shortens messages to a token cap, and counts those that have no stored count. Both are cached."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import orjson
 from service.context.excerpts import Excerpt, Spans, fair_cap, log_excerpt, prose_excerpt
 from service.context.json_excerpts import JsonExcerpter, is_json
 from service.context.text_cache import TextCache
+from service.conversation.frozen import frozen
 from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, calls_of, text_of
 from service.tokens.counter import TokenCounter
 from service.tokens.fields import extra_tokens, without_extras
@@ -25,7 +25,7 @@ _FIT_AIM, _FIT_TOLERANCE = 0.985, 0.97
 _CACHED_TOKEN_BYTES = 10
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Counted:
     """A message that is made for a prompt, with its size."""
 
@@ -37,7 +37,7 @@ class Counted:
     """The characters of the original text that it holds, if not all."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Clipped(StoredMessage):
     """A stored message as a prompt holds it, shortened to `cap` tokens."""
 

@@ -1,9 +1,9 @@
 """Shortens prose and logs to a number of characters. Each cut leaves a mark that names its message."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from service.context.landmarks import landmarks_of
+from service.conversation.frozen import frozen
 
 Spans = tuple[tuple[int, int], ...]
 
@@ -12,7 +12,7 @@ _IDENTIFIER_SHARE = 0.3
 """The most of a log's excerpt that its notable lines, and the identifiers from its middle, may take."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Excerpt:
     text: str
     spans: Spans

@@ -5,13 +5,14 @@ Marks are laid along the log at every multiple of the batch size, counted in tok
 keeps the steps from the oldest mark that fits. Every replica finds the same marks from the newest messages alone.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from service.context.clipping import MIN_CLIP_TOKENS, clip_largest, tokens_of
 from service.context.open_turn import OpenTurn
 from service.context.pairing import pair
 from service.context.step_records import StepRecord, record_steps
 from service.context.window import STEP_ROLES, ClipRules, Window, index_from, last_index_of
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 from service.tokens.counter import TokenCounter
 
@@ -31,7 +32,7 @@ _MIN_RECORDED_MESSAGES = 64
 """Even a small record reads this far back, for identifiers."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FoldedLoop:
     """The steps of the open turn before its newest, as a prompt holds them."""
 

@@ -1,7 +1,7 @@
 """Packs earlier turns into a prompt: whole while they fit, then as kept words, summary, recent turns and recall."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from service.context.clipping import MIN_CLIP_TOKENS, Clipped, Counted, tokens_of
@@ -13,6 +13,7 @@ from service.context.quotes import KEPT, RECALLED, Quotes, pack, rough_tokens
 from service.context.shares import Demand, Shares, allot
 from service.context.values import PromptInputs
 from service.context.window import EXCHANGE_ROLES, STEP_ROLES, ClipRules, Run, Window, index_from, last_index_of
+from service.conversation.frozen import frozen
 from service.conversation.messages import Passage
 
 _OTHER_SESSIONS_PART = 8
@@ -22,7 +23,7 @@ _KEPT_STEPS = 8
 """Kept words give way in so many steps, so that a room that wavers does not change them on each turn."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PackedHistory:
     summary: Counted | None
     window: Window

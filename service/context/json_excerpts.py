@@ -5,12 +5,12 @@ Values are copied from the text and never written anew, so a long number or an e
 
 import json
 import re
-from dataclasses import dataclass
 
 import orjson
 
 from service.context.excerpts import Excerpt, Spans, fair_cap, log_excerpt, missing_identifiers
 from service.context.landmarks import landmarks_of, looks_like_json
+from service.conversation.frozen import frozen
 
 _MIN_ITEM_CHARS = 300
 """An array drops items rather than cut each below this: a few whole records say more than many stumps."""
@@ -26,7 +26,7 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 _SEPARATORS = re.compile(r"[\s,:]*")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Member:
     start: int
     """Of its key, in an object."""

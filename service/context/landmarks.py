@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from service.context.text_cache import TextCache
+from service.conversation.frozen import frozen
 
 MAX_IDENTIFIERS = 300
 """Of one text. More would fill the largest record of folded steps on their own."""
@@ -40,7 +40,7 @@ _STATUS_CHARS = 200
 """A tool reports its exit status within this many characters of its output's start or end."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Landmarks:
     identifiers: tuple[str, ...]
     """Names, paths, codes and addresses that a later call could not guess, the most telling first."""

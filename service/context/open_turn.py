@@ -1,16 +1,15 @@
 """The open turn: the user's message, and the tool loop that has followed it."""
 
-from dataclasses import dataclass
-
 from service.context.clipping import MIN_CLIP_TOKENS, clip_largest, tokens_of
 from service.context.pairing import pair
 from service.context.values import PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
+from service.conversation.frozen import frozen
 from service.conversation.messages import REPLY_ROLES, RESULT_ROLES, StoredMessage, makes_calls
 from service.tokens.counter import TokenCounter
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OpenTurn:
     """The log, split at the turn that the model is about to answer."""
 

@@ -6,8 +6,8 @@ me half price") name no form, and reports ("he always answers in French") are no
 """
 
 import re
-from dataclasses import dataclass
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message, text_of
 
 _END_CHARS = 400
@@ -99,7 +99,7 @@ _MAX_CLAUSE_CHARS = 160
 """Longer than any real instruction. It bounds the patterns' backtracking."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Preference:
     topic: str
     sentence: str

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from service.context.budget import Budget
@@ -14,13 +13,14 @@ from service.context.ranges import Ranges, holds, ranges_of, union, without
 from service.context.reasons import Reason, explain
 from service.context.step_records import StepRecord, with_record
 from service.context.values import PromptInputs
+from service.conversation.frozen import frozen
 from service.conversation.messages import Passage, StoredMessage
 from service.conversation.prompt_parts import PARTS, PartName, ProfilePart
 
 _PIN_REASONS: dict[str, Reason] = {"manual": "pinned", "preference": "pinned_preference", "keyword": "pinned_keyword"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PromptContents:
     """What the builder chose for a prompt."""
 

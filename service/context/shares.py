@@ -1,8 +1,8 @@
 """How the room for history is shared among kept words, the summary, recent turns and recalled passages."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from service.conversation.frozen import frozen
 from service.conversation.options import Strategy
 
 _SUMMARY_FRAME = 24
@@ -23,7 +23,7 @@ _KEPT_STEP = 32
 """Tokens. Their share is a multiple of this, so that it stays the same while the room wavers."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Shares:
     summary: int
     recent: int

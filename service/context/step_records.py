@@ -18,6 +18,7 @@ from service.context.landmarks import MAX_IDENTIFIERS, Landmarks, identifiers_in
 from service.context.ranges import Ranges, ranges_of
 from service.context.text_cache import TextCache
 from service.context.window import index_from
+from service.conversation.frozen import frozen
 from service.conversation.messages import RESULT_ROLES, Message, StoredMessage, bytes_in_memory, calls_of, text_of
 from service.tokens.counter import TokenCounter
 
@@ -33,7 +34,7 @@ _HALF_WEIGHT_RANK = 16
 _RANK_DIVISORS = [1 + rank / _HALF_WEIGHT_RANK for rank in range(MAX_IDENTIFIERS)]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StepRecord:
     body: Message
     tokens: int
@@ -44,7 +45,7 @@ class StepRecord:
     """The first of the still older steps that it only marks as missing, if there are any."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Entry:
     """What a record can say of one step."""
 

@@ -8,6 +8,7 @@ from service.context.budget import Budget
 from service.context.quotes import Quotes
 from service.context.ranges import Ranges
 from service.context.shares import Shares
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message, Passage, StoredMessage
 from service.conversation.options import Strategy
 from service.conversation.prompt_parts import PartName, ProfilePart
@@ -47,7 +48,7 @@ class PromptInputs:
     """The summary stands for what it covers, even where all of that would fit."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Prompt:
     messages: list[Message]
     tokens: int

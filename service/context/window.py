@@ -2,12 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import accumulate
 from operator import attrgetter
 
 from service.context.clipping import MIN_CLIP_TOKENS, Clipped, clip, clip_largest, tokens_of
 from service.context.ranges import Ranges
+from service.conversation.frozen import frozen
 from service.conversation.messages import RESULT_ROLES, StoredMessage
 from service.tokens.counter import TokenCounter
 
@@ -35,7 +36,7 @@ def last_index_of(messages: list[StoredMessage], index: int, openers: Collection
     return max(index, 0)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Window:
     """The messages chosen from a run, as the prompt will hold them."""
 
@@ -48,7 +49,7 @@ class Window:
     """The range of seqs, if any, that is missing between a user's message and its newest steps."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ClipRules:
     """How a window may shorten its messages."""
 

@@ -1,15 +1,16 @@
 """A chapter: the part of a summary that stands for one range of the log."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
+
+from service.conversation.frozen import frozen
 
 SEPARATOR = "\n\n"
 _MOST_RANGES_NAMED = 3
 """In the note on refused messages, which must stay short beside the smallest summary."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Chapter:
     """Text that stands for the messages with `after_seq < seq <= through_seq`. It never changes once it is stored."""
 

@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
+from service.conversation.frozen import frozen
+
 Message = dict[str, Any]
 """A message in Chat Completions' shape, unknown fields included. Requests share it, so it is never changed in place."""
 
@@ -28,14 +30,14 @@ UNSENT_FIELDS = frozenset({PRIVATE_FIELD, "metadata"})
 """A message's keys that are no part of any prompt. `metadata` is the client's own."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NewMessage:
     body: Message
     created_at: datetime | None = None
     status: Status = "complete"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StoredMessage:
     """One entry of a session's log. Erasing leaves gaps in `seq`."""
 

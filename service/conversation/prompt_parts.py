@@ -1,15 +1,15 @@
 """The parts of a prompt, in the order that they are sent. What changes least stands first, for the prefix cache."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message
 
 PartName = Literal["system", "profile", "pinned", "kept", "summary", "recent", "recalled", "background", "new"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Part:
     changes: Literal["rarely", "at_fold", "grows", "every_turn"]
     """A part that `grows` repeats its previous messages and adds to them, until the next fold."""
@@ -17,7 +17,7 @@ class Part:
     """Whether it counts against `max_history_tokens`."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ProfilePart:
     """The entries of a user's profile that fit its share of a prompt."""
 

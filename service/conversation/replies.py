@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message
 from service.conversation.prompt_parts import PartName
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Call:
     messages: list[Message]
     prompt_tokens: int
@@ -28,7 +29,7 @@ class Call:
     """Filled by the model with what the provider bills beside the reply: probes, and failed or abandoned tries."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -50,7 +51,7 @@ class Chunk:
     usage: Usage | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     message: Message
     finish_reason: str

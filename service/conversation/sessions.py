@@ -4,12 +4,13 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from service.conversation.chapters import Chapter, joined, joined_tokens
 from service.conversation.errors import InvalidRequest
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 
 DEFAULT_TENANT = "default"
@@ -31,7 +32,7 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Caller:
     """The tenant and key that a request acts as."""
 
@@ -43,7 +44,7 @@ class Caller:
         return self.key_id == "admin"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pin:
     """A message that stays in every prompt."""
 
@@ -53,7 +54,7 @@ class Pin:
     """What a preference is about, such as "format". A newer one on the same topic replaces it."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Span:
     """The messages that `owner` wrote with `after < seq <= through`."""
 
@@ -62,7 +63,7 @@ class Span:
     through: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Summary:
     """One version of what stands for a session's older messages."""
 
@@ -84,7 +85,7 @@ class Summary:
         return cls(joined(chapters), last.through_seq, version, tokens, covered_tokens, last.as_of, tuple(chapters))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Session:
     """One conversation's settings, and where its log and summary stand."""
 

@@ -1,17 +1,18 @@
 """The bills of replayed turns: their tokens, their price, and how they compare with sending everything."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, zip_longest
 from statistics import median
 
+from service.conversation.frozen import frozen
 from service.conversation.replies import Usage
 
 CACHED_PRICE = 0.1
 """Of the full price, for input that repeats the previous prompt's leading messages, in `input_bill`."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bill:
     """The tokens of one turn, and of the background work that it caused."""
 
@@ -39,7 +40,7 @@ Bills = Sequence[Sequence[Bill]]
 """By conversation, then by turn."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pricing:
     """Turns bills into USD, with or without a prefix cache."""
 

@@ -5,7 +5,7 @@ Only the scripted model and the scoring see the labels. The cache gets what it g
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 from service.cache.entries import EntryFilter
 from service.cache.responses import ResponseCache
 from service.conversation.errors import Misconfigured
+from service.conversation.frozen import frozen
 from service.conversation.messages import NewMessage, text_of
 from service.conversation.options import Options
 from service.conversation.replies import Usage
@@ -67,7 +68,7 @@ class LabelledQuestion(BaseModel):
 Wording = Callable[[LabelledQuestion, Random], str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Score:
     questions: int
     hits: int

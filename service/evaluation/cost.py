@@ -1,7 +1,7 @@
 """Replays transcripts under a strategy, or as if everything were sent or summarised, and bills each turn."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from operator import eq
 from typing import Any
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from service.context.shares import plan_shares
 from service.context.values import Prompt
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message, NewMessage, text_of
 from service.conversation.options import ContextOptions, Options
 from service.conversation.prompt_parts import PARTS
@@ -34,7 +35,7 @@ class Transcript(BaseModel):
     system: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RecordedTurn:
     """One call to the chat model."""
 
@@ -48,7 +49,7 @@ class RecordedTurn:
     """Those that its recorded calls take from before the newest message."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plan:
     """A transcript, cut into turns and counted."""
 

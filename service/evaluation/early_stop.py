@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from service.conversation.errors import UpstreamFailed
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message
 from service.conversation.options import EarlyStopOptions
 from service.conversation.replies import Call, Chunk
@@ -30,7 +30,7 @@ class QuestionRow(BaseModel):
         return any(re.search(pattern, text, re.IGNORECASE) for pattern in patterns)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Recording:
     """A question with its whole streamed reply."""
 
@@ -39,7 +39,7 @@ class Recording:
     cap: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outcome:
     """What one setting did to one reply."""
 
@@ -52,7 +52,7 @@ class Outcome:
     stopped: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Score:
     """One setting's outcomes over all replies."""
 

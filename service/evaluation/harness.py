@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +11,7 @@ from aiohttp import web
 
 from service.context.values import Prompt
 from service.conversation.errors import UpstreamFailed
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message, NewMessage, text_of
 from service.conversation.options import Options
 from service.conversation.sessions import DEFAULT_TENANT, Session
@@ -58,7 +58,7 @@ class ScriptedModel:
         return web.json_response({"choices": [{"index": 0, "message": message, "finish_reason": reason}]})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Harness:
     """The running services, with shortcuts for making sessions and building their prompts."""
 

@@ -1,13 +1,14 @@
 """Scoring strategies on conversations with questions. A question scores when all its evidence is in its prompt."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from service.conversation.errors import OverBudget
+from service.conversation.frozen import frozen
 from service.conversation.messages import quotable_text
 from service.conversation.options import Options, Strategy
 from service.conversation.shapes import MessageIn
@@ -28,7 +29,7 @@ class Conversation(BaseModel):
     questions: list[Question]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answered:
     """The result for one question."""
 
@@ -38,7 +39,7 @@ class Answered:
     recalled_tokens: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trial:
     """One strategy under one budget, with its results so far."""
 

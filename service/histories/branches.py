@@ -7,10 +7,10 @@ owner. A turn with no place gets a new session, which commits with it.
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from service.conversation.errors import Conflict, NotFound, Unavailable
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Caller, Session, Surface
 from service.conversation.settings import Settings
@@ -24,7 +24,7 @@ from service.storage.writes import Write
 from service.turns.requests import TurnRequest
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Place:
     """The history of a session through one message."""
 

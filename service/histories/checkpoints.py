@@ -6,11 +6,11 @@ Wherever the match could be another's, the sender gets a new session that holds 
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cachetools import LRUCache
 from sqlalchemy import bindparam, func, select
 
+from service.conversation.frozen import frozen
 from service.histories.branches import Place
 from service.histories.digests import Mark
 from service.histories.tables import checkpoints
@@ -41,7 +41,7 @@ _FORKS = select(sessions.c.id).where(sessions.c.root_id == bindparam("root"), se
 _FAMILY_SIZE = select(func.count()).select_from(_FORKS.limit(LARGEST_FAMILY).subquery())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sender:
     """All that is known of who sent a history."""
 
@@ -51,7 +51,7 @@ class Sender:
     """The digest of the request's system prompt."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Checkpoint:
     """A reply that is known."""
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import PRIVATE_FIELD, Message
 
 _THOUGHTS = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
@@ -15,7 +16,7 @@ _DIGESTED = frozenset({"role", "content", "tool_call_id", "tool_calls", "functio
 _DIGESTED_OF_CALL = frozenset({"id", "type", "function", "custom", "index"})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mark:
     """The digests at one reply."""
 

@@ -5,7 +5,7 @@ Each reply leaves a checkpoint: the digest of the dialogue through it. A request
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from service.concurrency.offload import offload_if_large
 from service.conversation.errors import NotFound
+from service.conversation.frozen import frozen
 from service.conversation.messages import NewMessage, StoredMessage, calls_of
 from service.conversation.sessions import Session, Surface
 from service.histories.branches import Place
@@ -29,7 +30,7 @@ HASHING_COST = 4
 READING_COST = 100
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Resent:
     """A whole dialogue as a client sent it. Only the part that is not recognised is ever read."""
 
@@ -43,7 +44,7 @@ class Resent:
     """What the entries follow."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Recognised:
     """A resent dialogue, split into the part that is stored and the part that is new."""
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
@@ -11,6 +11,7 @@ from service.concurrency.offload import offload_if_large
 from service.context.excerpts import fair_cap
 from service.context.frames import frame
 from service.context.truncation import MAX_TOKEN_CHARS
+from service.conversation.frozen import frozen
 from service.conversation.messages import Passage, StoredMessage, quotable_text, size_of
 from service.conversation.sessions import Session
 from service.history_tool.tool import Arguments
@@ -28,7 +29,7 @@ _FRAME_TOKENS = 40
 """The tag around one quote, with its attributes."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Lookup:
     """The answer to one call."""
 
@@ -45,7 +46,7 @@ class _Quote(NamedTuple):
     foreign: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HistoryReader:
     """Searches and reads the history on behalf of one turn."""
 

@@ -1,7 +1,6 @@
 """Reads a session's past turns: how their prompts grew, and the prompt that one of them sent."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy import func
@@ -9,6 +8,7 @@ from sqlalchemy import func
 from service.concurrency.offload import offload_if_large
 from service.context.replay import foreign_places, quoted_seqs, ranges_read, replay
 from service.conversation.errors import LongtalkError, NotFound
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message, StoredMessage
 from service.conversation.prompt_parts import PartName, join_parts
 from service.conversation.sessions import Session, Summary
@@ -28,7 +28,7 @@ SYSTEM_PLACEHOLDER = "[this turn's system prompt is not stored]"
 Report = Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PastPrompt:
     """A past turn's prompt, and why it may differ from what was sent."""
 
@@ -39,7 +39,7 @@ class PastPrompt:
     caveats: list[Caveat]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Inspector:
     services: Services
     session: Session

@@ -3,12 +3,12 @@
 import secrets
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Select, UpdateBase, bindparam, case, delete, func, select, tuple_, update
 
 from service.conversation.errors import LongtalkError
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session, is_id
 from service.storage.database import AnyRow, Database
 from service.storage.paging import Paging
@@ -54,7 +54,7 @@ def _claim_oldest() -> UpdateBase:
         update(jobs)
         .where(tuple_(jobs.c.session_id, jobs.c.kind) == oldest.scalar_subquery())
         .values(run_token=bindparam("token"), due_at=bindparam("until"), wasted_attempts=wasted)
-        .returning(*(jobs.c[name] for name in Run.__slots__))
+        .returning(*(jobs.c[name] for name in Run.__annotations__))
     )
 
 
@@ -96,7 +96,7 @@ def restart_after_erase(session_ids: Collection[str]) -> UpdateBase:
     return _restart(jobs.c.session_id.in_(session_ids))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Run:
     """One worker's attempt at a job: the job's row as it was claimed."""
 
@@ -111,7 +111,7 @@ class Run:
     wasted_attempts: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outcome:
     """How a run that did not succeed leaves its job."""
 

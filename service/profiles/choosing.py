@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 from service.context.frames import frame
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message
 from service.conversation.sessions import new_id
 from service.profiles.entries import TOPICS, Entry, Topic
@@ -31,7 +32,7 @@ _ENOUGH_TO_DOUBT = 12
 _NEARLY_ALL = 0.9
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ProfileChanges:
     new: list[Entry]
     replaced: dict[str, str]

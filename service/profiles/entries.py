@@ -1,8 +1,9 @@
 """A profile's entry: one sentence of the user's, with its topic, date and source."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, get_args
+
+from service.conversation.frozen import frozen
 
 Topic = Literal[
     "name", "home", "contact", "family", "work", "health", "diet", "instruction", "preference", "possession", "plan",
@@ -19,7 +20,7 @@ _ESSENTIAL = frozenset({"name", "home", "health", "diet", "instruction"})
 """Topics that bear on requests which never mention them."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     id: str
     text: str

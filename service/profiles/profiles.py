@@ -1,11 +1,11 @@
 """Profiles as turns, the worker and the routes use them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cachetools import LRUCache
 
 from service.context.frames import frame
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message, Passage, text_of
 from service.conversation.options import ContextOptions
 from service.conversation.prompt_parts import ProfilePart
@@ -28,7 +28,7 @@ _LEAST_SHARE, _MOST_SHARE = 100, 1500
 _PARTS_CACHED = 500
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Shown:
     """What a turn's prompt gets of a profile."""
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 
 from sqlalchemy import UpdateBase, select, update
 
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session
 from service.jobs.store import enqueue
 from service.profiles.tables import progress
@@ -20,7 +21,7 @@ _MOST_LEFT_OVER = 5
 """Other sessions whose last few turns one call takes along."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Progress:
     session_id: str
     read_through: int

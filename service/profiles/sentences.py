@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage, text_of
 from service.profiles.entries import LONGEST_ENTRY
 from service.recall.cues import Cue, Statement, read_sentences
@@ -24,7 +24,7 @@ _LINE_TOKENS = 4
 """For a sentence's number and line break."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sentence:
     message: StoredMessage
     text: str

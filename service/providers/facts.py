@@ -1,6 +1,6 @@
 """Limits, reasoning and retirement dates of hosted models, from `facts.json`, which `scripts/model_facts.py` writes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from importlib.resources import files
@@ -8,8 +8,10 @@ from typing import Any
 
 import orjson
 
+from service.conversation.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Facts:
     """What is known of a model as its maker serves it."""
 

@@ -2,16 +2,16 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
+from service.conversation.frozen import frozen
 from service.conversation.settings.providers import ModelEntry, Profile
 from service.providers.facts import NO_FACTS, Facts
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Kind:
     """A make of provider. `profiles.toml` explains the fields."""
 

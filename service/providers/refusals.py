@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from service.conversation.errors import InvalidRequest, LongtalkError, Misconfigured, RateLimited, UpstreamFailed
+from service.conversation.frozen import frozen
 from service.conversation.jsontext import loads
 
 _LONGEST_EXPLANATION = 500
@@ -74,7 +74,7 @@ _PROMPT_SIZE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Overflow:
     """The figures that the provider gave, in its own tokens."""
 

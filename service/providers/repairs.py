@@ -6,10 +6,11 @@ stored part, the smallest loss first. What the caller has just sent is never cha
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import orjson
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import INSTRUCTION_ROLES, RESULT_ROLES, Message
 from service.conversation.reasoning import REASONING_FIELDS, without_reasoning
 from service.conversation.replies import Call
@@ -27,7 +28,7 @@ _ABOUT_REASONING = re.compile(r"thinking|reasoning|signature|encrypted", re.IGNO
 _ABOUT_SHAPE = re.compile(r"template|jinja|tool.call|arguments", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Repair:
     """What to change in a prompt's stored messages, each named by a hash of its content."""
 

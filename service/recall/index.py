@@ -7,13 +7,14 @@ look-up is a binary search, and a merge is a sort.
 import asyncio
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from service.conversation.frozen import frozen
 from service.recall.passages import COUNT_BITS, MOST_REPEATS, Batch, Ints, Rows
 from service.recall.priors import Floats, Priors, priors_of
 
@@ -41,7 +42,7 @@ class Postings(NamedTuple):
     repeats: Ids
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Segment:
     first: int
     columns: Ints
@@ -49,7 +50,7 @@ class _Segment:
     keys: Ids
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Index:
     segments: tuple[_Segment, ...] = ()
     size: int = 0

@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from itertools import repeat
 from typing import NamedTuple, Self
@@ -12,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import RESULT_ROLES, StoredMessage, quotable_text
 from service.recall.cues import Cue, Statement, cues_in, read_sentences, statement_among
 from service.search.splitting import size_of, split
@@ -93,7 +93,7 @@ def hits_at(rows: Rows, places: NDArray[np.int64]) -> list[Hit]:
     return hits_of(rows.owner[places], rows.seq[places], rows.start[places], rows.end[places], rows.tokens[places])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Batch:
     """Consecutive passages of one session, and the terms of each in turn."""
 

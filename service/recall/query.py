@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from datetime import date
 from itertools import islice
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage, text_of
 from service.recall.cues import Cue, cues_in
 from service.recall.periods import periods_in
@@ -49,7 +49,7 @@ _ASSISTANTS_WORDS = _Wording(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Query:
     text: str
     """What to embed."""

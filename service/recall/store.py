@@ -1,13 +1,14 @@
 """Recall's queries. They take spans, so that one serves a session, a fork and all of a user's sessions."""
 
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from functools import cache
 from itertools import cycle
 from typing import Any
 
 from sqlalchemy import Row, Select, UpdateBase, bindparam, delete, exists, or_, select
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, Span
 from service.jobs.store import enqueue
@@ -33,7 +34,7 @@ def vectors_of(model: str) -> str:
     return f"vectors/{FORMAT}/{model}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Segment:
     """The stored terms or vectors of a range of the messages that one session wrote."""
 

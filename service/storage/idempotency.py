@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -10,6 +9,7 @@ from weakref import WeakValueDictionary
 from sqlalchemy import bindparam, delete, select
 
 from service.conversation.errors import Conflict, InvalidRequest
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session, now
 from service.conversation.settings import Settings
 from service.storage.database import Database
@@ -22,7 +22,7 @@ _THIS = [replays.c[column] == bindparam(column) for column in ("tenant", "scope"
 _FIND = select(replays.c.fingerprint, replays.c.answer, replays.c.expires_at).where(*_THIS)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Idempotency:
     """A request's Idempotency-Key, with a digest of the request."""
 

@@ -6,7 +6,6 @@ import secrets
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +14,7 @@ from sqlalchemy import bindparam, func, insert, select, update
 
 from service.concurrency.single_flight import SingleFlight
 from service.conversation.errors import NotFound, Unauthenticated
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Caller, is_id, new_id, now
 from service.conversation.settings import Settings
 from service.storage.database import AnyRow, Database
@@ -31,7 +31,7 @@ _FIND = select(*_SHOWN).where(api_keys.c.digest == bindparam("digest"), api_keys
 Permission = Literal["system", "background", "model", "tools", "settings", "assistant", "links", "profile"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UserGrant:
     """The one end user that a user token stands for, with its permissions and limits."""
 
@@ -41,7 +41,7 @@ class UserGrant:
     tokens_per_day: int | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Grant:
     """Who a valid key stands for, and its limits. A user token has its key's, narrowed by `user`."""
 

@@ -12,7 +12,6 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,6 +19,7 @@ from sqlalchemy import BindParameter, Double, UpdateBase, bindparam, case, cast,
 
 from service.concurrency.heartbeat import Heartbeat
 from service.conversation.errors import Conflict, Unavailable
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 from service.conversation.sessions import Session, is_id
 from service.conversation.settings import Settings
@@ -93,7 +93,7 @@ def _fence(bind: Binder) -> UpdateBase:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Holder:
     """The process that last claimed a session."""
 

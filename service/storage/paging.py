@@ -1,14 +1,15 @@
 """Cursor paging, whose cost does not grow with the page's place in the list."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from sqlalchemy import ColumnElement, Select
 
+from service.conversation.frozen import frozen
+
 Query = TypeVar("Query", bound=Select[*tuple[Any, ...]])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Paging:
     """Which page of a list a client asks for."""
 

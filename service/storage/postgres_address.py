@@ -4,12 +4,12 @@ asyncpg reads most of libpq's options from the URL, and sends every other to the
 that are meant for another client must be taken out first.
 """
 
-from dataclasses import dataclass
 from ssl import SSLContext, create_default_context
 
 from sqlalchemy import URL
 
 from service.conversation.errors import Misconfigured
+from service.conversation.frozen import frozen
 
 CONNECT_SECONDS = 2.5
 """The default time to connect: short enough that a request gets its 503 before a proxy gives up on it."""
@@ -24,7 +24,7 @@ _CLIENT_OPTIONS = (
 """Prefixes of the options that only tune another client."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Address:
     dsn: str
     connect_seconds: float

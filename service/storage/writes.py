@@ -1,7 +1,6 @@
 """Writes as values, so that each feature can add its own to one atomic commit."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -9,6 +8,7 @@ from sqlalchemy import BindParameter, ColumnElement, Integer, Table, UpdateBase,
 from sqlalchemy.dialects import postgresql, sqlite
 
 from service.conversation.errors import Conflict
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session
 from service.storage.schema import sessions
 
@@ -22,7 +22,7 @@ class Stale(Conflict):
     code = "session_changed"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Binder:
     """Makes a template's bind parameters, with a prefix that keeps them apart from those of other writes."""
 
@@ -42,7 +42,7 @@ Template = Callable[[Binder], UpdateBase]
 """A function that builds a statement. Define it at module level: statements are compiled once for each."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Write:
     """A statement and its parameters: one row's, or a list of many."""
 

@@ -15,6 +15,7 @@ from typing import Any
 from cachetools import Cache, FIFOCache
 
 from service.conversation.errors import Conflict
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session
 from service.conversation.settings import Settings
 from service.storage.leases import PROCESS_ID_LENGTH, Leases
@@ -49,7 +50,7 @@ class StreamLost(Conflict):
         super().__init__("This turn ended without storing a reply, or its reply has been erased. Send it again.")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StreamRef:
     """Names a detached turn to any process."""
 

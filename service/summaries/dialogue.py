@@ -1,10 +1,11 @@
 """Messages as the summary model reads them: batches that fit one call, as plain dated lines without images or files."""
 
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 
 from service.context.clipping import clip
+from service.conversation.frozen import frozen
 from service.conversation.messages import RESULT_ROLES, StoredMessage, calls_of, text_of
 from service.search.splitting import size_of, split
 from service.tokens.counter import TokenCounter
@@ -15,7 +16,7 @@ LONGEST_ARGUMENTS = 1200
 """Characters of a call's arguments: about as much."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Line:
     """A message's text, or a part of a long one."""
 

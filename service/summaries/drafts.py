@@ -1,11 +1,11 @@
 """Drafts: the model's answers within an unfinished job, kept so that a retry never pays for one again."""
 
-from dataclasses import dataclass
 from hashlib import sha256
 
 import orjson
 from sqlalchemy import UpdateBase, bindparam, delete, select
 
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session
 from service.storage.database import Database
 from service.storage.writes import Binder, Write, hold_epoch
@@ -25,13 +25,13 @@ def _delete(bind: Binder) -> UpdateBase:
     return delete(summary_drafts).where(*(summary_drafts.c[name] == bind(name) for name in ("session_id", "job")))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Draft:
     text: str | None
     """None if the model refused."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Drafts:
     """One job's drafts, each under the digest of what the model was given."""
 

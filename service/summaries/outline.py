@@ -1,10 +1,10 @@
 """How a summary's share is divided among chapters: their length, which to merge, and what a correction replaces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from service.conversation.chapters import SEPARATOR, Chapter, joined_tokens
+from service.conversation.frozen import frozen
 
 ONE_CHAPTER_BELOW = 400
 """Tokens of share. Several chapters would each be too short to say anything, so one is rewritten at every fold."""
@@ -19,7 +19,7 @@ _LONGEST_CHAPTER = 800
 """Tokens: a twentieth of the most that one call reads."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outline:
     """A row of chapters, and the tokens that they may take together."""
 

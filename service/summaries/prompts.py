@@ -1,10 +1,10 @@
 """The prompt of a summary call. Its shape was tuned on small models, which retell whatever they read last."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from service.context.frames import frame
 from service.conversation.chapters import SEPARATOR
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message
 from service.conversation.settings.summaries import SUMMARY_PROMPT
 from service.summaries.dialogue import Line, render
@@ -21,7 +21,7 @@ _OUTCOME = " End with one line on what was done."
 _AFTER_OTHER_TEXT = "In at most {length}, list {previous}the facts above, then what was done, found or left open."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Task:
     """What one call is given beside its lines."""
 

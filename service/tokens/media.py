@@ -2,10 +2,10 @@
 
 import io
 from binascii import a2b_base64
-from dataclasses import dataclass
 from math import ceil, floor, sqrt
 from typing import Any
 
+from service.conversation.frozen import frozen
 from service.tokens.fields import as_dict, as_text
 
 Size = tuple[int, int]
@@ -19,7 +19,7 @@ _BYTES_PER_WAV_TOKEN = 800
 _BYTES_PER_COMPRESSED_TOKEN = 400
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tiles:
     """A base price, and a price for each 512-pixel tile once the image is within 2,048 by 768."""
 
@@ -34,7 +34,7 @@ class Tiles:
         return self.base + self.tile * ceil(max(1, round(short * shrink)) / 512) * ceil(round(long * shrink) / 512)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Patches:
     """A price for each small square, once the image is shrunk to at most `limit` of them."""
 

@@ -6,12 +6,13 @@ response format are sections of the first system message.
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import orjson
 
+from service.conversation.frozen import frozen
 from service.conversation.messages import Message
 from service.tokens.counter import TokenCounter
 from service.tokens.fields import (
@@ -36,7 +37,7 @@ _FRAME = _MARKERS + 1
 _ONE_TOKEN_ROLES = ("user", "assistant", "system", "developer", "tool")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Family:
     """How a group of models lays out a request."""
 

@@ -3,11 +3,12 @@
 import csv
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 import orjson
 
+from service.conversation.frozen import frozen
 from service.conversation.jsontext import loads
 from service.transcripts.cells import EXTRA_COLUMN, unguarded
 from service.transcripts.columns import UnusedColumns, find_columns
@@ -24,7 +25,7 @@ _HEADER_WITHIN = 50
 _PLAIN_IDS = ("id", "编号")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Header:
     line: int
     delimiter: str

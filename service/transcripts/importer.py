@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -13,6 +13,7 @@ from service.concurrency.body_budget import BodyBudget
 from service.concurrency.offload import offload_if_large
 from service.context.pins import notice
 from service.conversation.errors import InvalidRequest, LongtalkError, Unavailable
+from service.conversation.frozen import frozen
 from service.conversation.messages import StoredMessage
 from service.conversation.options import ContextOptions
 from service.conversation.sessions import MAX_PINS, Pin, Session, Summary, now
@@ -38,7 +39,7 @@ UNASKED_SUMMARY_TOKENS = 200_000
 """The most history that an import sends to the summariser without being told to."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Imported:
     sessions: list[str]
     messages: int

@@ -1,13 +1,12 @@
 """What the user says about how a file is to be read."""
 
-from dataclasses import dataclass
-
+from service.conversation.frozen import frozen
 from service.transcripts.dates import Dates
 
 ONE_CONVERSATION = "none"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ReadOptions:
     dates: Dates
     encoding: str | None = None

@@ -1,7 +1,7 @@
 """Gathers what a prompt can be made of, and has the pure builder make it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
 from itertools import takewhile
 
@@ -18,6 +18,7 @@ from service.context.pins import notice
 from service.context.tool_calls import arranged
 from service.context.values import Prompt, PromptInputs
 from service.context.window import EXCHANGE_ROLES, last_index_of
+from service.conversation.frozen import frozen
 from service.conversation.messages import INSTRUCTION_ROLES, RESULT_ROLES, Message, NewMessage, StoredMessage, text_of
 from service.conversation.options import ContextOptions, Options
 from service.conversation.replies import Call
@@ -44,7 +45,7 @@ CACHED_MESSAGE_COUNTS = 50_000
 """Resent messages whose token count is remembered: two of the longest histories in real use."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Draft:
     """A turn that is ready to be sent."""
 

@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import accumulate, chain
 from typing import TypeVar
 
 from service.context.ranges import Ranges, union
 from service.context.window import index_from
+from service.conversation.frozen import frozen
 from service.conversation.messages import RESULT_ROLES, StoredMessage, bytes_in_memory
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ _VIEW_BYTES, _MESSAGE_BYTES = 1200, 240
 """What their objects take beside the messages' bodies."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LogView:
     """It holds every message within `ranges`. Between two ranges lies only the middle of a tool loop.
 

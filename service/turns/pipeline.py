@@ -9,7 +9,7 @@ The pipeline knows no surface. One that stores rows of its own calls `answer`, a
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from service.cache.keys import CacheRequest
 from service.cache.responses import CacheOutcome, ResponseCache
 from service.concurrency.cohorts import next_stage
 from service.conversation.errors import Conflict, LongtalkError, Unavailable, UpstreamOverflow
+from service.conversation.frozen import frozen
 from service.conversation.messages import PRIVATE_FIELD, NewMessage, StoredMessage, body_of, text_of
 from service.conversation.replies import Usage
 from service.conversation.sessions import Caller, Session
@@ -46,7 +47,7 @@ OVERFLOW_RETRIES = 3
 NO_LISTENER = Listener()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AnsweredTurn:
     """A turn that has its reply, and is not stored yet."""
 
@@ -61,7 +62,7 @@ class AnsweredTurn:
     upstream_seconds: float
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Turns:
     """Takes turns, and appends messages."""
 

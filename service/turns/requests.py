@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypedDict
 
 from service.conversation.errors import InvalidRequest
+from service.conversation.frozen import frozen
 from service.conversation.messages import NewMessage
 from service.conversation.replies import Chunk, Usage
 from service.storage.idempotency import Idempotency
@@ -15,7 +16,7 @@ OUTPUT_CAPS = ("max_completion_tokens", "max_tokens")
 _ROUTING_FIELDS = frozenset({"api_base", "api_key", "base_url", "extra_headers", "extra_query"})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TurnRequest:
     """One turn, as any surface asks for it."""
 
@@ -48,7 +49,7 @@ class TurnRequest:
     """Pin the system and developer messages that open an empty session."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Opening:
     """What is known of an answer before the model is asked."""
 
@@ -61,7 +62,7 @@ class Opening:
     """The session's. None when an earlier answer is being replayed."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Listener:
     """The client's end of a turn."""
 

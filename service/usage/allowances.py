@@ -13,6 +13,7 @@ from cachetools import TTLCache
 from sqlalchemy import Executable, Select, bindparam, func, select
 
 from service.conversation.errors import QuotaExceeded, RateLimited
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session, now
 from service.storage.database import Database
 from service.storage.keys import Grant, UserGrant
@@ -55,7 +56,7 @@ _USER = _Kind(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Account:
     """A key or a user. A user's tokens all share one, so that a new token is no new allowance."""
 

@@ -1,10 +1,10 @@
 """The usage ledger: every upstream call, and what was saved, by tenant, session, day, model and key."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from sqlalchemy import UpdateBase, func
 
+from service.conversation.frozen import frozen
 from service.conversation.replies import Usage
 from service.conversation.sessions import Caller, Session, now
 from service.providers.models import Models
@@ -29,7 +29,7 @@ _AMOUNTS = USAGE_COUNTS + USAGE_COSTS
 _NOTHING: dict[str, float] = dict.fromkeys(_AMOUNTS, 0)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Savings:
     trimmed_tokens: int = 0
     """How much longer the prompt would have been with the whole history."""

@@ -6,13 +6,13 @@ counted twice.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Select, func, literal_column, select, tuple_
 
 from service.conversation.errors import InvalidRequest
+from service.conversation.frozen import frozen
 from service.conversation.replies import Usage
 from service.providers.models import Models
 from service.storage.database import AnyRow, Database
@@ -37,7 +37,7 @@ _SUMS = [func.sum(usage.c[name]).label(name) for name in USAGE_COUNTS + USAGE_CO
 _TOKENS = func.sum(usage.c.input_tokens + usage.c.output_tokens)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UsageFilter:
     tenant: str | None = None
     session: str | None = None
@@ -63,7 +63,7 @@ class UsageFilter:
         return conditions
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UsageReport:
     database: Database
     models: Models

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from service.conversation.frozen import frozen
 from service.conversation.validation import explain_invalid
 from service.transcripts.conversation import Conversation
 from service.transcripts.records import BadLine, Fields
@@ -14,7 +15,7 @@ FILES = "an image or file"
 WORKINGS = "the app's own tool use, reasoning or custom instructions"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Node:
     """One message of the tree. It has no `text` if the user saw none."""
 
@@ -28,7 +29,7 @@ class Node:
     unfinished: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class App:
     """How one app's export is read."""
 

@@ -1,7 +1,7 @@
 """What a Responses request continues: a conversation, a response, or the history in its own input."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 from service.api.openai.common import checked, count_instructions, role_of
@@ -14,6 +14,7 @@ from service.api.openai.responses.store import ResponseStore
 from service.api.openai.responses.tools import Toolbox
 from service.api.routing import ApiRequest, session_id_of
 from service.conversation.errors import InvalidRequest
+from service.conversation.frozen import frozen
 from service.conversation.messages import NewMessage, text_of
 from service.conversation.sessions import Session
 from service.histories.branches import Place
@@ -23,7 +24,7 @@ from service.turns.requests import TurnRequest
 _COMPACTION = re.compile(r"cmp_([0-9a-f]{32})_([0-9]{1,9})")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Continuation:
     """A request's turn, and the history that it follows."""
 

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -14,6 +13,7 @@ from service.api.openai.responses.items_out import GIVEN_ID, SOURCE, View, item_
 from service.api.openai.responses.tables import item_ids
 from service.api.routing import ApiRequest
 from service.conversation.errors import InvalidRequest, NotFound
+from service.conversation.frozen import frozen
 from service.conversation.messages import PRIVATE_FIELD, Message, NewMessage, StoredMessage
 from service.conversation.sessions import Session
 from service.erasure.tables import copies
@@ -30,7 +30,7 @@ _IDS_A_QUERY = 1000
 """Well within the parameters that either database takes."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Found:
     """An item, and the message that holds it."""
 

@@ -1,7 +1,6 @@
 """Stored responses. A response is a turn; its row adds only what the log and the turn's record lack."""
 
 import re
-from dataclasses import dataclass
 from typing import Any, cast
 
 from sqlalchemy import bindparam, delete, select
@@ -9,6 +8,7 @@ from sqlalchemy import bindparam, delete, select
 from service.api.openai.responses.requests import ALWAYS_RECORDED
 from service.api.openai.responses.tables import responses
 from service.conversation.errors import NotFound
+from service.conversation.frozen import frozen
 from service.conversation.sessions import Session
 from service.services import Services
 from service.storage.schema import sessions
@@ -28,7 +28,7 @@ _RECORD = select(responses.c.record).where(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StoredResponse:
     session_id: str
     seq: int
