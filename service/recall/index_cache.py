@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from service.conversation.messages import Passage, StoredMessage
-from service.conversation.sessions import Session
+from service.conversation.sessions import Session, Span
 from service.recall.corpus import Corpus, Key
 from service.recall.passages import Hit
 from service.recall.store import Store
@@ -152,15 +152,20 @@ class IndexCache:
         """If all of a session's texts fit, its later turns should need no query."""
         texts = self._texts(corpus)
         if texts.read_through < through and estimated_bytes(session) <= texts.most_bytes * 3 // 4:
-            spans = corpus.spans(session, texts.read_through, through)
+            spans = [
+                Span(span.owner, span.after, texts.last_missing(corpus.sources[span.owner].number, span))
+                for span in corpus.spans(session, texts.read_through, through)
+            ]
             read = [each async for pieces in self._store.messages_in(spans) for _, part in pieces for each in part]
             self._keep(corpus, read)
             self._texts(corpus).read_through = through
 
     async def _catch_up(self, corpus: Corpus, recent: Sequence[StoredMessage], seconds: float) -> None:
+        is_cold = not corpus.index.size
         try:
-            if taken := await corpus.catch_up(self._store, recent, seconds):
-                self._keep(corpus, taken)
+            taken = await corpus.catch_up(self._store, recent, seconds)
+            if at_hand := [each for each in recent if each.owner in corpus.sources] if is_cold else taken:
+                self._keep(corpus, at_hand)
         finally:
             self.resize(corpus)
 

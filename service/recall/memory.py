@@ -46,10 +46,10 @@ class Memory:
         if turn.at < 0 or turn.room <= 0 or not (turn.searched_through or user):
             return Recollection()
         if user is not None:
-            corpus = await self._cache.of_user(session.tenant, user, session, turn.stored(), _SCAN_SECONDS)
+            corpus = await self._cache.of_user(session.tenant, user, session, turn.stored, _SCAN_SECONDS)
         else:
             cached = self._cache.cached(session, turn.searched_through)
-            corpus = cached or await self._cache.of_session(session, turn.stored(), _SCAN_SECONDS)
+            corpus = cached or await self._cache.of_session(session, turn.stored, _SCAN_SECONDS)
         return await Recollector(self._cache, self._searcher, corpus, turn, counter).recollect()
 
     async def search_session(self, session: Session, text: str, limit: int) -> list[Passage]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from service.conversation.messages import UNSENT_FIELDS, Passage, StoredMessage, bytes_in_memory, quotable_text
-from service.conversation.sessions import Session
+from service.conversation.sessions import Session, Span
 from service.recall.passages import Hit
 
 Place = tuple[int, int]
@@ -34,6 +34,11 @@ class Texts:
     def find(self, places: Iterable[Place]) -> dict[Place, StoredMessage]:
         held = self.messages
         return {place: message for place in places if (message := held.get(place))}
+
+    def last_missing(self, number: int, span: Span) -> int:
+        """The last seq in the span of this source that it does not hold; the span's `after` if there is none."""
+        seqs = range(span.through, span.after, -1)
+        return next((seq for seq in seqs if (number, seq) not in self.messages), span.after)
 
     def add(self, place: Place, message: StoredMessage) -> None:
         if place not in self.messages and (size := _size(message)) <= self.most_bytes // 2:
@@ -89,6 +94,5 @@ def _size(message: StoredMessage) -> int:
 
 def _passage_size(passage: Passage) -> int:
     """Its line is a copy of its words, and those are a copy unless they are the whole message."""
-    return _PASSAGE_BYTES + bytes_in_memory(passage.words) * (
-        1 + (passage.words is not passage.message.body["content"])
-    )
+    copies = 1 + (passage.words is not passage.message.body["content"])
+    return _PASSAGE_BYTES + copies * bytes_in_memory(passage.words)

@@ -25,13 +25,17 @@ class Turn:
     def __init__(
         self,
         session: Session,
+        stored: Sequence[StoredMessage],
         log: list[StoredMessage],
         pins: Sequence[Pin],
         budget: HistoryBudget,
         steps_through: int = 0,
     ) -> None:
-        """`log` ends with this call's messages. The open turn's steps through the seq `steps_through` are folded."""
-        self.session, self.pins, self._log = session, pins, log
+        """`stored` are the newest messages as they were stored. `log` has them as a prompt would, then this call's.
+
+        The open turn's steps through the seq `steps_through` are folded.
+        """
+        self.session, self.stored, self.pins, self._log = session, stored, pins, log
         self.room = room = budget.room
         self.shares = plan_shares("memory", room)
         self.at = next(self._user_messages_before(len(log)), -1)
@@ -58,9 +62,6 @@ class Turn:
         if steps_through:
             self._step = log[index_from(log, steps_through + 1)]
             self.searched_through = steps_through
-
-    def stored(self) -> Sequence[StoredMessage]:
-        return self._log[: index_from(self._log, self.session.last_seq + 1)]
 
     def unstored(self) -> Sequence[StoredMessage]:
         """History that came with the call, as far as the search reaches."""

@@ -144,7 +144,7 @@ class Composer:
             work += loaded.result_tokens() + max(loaded.sizes, default=0) // 4
         await next_stage()
         if context.summarises:
-            inputs = await self._with_memory(inputs, session, pins, context, counter, work)
+            inputs = await self._with_memory(inputs, session, loaded.messages, pins, context, counter, work)
         await next_stage()
         prompt = await offload_if_large(work, lambda: build(inputs, counter))
         await next_stage()
@@ -169,6 +169,7 @@ class Composer:
         self,
         inputs: PromptInputs,
         session: Session,
+        stored: Sequence[StoredMessage],
         pins: Sequence[Pin],
         context: ContextOptions,
         counter: TokenCounter,
@@ -196,7 +197,7 @@ class Composer:
             holds_all=room.holds_all and not (inputs.compacted and summary),
             holds_unsummarised=inputs.keep_unsummarised and unsummarised_fits,
         )
-        found = await self._memory.recollect(Turn(session, log, pins, room, steps_through), context, counter)
+        found = await self._memory.recollect(Turn(session, stored, log, pins, room, steps_through), context, counter)
         found = await self._profiles.with_replacements(profile, found, session, counter)
         return replace(
             inputs, summary=summary, kept=found.kept, folded_through=found.folded_through, passages=found.passages
