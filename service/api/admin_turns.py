@@ -8,10 +8,11 @@ from pydantic import BaseModel, Field
 
 from service.api.admin_sessions import ChapterOut, summary_fields
 from service.api.json_response import Json
-from service.api.routing import MAX_SEQ, ApiRequest, OldestFirst, Page, make_router, numeric_cursor, page_of
+from service.api.routing import ApiRequest, OldestFirst, Page, make_router, numeric_cursor, page_of
 from service.api.shapes import public
 from service.context.reasons import upgraded
 from service.conversation.prompt_parts import PartName
+from service.conversation.sessions import MAX_SEQ
 from service.inspection.turns import Caveat, Inspector
 from service.storage.database import AnyRow
 

@@ -21,7 +21,7 @@ from service.api import permissions
 from service.api.inputs import body_parts, check_query, parse_body, validate_body
 from service.api.json_response import Json
 from service.conversation.errors import InvalidRequest
-from service.conversation.sessions import Caller, Session
+from service.conversation.sessions import MAX_SEQ, Caller, Session
 from service.conversation.shapes import Name
 from service.services import Services
 from service.storage.idempotency import Idempotency
@@ -32,7 +32,6 @@ from service.streams.running import RunningTurns
 
 T = TypeVar("T")
 
-MAX_SEQ = 2**31 - 1
 _DELIVERY_FIELDS = ("stream", "stream_options", "detach")
 _JSON = (b"content-type", b"application/json")
 _INLINE_JSON_BYTES = 100_000

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from service.api.json_response import Json
 from service.api.permissions import may_read
-from service.api.routing import MAX_SEQ, ApiRequest
+from service.api.routing import ApiRequest
 from service.conversation.messages import PRIVATE_FIELD
 from service.conversation.options import CacheOptions, ContextOptions, EarlyStopOptions
-from service.conversation.sessions import Session, Surface
+from service.conversation.sessions import MAX_SEQ, Session, Surface
 from service.conversation.settings import Settings
 from service.conversation.shapes import OpenShape
 

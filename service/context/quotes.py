@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from heapq import merge
-from itertools import groupby
 from operator import attrgetter
 
 from service.context.frames import frame
-from service.context.stitching import fixed_tokens, framing_tokens, has_seams, line_tokens
-from service.conversation.messages import Line, Message, Passage, quotable_text
+from service.context.lines import LABEL_TOKENS, line_of, lines_of
+from service.context.stitching import fixed_tokens, framing_tokens
+from service.conversation.messages import Message, Passage
 from service.tokens.counter import TokenCounter
 
 KEPT, RECALLED = "earlier", "recalled"
 """The tags around the two."""
 
-_FRAME_TOKENS, _DATE_TOKENS, _LINE_TOKENS = 12, 7, 1
-"""Estimates for the tag, a day's heading and a speaker's label."""
+_FRAME_TOKENS, _DATE_TOKENS = 12, 7
+"""Estimates for the tag and a day's heading."""
 _SHORTEST_REPEAT = 30
 """Characters. Longer words that were said twice on one day are quoted once; shorter ones may answer two things."""
 
-_SEQ, _MESSAGE_ID, _IS_EXACT = map(attrgetter, ("seq", "message_id", "is_exact"))
+_SEQ, _IS_EXACT = attrgetter("seq"), attrgetter("is_exact")
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ def pack(tag: str, passages: Sequence[Passage], room: int, counter: TokenCounter
         message, tokens = _quote(tag, ordered, counter)
         if tokens <= room:
             return Quotes(message, tokens, ordered, chosen)
-        # Sizes were estimates. Taking off the same part of them as was too much nearly always settles it.
+        # Some sizes were estimates. Taking off the same part of them as was too much nearly always settles it.
         excess = (tokens - room) * sum([each.tokens for each in ordered]) / tokens
         while chosen and excess >= 0:
-            excess -= chosen.pop().tokens + _LINE_TOKENS
+            excess -= chosen.pop().tokens + LABEL_TOKENS
     return None
 
 
@@ -115,12 +115,12 @@ def _fitting(passages: Sequence[Passage], room: int, counter: TokenCounter) -> l
             apart = [each for each in quoted if _contains(each, passage) or not _contains(passage, each)]
             if any(each.start < passage.end and passage.start < each.end for each in apart):
                 continue
-            left += sum([_line_of(each, counter).tokens_apart for each in quoted if _contains(passage, each)])
+            left += sum([line_of(each, counter).tokens_apart for each in quoted if _contains(passage, each)])
             together = (*apart, passage)
         if passage.tokens >= left or (passage.words in said and len(passage.words) >= _SHORTEST_REPEAT):
             continue
         line = passage.line
-        left -= (line if line and line.counter == name else _line_of(passage, counter)).tokens_apart
+        left -= (line if line and line.counter == name else line_of(passage, counter)).tokens_apart
         if left >= 0:
             room = left
             said.add(passage.words)
@@ -154,7 +154,7 @@ def _in_order(passages: Sequence[Passage]) -> list[Passage]:
 
 def _quote(tag: str, ordered: Sequence[Passage], counter: TokenCounter) -> tuple[Message, int]:
     """The message and its count. A date heads each day, and an empty line marks messages left out."""
-    firsts, lines = _lines(ordered, counter)
+    firsts, lines = lines_of(ordered, counter)
     heading = f"{firsts[0].day}\n"
     parts, tokens = [heading], fixed_tokens(counter, heading) + lines[-1].tokens
     for passage, line, following in zip(firsts, lines, firsts[1:], strict=False):
@@ -173,39 +173,3 @@ def _quote(tag: str, ordered: Sequence[Passage], counter: TokenCounter) -> tuple
     if not all(map(_IS_EXACT, lines)) or "&lt;" in content:  # The frame has escaped some of the words.
         return message, counter.message(message)
     return message, tokens + framing_tokens(counter, "user") + fixed_tokens(counter, f"<{tag}>\n</{tag}>")
-
-
-def _lines(ordered: Sequence[Passage], counter: TokenCounter) -> tuple[Sequence[Passage], list[Line]]:
-    """Each message's first passage, and the line of all its passages."""
-    if len(set(map(_MESSAGE_ID, ordered))) == len(ordered):
-        return ordered, [_line_of(each, counter) for each in ordered]
-    groups = [list(passages) for _, passages in groupby(ordered, _MESSAGE_ID)]
-    lines = [_line(each, counter) if len(each) > 1 else _line_of(each[0], counter) for each in groups]
-    return [each[0] for each in groups], lines
-
-
-def _line_of(passage: Passage, counter: TokenCounter) -> Line:
-    if not (line := passage.line) or line.counter != counter.name:
-        line = passage.line = _line((passage,), counter)
-    return line
-
-
-def _line(passages: Sequence[Passage], counter: TokenCounter) -> Line:
-    """Passages of one message, in order. `…` marks words left out."""
-    message, end, words = passages[0].message, 0, ""
-    for each in passages:
-        words += each.words if each.start == end else f"…{each.words}"
-        end = each.end
-    is_cut = end < len(quotable_text(message.body))
-    is_whole = not (is_cut or passages[0].start) and len(passages) == 1
-    label, words = f"{_speaker(message.body)}: ", f"{words}…" if is_cut else words
-    if has_seams(counter) and not label.startswith("/"):
-        tokens, apart = line_tokens(label, words, message if is_whole else None, counter)
-        return Line(label + words, counter.name, tokens, apart, is_exact=True)
-    estimate = sum([each.tokens for each in passages]) + _LINE_TOKENS
-    return Line(label + words, counter.name, estimate, estimate, is_exact=False)
-
-
-def _speaker(body: Message) -> str:
-    name, role = body.get("name"), str(body["role"])
-    return " ".join(name[:64].split()) or role if isinstance(name, str) else role

@@ -15,6 +15,7 @@ from service.conversation.messages import StoredMessage
 
 DEFAULT_TENANT = "default"
 MAX_PINS = 200
+MAX_SEQ = 2**31 - 1
 
 Surface = Literal["sessions", "conversations", "chat", "responses"]
 

@@ -94,9 +94,8 @@ class Index:
         for older in reversed(self.segments[kept:]):
             newest = _merged(older, newest)
         named = rows.speaker.nonzero()[0][::-1]
-        speakers = dict(zip(rows.speaker[named].tolist(), (named + self.size).tolist(), strict=True)) | {
-            **self.speakers
-        }
+        speakers = dict(zip(rows.speaker[named].tolist(), (named + self.size).tolist(), strict=True))
+        speakers.update(self.speakers)
         return Index((*self.segments[:kept], newest), self.size + added, speakers)
 
     def _priors_of(self, columns: Ints) -> Floats:

@@ -56,10 +56,8 @@ def match(index: Index, query: Query, similar: Sequence[int] = (), seeds: int = 
         return None
     ascending = sorted(rarest)
     terms, idf = np.array(ascending, np.int64), np.array([rarest[term] for term in ascending], np.float32)
-    if index.size <= _RANKED_WHOLE:
+    if is_whole := index.size <= _RANKED_WHOLE:
         passages, rows, priors = np.arange(index.size), index.rows(), index.priors()
-        found = index.newest_postings(terms, index.size) if rarest else None
-        at = found.passage if found else passages
     else:
         centres = np.concatenate((_seeds(index, query, terms, idf, seeds), np.array(similar, np.int64)))
         if not len(centres):
@@ -69,11 +67,11 @@ def match(index: Index, query: Query, similar: Sequence[int] = (), seeds: int = 
         gaps = (passages[1:] - passages[:-1] > 1).nonzero()[0]
         firsts = np.concatenate(([0], gaps + 1))
         priors.opens_topic[firsts] = 1
-        ends = passages[np.concatenate((gaps, [-1]))] + 1
-        found = index.postings(terms, passages[firsts], ends) if rarest else None
-        at = passages.searchsorted(found.passage) if found else passages
+        starts, ends = passages[firsts], passages[np.concatenate((gaps, [-1]))] + 1
     strength = np.zeros((len(passages), len(terms)), np.float32)
-    if found:
+    if rarest:
+        found = index.newest_postings(terms, index.size) if is_whole else index.postings(terms, starts, ends)
+        at = found.passage if is_whole else passages.searchsorted(found.passage)
         mean_terms = max(int(np.add.reduce(rows.terms)) / len(passages), 1)
         damping = 1 - _LENGTH_WEIGHT + rows.terms[at] * (_LENGTH_WEIGHT / mean_terms)
         strength[at, found.term] = 2 * found.repeats / (found.repeats + np.minimum(damping, _MOST_DAMPING))

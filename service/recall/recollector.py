@@ -177,7 +177,7 @@ class Recollector:
         if tokens > (turn.spare_room if chance >= SURE else min(turn.shares.recall, turn.spare_room)):
             return None
         whole = Passage(message, 0, len(text), tokens, foreign=passage.foreign, is_referent=True)
-        if whole.words == passage.words:
+        if passage.line and passage.line.is_exact and whole.words == passage.words:
             whole.line = passage.line
         return whole
 

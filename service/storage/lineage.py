@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import CTE, ColumnElement, Integer, Select, Table, bindparam, case, cast, select
 
-from service.conversation.sessions import Session, Span
+from service.conversation.sessions import MAX_SEQ, Session, Span
 from service.storage.database import Database
 from service.storage.schema import sessions
 
@@ -27,7 +27,6 @@ def _walk(start: ColumnElement[bool]) -> CTE:
 
 _LINEAGE = _walk(sessions.c.id == bindparam("owner"))
 _BASES = select(_walk(sessions.c.id.in_(bindparam("owners", expanding=True))))
-_LAST_SEQ = 2**31 - 1
 
 SPANS = (
     select(_LINEAGE.c.id, _LINEAGE.c.fork_seq, _LINEAGE.c.through)
@@ -62,7 +61,7 @@ async def spans_of(database: Database, session: Session, after: int = 0, through
 async def owners_of(database: Database, listed: Collection[Session]) -> dict[str, list[tuple[str, int]]]:
     """For each session, those that wrote its log, oldest first, with the last seq from each. It takes one query."""
     bases = list({session.base_id for session in listed if session.base_id})
-    rows = await database.execute(_BASES, owners=bases, after=0, through=_LAST_SEQ) if bases else ()
+    rows = await database.execute(_BASES, owners=bases, after=0, through=MAX_SEQ) if bases else ()
     links = {owner: (base, fork_seq) for owner, base, fork_seq, _ in rows}
     found = {}
     for session in listed:

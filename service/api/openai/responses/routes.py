@@ -21,13 +21,13 @@ from service.api.openai.responses.item_log import insert_item_rows, page_items
 from service.api.openai.responses.items_out import ItemOut, View
 from service.api.openai.responses.requests import ResponseIn
 from service.api.openai.responses.store import ResponseStore, StoredResponse, insert_response
-from service.api.routing import MAX_SEQ, ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
+from service.api.routing import ApiRequest, NewestFirst, Page, make_router, page_of, session_id_of
 from service.api.shapes import Deleted
 from service.api.turn_response import TurnResponse
 from service.concurrency.offload import offload_if_large
 from service.conversation.errors import InvalidRequest, NotFound, OverBudget
 from service.conversation.messages import StoredMessage
-from service.conversation.sessions import Session, new_id
+from service.conversation.sessions import MAX_SEQ, Session, new_id
 from service.histories.histories import HeldTurn
 from service.storage.idempotency import Idempotency
 from service.turns.requests import Answer, Listener, usage_view
