@@ -83,11 +83,10 @@ class Index:
             return self
         rows = batch.rows
         keys = batch.terms.astype(np.int64)
-        counts = keys & (MOST_REPEATS - 1)
         keys >>= COUNT_BITS
         keys <<= _TERM_SHIFT
-        keys |= counts
-        keys |= (np.arange(self.size, self.size + added) << COUNT_BITS).repeat(rows.terms)
+        keys |= batch.terms & (MOST_REPEATS - 1)
+        keys |= (np.arange(self.size, self.size + added, dtype=np.uint32) << COUNT_BITS).repeat(rows.terms)
         keys.sort()
         columns = np.ascontiguousarray(batch.table.T)
         newest, kept = _Segment(self.size, columns, self._priors_of(columns), keys), self.unmerged(len(keys))

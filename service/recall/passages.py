@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -139,8 +140,7 @@ def passage_ranges(text: str) -> list[tuple[int, int]]:
 
 def analyse(messages: Iterable[StoredMessage]) -> Batch:
     table: list[int] = []
-    terms: list[int] = []
-    repeats: list[int] = []
+    terms, repeats = array("I"), array("I")  # Lists would take twice the memory, and a long text has millions.
     for message in messages:
         text, speaker = quotable_text(message.body), _speaker(message)
         minute = max(-(2**31), min(int(message.created_at.timestamp() // 60), 2**31 - 1))
@@ -150,11 +150,13 @@ def analyse(messages: Iterable[StoredMessage]) -> Batch:
             piece = text[start:end]
             words, statement, traits = _read(piece, shared)
             counts = Counter(terms_of(piece, words))
-            terms += counts
-            repeats += counts.values()
+            terms.extend(counts)
+            repeats.extend(counts.values())
             table += (message.seq, start, end, start + statement.start, start + statement.end)
             table += (estimated_tokens(message, piece, len(text)), len(counts), minute, traits, speaker, 0)
-    counted = np.array(terms, np.uint32) << COUNT_BITS | np.minimum(np.array(repeats, np.uint32), MOST_REPEATS) - 1
+    counted, uses = np.asarray(terms, np.uint32), np.asarray(repeats, np.uint32)
+    counted <<= COUNT_BITS
+    counted |= np.minimum(uses, MOST_REPEATS, out=uses) - 1
     return Batch(np.array(table, np.int32).reshape(-1, WIDTH), counted)
 
 
