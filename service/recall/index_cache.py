@@ -12,7 +12,7 @@ from service.conversation.sessions import Session, Span
 from service.recall.corpus import Corpus, Key
 from service.recall.passages import Hit
 from service.recall.store import Store
-from service.recall.texts import Place, Texts, estimated_bytes, words_alone
+from service.recall.texts import Place, Texts, words_alone
 from service.storage.activity import Activity, changed_since
 
 _READ_AHEAD = 1000
@@ -151,7 +151,7 @@ class IndexCache:
     async def _read_ahead(self, corpus: Corpus, session: Session, through: int) -> None:
         """If all of a session's texts fit, its later turns should need no query."""
         texts = self._texts(corpus)
-        if texts.read_through < through and estimated_bytes(session) <= texts.most_bytes * 3 // 4:
+        if texts.read_through < through and texts.could_hold(session):
             spans = [
                 Span(span.owner, span.after, texts.last_missing(corpus.sources[span.owner].number, span))
                 for span in corpus.spans(session, texts.read_through, through)
@@ -163,8 +163,10 @@ class IndexCache:
     async def _catch_up(self, corpus: Corpus, recent: Sequence[StoredMessage], seconds: float) -> None:
         is_cold = not corpus.index.size
         try:
-            taken = await corpus.catch_up(self._store, recent, seconds)
-            if at_hand := [each for each in recent if each.owner in corpus.sources] if is_cold else taken:
+            at_hand = await corpus.catch_up(self._store, recent, seconds)
+            if is_cold:
+                at_hand = [each for each in recent if each.owner in corpus.sources]
+            if at_hand:
                 self._keep(corpus, at_hand)
         finally:
             self.resize(corpus)

@@ -23,6 +23,7 @@ class Texts:
         self.passages: defaultdict[str | None, dict[Hit, Passage]] = defaultdict(dict)
         """By the session that recalled them, where that decides which are foreign."""
         self.most_bytes = most_bytes
+        self._bytes_after_eviction = most_bytes * 3 // 4
         self.read_through = 0
         """The seq up to which the session's messages have been read ahead."""
         self._message_bytes, self._passage_bytes = _MESSAGE_BYTES, 0
@@ -30,6 +31,11 @@ class Texts:
     @property
     def nbytes(self) -> int:
         return self._message_bytes + self._passage_bytes
+
+    def could_hold(self, session: Session) -> bool:
+        """Whether all the session's messages are likely to fit, and to stay."""
+        estimate = _MESSAGE_BYTES * session.last_seq + _BYTES_A_TOKEN * session.history_tokens
+        return estimate <= self._bytes_after_eviction
 
     def find(self, places: Iterable[Place]) -> dict[Place, StoredMessage]:
         held = self.messages
@@ -60,7 +66,7 @@ class Texts:
         if self.nbytes > self.most_bytes:
             self.passages.clear()
             self._passage_bytes = 0
-            while self.messages and self.nbytes > self.most_bytes * 3 // 4:
+            while self.messages and self.nbytes > self._bytes_after_eviction:
                 self._message_bytes -= _size(self.messages.popitem(last=False)[1])
 
     def cut(self, seq: int) -> None:
@@ -71,10 +77,6 @@ class Texts:
             for hit in [hit for hit in held if hit.seq > seq]:
                 self._passage_bytes -= _passage_size(held.pop(hit))
         self.read_through = min(self.read_through, seq)
-
-
-def estimated_bytes(session: Session) -> int:
-    return _MESSAGE_BYTES * session.last_seq + _BYTES_A_TOKEN * session.history_tokens
 
 
 def words_alone(message: StoredMessage) -> StoredMessage:
